@@ -1,0 +1,28 @@
+/* The one table of facts about element types. */
+#ifndef TL_CORE_DTYPE_H
+#define TL_CORE_DTYPE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "kernels/elements.h"
+
+typedef struct {
+    const char *name;          /* as NumPy or ml_dtypes spells it */
+    char kind;                 /* 'b'ool, 'i'nt, 'u'nsigned, 'f'loat or 'c'omplex */
+    uint8_t itemsize;          /* a power of two */
+    uint8_t alignment;         /* every element of every tensor is aligned to this */
+    uint8_t dlpack_code;       /* DLDataTypeCode */
+    const char *buffer_format; /* NULL for the types that NumPy lacks and ml_dtypes supplies */
+} tl_dtype_info;
+
+extern const tl_dtype_info tl_dtypes[TL_DTYPE_COUNT];
+
+static inline int tl_itemsize(tl_dtype dtype) { return tl_dtypes[dtype].itemsize; }
+
+/* A float narrower than float32. */
+static inline bool tl_is_minifloat(tl_dtype dtype) {
+    return tl_dtypes[dtype].kind == 'f' && tl_dtypes[dtype].itemsize < 4;
+}
+
+#endif

@@ -1,0 +1,109 @@
+#include "core/layout.h"
+
+#include <stdlib.h>
+
+/* Leaves room to add offsets and spans, and to round sizes up, without further checks. */
+static const int64_t MAX_SPAN = INT64_MAX / 4;
+
+bool tl_same_shape(int ndim, const int64_t *shape, int other_ndim, const int64_t *other) {
+    if (ndim != other_ndim) return false;
+    for (int axis = 0; axis < ndim; axis++)
+        if (shape[axis] != other[axis]) return false;
+    return true;
+}
+
+static bool is_packed(const tl_array *array, int fastest_axis, int step) {
+    int64_t expected = tl_itemsize(array->dtype);
+    bool packed = true;
+    for (int i = 0, axis = fastest_axis; i < array->ndim; i++, axis += step) {
+        packed &= array->shape[axis] == 1 || array->strides[axis] == expected;
+        expected *= array->shape[axis];
+    }
+    return packed || expected == 0;
+}
+
+bool tl_array_is_contiguous(const tl_array *array) { return is_packed(array, array->ndim - 1, -1); }
+
+bool tl_array_is_fortran(const tl_array *array) { return is_packed(array, 0, 1); }
+
+bool tl_array_is_aligned(const tl_array *array) {
+    uintptr_t bits = (uintptr_t)array->data;
+    for (int axis = 0; axis < array->ndim; axis++) {
+        if (array->shape[axis] == 0) return true;
+        if (array->shape[axis] > 1) bits |= (uintptr_t)array->strides[axis];
+    }
+    return (bits & (tl_dtypes[array->dtype].alignment - 1u)) == 0;
+}
+
+bool tl_array_is_same_view(const tl_array *a, const tl_array *b) {
+    if (a->data != b->data || a->dtype != b->dtype) return false;
+    if (!tl_same_shape(a->ndim, a->shape, b->ndim, b->shape)) return false;
+    for (int axis = 0; axis < a->ndim; axis++)
+        if (a->shape[axis] > 1 && a->strides[axis] != b->strides[axis]) return false;
+    return true;
+}
+
+tl_span tl_array_span(const tl_array *array) {
+    tl_span span = {0, tl_itemsize(array->dtype)};
+    for (int axis = 0; axis < array->ndim; axis++) {
+        if (array->shape[axis] == 0) return (tl_span){0, 0};
+        int64_t reach = (array->shape[axis] - 1) * array->strides[axis];
+        *(reach < 0 ? &span.low : &span.high) += reach;
+    }
+    return span;
+}
+
+static tl_status check_shape(tl_dtype dtype, int ndim, const int64_t *shape, tl_error *error) {
+    if (ndim < 0 || ndim > TL_MAX_DIMS)
+        return tl_fail(error, TL_ERROR_VALUE, "a tensor has at most %d dimensions, not %d",
+                       TL_MAX_DIMS, ndim);
+    int64_t nbytes = tl_itemsize(dtype);
+    for (int axis = 0; axis < ndim; axis++) {
+        if (shape[axis] < 0)
+            return tl_fail(error, TL_ERROR_VALUE, "negative dimensions are not allowed: shape %s",
+                           tl_tuple(ndim, shape).text);
+        if (shape[axis] && __builtin_mul_overflow(nbytes, shape[axis], &nbytes))
+            return tl_fail(error, TL_ERROR_VALUE,
+                           "shape %s of %s is too big: its size in bytes overflows 64 bits",
+                           tl_tuple(ndim, shape).text, tl_dtypes[dtype].name);
+    }
+    return TL_OK;
+}
+
+tl_status tl_layout_contiguous(tl_layout *layout, tl_dtype dtype, int ndim, const int64_t *shape,
+                               tl_error *error) {
+    if (check_shape(dtype, ndim, shape, error)) return error->status;
+    int64_t stride = tl_itemsize(dtype);
+    for (int axis = ndim - 1; axis >= 0; axis--) {
+        layout->shape[axis] = shape[axis];
+        layout->strides[axis] = stride;
+        stride *= tl_max(shape[axis], 1);
+    }
+    layout->dtype = dtype;
+    layout->ndim = ndim;
+    layout->offset = 0;
+    return TL_OK;
+}
+
+tl_status tl_layout_strided(tl_layout *layout, tl_dtype dtype, int ndim, const int64_t *shape,
+                            const int64_t *strides, int64_t unit, tl_error *error) {
+    if (!strides) return tl_layout_contiguous(layout, dtype, ndim, shape, error);
+    if (check_shape(dtype, ndim, shape, error)) return error->status;
+    int64_t span = 0;
+    for (int axis = 0; axis < ndim; axis++) {
+        int64_t stride, reach;
+        if (__builtin_mul_overflow(strides[axis], unit, &stride) ||
+            __builtin_mul_overflow(stride, tl_max(shape[axis] - 1, 0), &reach) ||
+            reach < -MAX_SPAN || reach > MAX_SPAN || (span += llabs(reach)) > MAX_SPAN)
+            return tl_fail(error, TL_ERROR_VALUE, "shape %s with strides %s is too big to address",
+                           tl_tuple(ndim, shape).text, tl_tuple(ndim, strides).text);
+    }
+    for (int axis = 0; axis < ndim; axis++) {
+        layout->shape[axis] = shape[axis];
+        layout->strides[axis] = strides[axis] * unit;
+    }
+    layout->dtype = dtype;
+    layout->ndim = ndim;
+    layout->offset = 0;
+    return TL_OK;
+}

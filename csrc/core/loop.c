@@ -1,0 +1,212 @@
+#include "core/loop.h"
+
+#include <stdlib.h>
+
+#include "core/platform.h"
+#include "core/pool.h"
+#include "kernels/kernels.h"
+
+enum {
+    TASK_BYTES = 256 << 10,
+    SHORT_ROW = 8,            /* elements; shorter rows are not worth a call each */
+    SHORT_ROWS_PER_TILE = 256 /* so that the passes down the columns stay in cache */
+};
+
+static tl_loop_axis *rows_of(tl_loop *loop) { return &loop->axes[loop->ndim - 2]; }
+
+static tl_loop_axis *columns_of(tl_loop *loop) { return &loop->axes[loop->ndim - 1]; }
+
+static tl_loop_axis broadcast_axis(const tl_array *operands, int count, int axis) {
+    tl_loop_axis result = {.extent = operands[0].shape[axis]};
+    for (int i = 0; i < count; i++) {
+        int own = axis - (operands[0].ndim - operands[i].ndim);
+        if (own >= 0 && operands[i].shape[own] != 1) result.strides[i] = operands[i].strides[own];
+    }
+    return result;
+}
+
+/* Adds an axis so that the target's strides stay positive and in descending order. */
+static void insert_axis(tl_loop *loop, tl_loop_axis axis) {
+    if (axis.strides[0] <= 0) {
+        for (int i = 0; i < loop->operands; i++) {
+            loop->data[i] += (axis.extent - 1) * axis.strides[i];
+            axis.strides[i] = -axis.strides[i];
+        }
+    }
+    if (axis.strides[0] == 0) return; /* of many writes to one place only the last counts */
+    int position = loop->ndim++;
+    for (; position > 0 && loop->axes[position - 1].strides[0] < axis.strides[0]; position--)
+        loop->axes[position] = loop->axes[position - 1];
+    loop->axes[position] = axis;
+}
+
+static bool can_merge(const tl_loop_axis *outer, const tl_loop_axis *inner, int operands) {
+    for (int i = 0; i < operands; i++)
+        if (outer->strides[i] != inner->strides[i] * inner->extent) return false;
+    return true;
+}
+
+static void merge_axes(tl_loop *loop) {
+    int kept = 0;
+    for (int axis = 0; axis < loop->ndim; axis++) {
+        tl_loop_axis inner = loop->axes[axis];
+        if (kept && can_merge(&loop->axes[kept - 1], &inner, loop->operands))
+            inner.extent *= loop->axes[--kept].extent;
+        loop->axes[kept++] = inner;
+    }
+    loop->ndim = kept;
+}
+
+/* Errs towards true: it asks only whether each axis steps past all that the inner ones reach. */
+static bool overlaps_itself(const tl_loop *loop, int itemsize) {
+    int64_t reach = itemsize;
+    for (int axis = loop->ndim - 1; axis >= 0; axis--) {
+        if (loop->axes[axis].strides[0] < reach) return true;
+        reach += (loop->axes[axis].extent - 1) * loop->axes[axis].strides[0];
+    }
+    return false;
+}
+
+static void pad_to_two_axes(tl_loop *loop, const tl_array *operands) {
+    if (loop->ndim == 0) {
+        loop->axes[loop->ndim++] = (tl_loop_axis){.extent = 1};
+        for (int i = 0; i < loop->operands; i++)
+            loop->axes[0].strides[i] = tl_itemsize(operands[i].dtype);
+    }
+    if (loop->ndim == 1) {
+        loop->axes[loop->ndim++] = loop->axes[0];
+        loop->axes[0] = (tl_loop_axis){.extent = 1};
+    }
+}
+
+/* An element that has a cache line to itself costs the whole line. */
+static int64_t traffic(const tl_loop_axis *axis, int operand) {
+    return tl_min(llabs(axis->strides[operand]), TL_CACHE_LINE);
+}
+
+void tl_loop_init(tl_loop *loop, const tl_array *operands, int count) {
+    loop->operands = count;
+    loop->ndim = 0;
+    for (int i = 0; i < count; i++) loop->data[i] = operands[i].data;
+    for (int axis = 0; axis < operands[0].ndim; axis++)
+        if (operands[0].shape[axis] > 1) insert_axis(loop, broadcast_axis(operands, count, axis));
+    merge_axes(loop);
+    loop->target_overlaps_itself = overlaps_itself(loop, tl_itemsize(operands[0].dtype));
+    pad_to_two_axes(loop, operands);
+
+    const tl_loop_axis *columns = columns_of(loop);
+    loop->bytes_per_element = traffic(columns, 0);
+    for (int i = 1; i < count; i++) loop->bytes_per_element += traffic(columns, i);
+    loop->tile_rows = rows_of(loop)->extent;
+    loop->tile_columns = columns->extent;
+    if (loop->tile_rows * loop->tile_columns <= SHORT_ROWS_PER_TILE) return;
+
+    int64_t task_elements = TASK_BYTES / loop->bytes_per_element;
+    if (columns->extent > task_elements) /* whole cache lines, in case the row starts on one */
+        loop->tile_columns = tl_round_up(task_elements, TL_CACHE_LINE);
+    loop->tile_rows = columns->extent < SHORT_ROW ? SHORT_ROWS_PER_TILE
+                                                  : tl_ceil_div(task_elements, loop->tile_columns);
+}
+
+bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements) {
+    tl_loop_axis *rows = rows_of(loop), *columns = columns_of(loop), *closest = columns;
+    for (tl_loop_axis *axis = loop->axes; axis < columns; axis++) {
+        int64_t distance = llabs(axis->strides[operand]);
+        if (distance && distance < llabs(closest->strides[operand])) closest = axis;
+    }
+    if (closest == columns) return false;
+
+    tl_loop_axis chosen = *closest;
+    for (; closest < rows; closest++) closest[0] = closest[1];
+    *rows = chosen;
+    loop->bytes_per_element += traffic(rows, operand) - traffic(columns, operand);
+
+    int64_t side = INT64_C(1) << __builtin_ctzll((uint64_t)tile_elements) / 2;
+    if (columns->extent < side) {
+        loop->tile_columns = columns->extent;
+        loop->tile_rows = tile_elements / columns->extent / side * side;
+    } else {
+        loop->tile_rows = tl_min(rows->extent, side);
+        loop->tile_columns = tile_elements / loop->tile_rows / side * side;
+    }
+    return true;
+}
+
+/* The loop's axes counted in tiles, and how those are dealt out. */
+typedef struct {
+    const tl_loop *loop;
+    tl_tile_function *function;
+    void *context;
+    int64_t tiles_along[TL_MAX_DIMS], tiles, tiles_per_task;
+} tile_grid;
+
+static void run_tile(const tile_grid *grid, const int64_t *position) {
+    const tl_loop *loop = grid->loop;
+    const int outer = loop->ndim - 2;
+    tl_tile tile = {loop->operands, {0}, loop->axes[outer], loop->axes[outer + 1]};
+    int64_t row = position[outer] * loop->tile_rows;
+    int64_t column = position[outer + 1] * loop->tile_columns;
+    tile.rows.extent = tl_min(loop->tile_rows, tile.rows.extent - row);
+    tile.columns.extent = tl_min(loop->tile_columns, tile.columns.extent - column);
+    for (int i = 0; i < loop->operands; i++) {
+        int64_t offset = row * tile.rows.strides[i] + column * tile.columns.strides[i];
+        for (int axis = 0; axis < outer; axis++)
+            offset += position[axis] * loop->axes[axis].strides[i];
+        tile.data[i] = loop->data[i] + offset;
+    }
+    grid->function(&tile, grid->context);
+}
+
+static tl_status run_tiles(void *context, int64_t task, int seat, tl_error *error) {
+    (void)seat, (void)error;
+    const tile_grid *grid = context;
+    const int last = grid->loop->ndim - 1;
+    int64_t first = task * grid->tiles_per_task, position[TL_MAX_DIMS];
+    int64_t rest = first;
+    for (int axis = last; axis >= 0; axis--) {
+        position[axis] = rest ? rest % grid->tiles_along[axis] : 0;
+        if (rest) rest /= grid->tiles_along[axis];
+    }
+    for (int64_t left = tl_min(grid->tiles_per_task, grid->tiles - first); left > 0; left--) {
+        run_tile(grid, position);
+        for (int axis = last; axis >= 0 && ++position[axis] == grid->tiles_along[axis]; axis--)
+            position[axis] = 0;
+    }
+    tl_kernels.fence();
+    return TL_OK;
+}
+
+tl_status tl_loop_run(const tl_loop *loop, tl_tile_function *function, void *context,
+                      tl_interrupt *interrupt, tl_error *error) {
+    const int outer = loop->ndim - 2;
+    const int64_t rows = loop->axes[outer].extent, columns = loop->axes[outer + 1].extent;
+    tile_grid grid;
+    grid.loop = loop;
+    grid.function = function;
+    grid.context = context;
+    for (int axis = 0; axis < outer; axis++) grid.tiles_along[axis] = loop->axes[axis].extent;
+    grid.tiles_along[outer] = rows > loop->tile_rows ? tl_ceil_div(rows, loop->tile_rows) : 1;
+    grid.tiles_along[outer + 1] =
+        columns > loop->tile_columns ? tl_ceil_div(columns, loop->tile_columns) : 1;
+    grid.tiles = grid.tiles_per_task = tl_count(loop->ndim, grid.tiles_along);
+    if (grid.tiles == 1) return run_tiles(&grid, 0, 0, error);
+
+    int64_t tile_bytes = tl_min(rows, loop->tile_rows) * tl_min(columns, loop->tile_columns) *
+                         loop->bytes_per_element;
+    grid.tiles_per_task = tl_max(TASK_BYTES / tl_max(tile_bytes, TL_CACHE_LINE), 1);
+    tl_job job = {run_tiles, &grid, tl_ceil_div(grid.tiles, grid.tiles_per_task), 1, interrupt};
+    if (job.count > 2 && !loop->target_overlaps_itself) job.threads = tl_pool_threads();
+    return tl_pool_run(&job, error);
+}
+
+void tl_tile_run(const tl_tile *tile, tl_inner_loop *inner, void *context) {
+    bool downwards = tile->columns.extent < SHORT_ROW && tile->rows.extent > tile->columns.extent;
+    const tl_loop_axis *along = downwards ? &tile->rows : &tile->columns;
+    const tl_loop_axis *across = downwards ? &tile->columns : &tile->rows;
+    char *data[TL_MAX_OPERANDS];
+    for (int64_t line = 0; line < across->extent; line++) {
+        for (int i = 0; i < tile->operands; i++)
+            data[i] = tile->data[i] + line * across->strides[i];
+        inner(data, &along->extent, along->strides, context);
+    }
+}

@@ -1,0 +1,52 @@
+/* The one N-d loop. It broadcasts its operands, orders and merges their axes to suit the target,
+ * cuts the last two axes into tiles, and shares the tiles out over the pool. */
+#ifndef TL_CORE_LOOP_H
+#define TL_CORE_LOOP_H
+
+#include "core/layout.h"
+
+enum { TL_MAX_OPERANDS = 4 };
+
+typedef struct {
+    int64_t extent;
+    int64_t strides[TL_MAX_OPERANDS];
+} tl_loop_axis;
+
+/* Operand 0 is the target. There are at least two axes; the last two are the rows and columns. */
+typedef struct {
+    int operands, ndim;
+    char *data[TL_MAX_OPERANDS];
+    tl_loop_axis axes[TL_MAX_DIMS];
+    bool target_overlaps_itself; /* then one thread does all the work, in a fixed order */
+    int64_t tile_rows, tile_columns;
+    int64_t bytes_per_element; /* memory traffic, for sizing tasks */
+} tl_loop;
+
+typedef struct {
+    int operands;
+    char *data[TL_MAX_OPERANDS];
+    tl_loop_axis rows, columns;
+} tl_tile;
+
+typedef void tl_tile_function(const tl_tile *tile, void *context);
+
+/* NumPy's signature for a one-dimensional strided loop. */
+typedef void tl_inner_loop(char **data, const int64_t *count, const int64_t *strides,
+                           void *context);
+
+/* The target is not empty, and the other operands broadcast to its shape. */
+void tl_loop_init(tl_loop *loop, const tl_array *operands, int count);
+
+/* If an operand is closest in memory along another axis than the columns, makes that axis the rows,
+ * sets tiles of about `tile_elements` that are near square, and returns true. */
+bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements);
+
+/* Fails only if interrupted. */
+tl_status tl_loop_run(const tl_loop *loop, tl_tile_function *function, void *context,
+                      tl_interrupt *interrupt, tl_error *error);
+
+/* Runs an inner loop over a tile: along its rows, or down its columns if the rows are very short.
+ */
+void tl_tile_run(const tl_tile *tile, tl_inner_loop *inner, void *context);
+
+#endif

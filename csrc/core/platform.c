@@ -1,0 +1,201 @@
+#include "core/platform.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/layout.h"
+
+#if defined(__linux__) && !defined(MADV_POPULATE_WRITE)
+#define MADV_POPULATE_WRITE 23 /* Linux 5.14; older kernels refuse it, which is harmless */
+#endif
+
+#ifdef __linux__
+#define CONDITION_CLOCK CLOCK_MONOTONIC
+#else
+#define CONDITION_CLOCK CLOCK_REALTIME
+#endif
+
+enum { NS_PER_SECOND = 1000000000, MAX_PATH = 4096 };
+static const char MEMBERSHIP[] = "/proc/self/cgroup", CGROUP_ROOT[] = "/sys/fs/cgroup";
+
+int64_t tl_page_size(void) { return sysconf(_SC_PAGESIZE); }
+
+/* The positive number in column 0 or 1 of a file, or 0: "max" and -1 both mean no limit. */
+static int64_t read_number(const char *directory, const char *name, int column) {
+    char path[2 * MAX_PATH + 64], line[64];
+    snprintf(path, sizeof path, "%s/%s", directory, name);
+    FILE *file = fopen(path, "re");
+    if (!file) return 0;
+    const char *text = fgets(line, sizeof line, file);
+    fclose(file);
+    if (text && column) text = strchr(text, ' ');
+    return text ? tl_max(strtoll(text, NULL, 10), 0) : 0;
+}
+
+static int64_t cpu_limit_in(const char *directory) {
+    int64_t quota = read_number(directory, "cpu.max", 0);
+    int64_t period = read_number(directory, "cpu.max", 1);
+    if (!period) {
+        quota = read_number(directory, "cpu.cfs_quota_us", 0);
+        period = read_number(directory, "cpu.cfs_period_us", 0);
+    }
+    return period ? tl_ceil_div(quota, period) : 0;
+}
+
+static int64_t memory_limit_in(const char *directory) {
+    int64_t limit = read_number(directory, "memory.max", 0);
+    return limit ? limit : read_number(directory, "memory.limit_in_bytes", 0);
+}
+
+/* Lines read "id:controllers:/path". Version 2 names no controller and is mounted at the root. */
+static int64_t tightest_limit(const char *membership, const char *root, const char *controller,
+                              int64_t (*limit_in)(const char *directory)) {
+    int64_t tightest = INT64_MAX;
+    FILE *file = fopen(membership, "re");
+    if (!file) return tightest;
+    char line[MAX_PATH], directory[2 * MAX_PATH];
+    while (fgets(line, sizeof line, file)) {
+        char *controllers = strchr(line, ':');
+        char *path = controllers ? strchr(++controllers, ':') : NULL;
+        if (!path) continue;
+        *path++ = '\0';
+        if (*controllers && !strstr(controllers, controller)) continue;
+        for (char *end = path + strcspn(path, "\n"); end; end = strrchr(path, '/')) {
+            *end = '\0';
+            snprintf(directory, sizeof directory, "%s/%s%s", root, controllers, path);
+            int64_t limit = limit_in(directory);
+            if (limit) tightest = tl_min(tightest, limit);
+        }
+    }
+    fclose(file);
+    return tightest;
+}
+
+int64_t tl_cgroup_cpus(const char *membership, const char *root) {
+    return tightest_limit(membership, root, "cpu", cpu_limit_in);
+}
+
+int64_t tl_cgroup_memory(const char *membership, const char *root) {
+    return tightest_limit(membership, root, "memory", memory_limit_in);
+}
+
+int tl_usable_cpus(void) {
+    int64_t cpus = sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
+#endif
+    return (int)tl_max(tl_min(cpus, tl_cgroup_cpus(MEMBERSHIP, CGROUP_ROOT)), 1);
+}
+
+int64_t tl_usable_memory(void) {
+    return tl_min(sysconf(_SC_PHYS_PAGES) * tl_page_size(),
+                  tl_cgroup_memory(MEMBERSHIP, CGROUP_ROOT));
+}
+
+static void advise_whole_pages(char *start, int64_t size, int advice) {
+    int64_t page = tl_page_size(), skipped = (int64_t)(-(uintptr_t)start % (uintptr_t)page);
+    int64_t whole = (size - skipped) / page * page;
+    if (whole > 0) madvise(start + skipped, (size_t)whole, advice);
+}
+
+void tl_pages_prefer_huge(char *start, int64_t size) {
+#ifdef MADV_HUGEPAGE
+    if (size >= TL_HUGE_PAGE) advise_whole_pages(start, size, MADV_HUGEPAGE);
+#else
+    (void)start, (void)size;
+#endif
+}
+
+char *tl_pages_map(int64_t size) {
+    int64_t slack = size >= TL_HUGE_PAGE ? TL_HUGE_PAGE : 0;
+    char *start = mmap(NULL, (size_t)(size + slack), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+    if (!slack) return start;
+    int64_t skipped = (int64_t)(-(uintptr_t)start % TL_HUGE_PAGE);
+    if (skipped) munmap(start, (size_t)skipped);
+    start += skipped;
+    munmap(start + size, (size_t)(slack - skipped));
+    tl_pages_prefer_huge(start, size);
+    return start;
+}
+
+void tl_pages_unmap(char *start, int64_t size) {
+    tl_unpoison(start, size);
+    munmap(start, (size_t)size);
+}
+
+void tl_pages_populate(char *start, int64_t size) {
+#ifdef MADV_POPULATE_WRITE
+    if (size) madvise(start, (size_t)size, MADV_POPULATE_WRITE);
+#else
+    (void)start, (void)size;
+#endif
+}
+
+void tl_pages_discard(char *start, int64_t size) { advise_whole_pages(start, size, MADV_DONTNEED); }
+
+int tl_file_preallocate(int descriptor, int64_t size) {
+#ifdef __linux__
+    if (fallocate(descriptor, 0, 0, size) != 0 &&
+        (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+        return errno;
+#else
+    (void)descriptor, (void)size;
+#endif
+    return 0;
+}
+
+static int64_t clock_ns(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+int64_t tl_monotonic_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
+
+bool tl_is_main_thread(void) {
+#ifdef __linux__
+    return syscall(SYS_gettid) == getpid();
+#else
+    return pthread_main_np();
+#endif
+}
+
+bool tl_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    /* Faults stay deliverable, or a crash would bypass faulthandler and the sanitizers. */
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    bool started = pthread_create(thread, NULL, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return started;
+}
+
+void tl_condition_init(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+#ifdef __linux__
+    pthread_condattr_setclock(&attributes, CONDITION_CLOCK);
+#endif
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+void tl_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t ns) {
+    int64_t deadline = clock_ns(CONDITION_CLOCK) + ns;
+    struct timespec until = {deadline / NS_PER_SECOND, deadline % NS_PER_SECOND};
+    pthread_cond_timedwait(condition, lock, &until);
+}

@@ -1,0 +1,66 @@
+/* Everything that depends on the operating system. Where a call is missing, its hint is skipped. */
+#ifndef TL_CORE_PLATFORM_H
+#define TL_CORE_PLATFORM_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { TL_CACHE_LINE = 64, TL_HUGE_PAGE = 2 << 20 };
+
+int64_t tl_page_size(void);
+
+/* What this process may use, after CPU affinity and cgroup limits. */
+int tl_usable_cpus(void);
+int64_t tl_usable_memory(void);
+
+/* The tightest limits on the cgroups listed in the file `membership`, and on their ancestors, with
+ * the hierarchies mounted under `root`. INT64_MAX if there is none. */
+int64_t tl_cgroup_cpus(const char *membership, const char *root);
+int64_t tl_cgroup_memory(const char *membership, const char *root);
+
+/* Maps zeroed pages; huge and aligned to TL_HUGE_PAGE if `size` allows. NULL if there are none. */
+char *tl_pages_map(int64_t size);
+void tl_pages_unmap(char *start, int64_t size);
+
+/* Asks for huge pages within a range that someone else allocated and has not touched yet. */
+void tl_pages_prefer_huge(char *start, int64_t size);
+
+/* Faults pages in with one call. `start` is page-aligned. */
+void tl_pages_populate(char *start, int64_t size);
+
+/* Returns the whole pages within a range to the system. The addresses stay readable and writable.
+ */
+void tl_pages_discard(char *start, int64_t size);
+
+/* Reserves disk blocks ahead of writing. Returns 0, or the errno if they cannot be had. */
+int tl_file_preallocate(int descriptor, int64_t size);
+
+int64_t tl_monotonic_ns(void);
+
+/* True on the thread that the process started with. */
+bool tl_is_main_thread(void);
+
+/* Starts a thread that never receives signals. */
+bool tl_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+
+void tl_condition_init(pthread_cond_t *condition);
+void tl_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t ns);
+
+static inline void tl_spin_pause(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+/* Shows AddressSanitizer which parts of our own mappings are in use. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define tl_poison(start, size) ASAN_POISON_MEMORY_REGION(start, size)
+#define tl_unpoison(start, size) ASAN_UNPOISON_MEMORY_REGION(start, size)
+#else
+#define tl_poison(start, size) ((void)(start), (void)(size))
+#define tl_unpoison(start, size) ((void)(start), (void)(size))
+#endif
+
+#endif

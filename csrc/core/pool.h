@@ -1,0 +1,37 @@
+/* The thread pool. It starts on first need and sleeps when idle.
+ *
+ * The calling thread always works on its own job and could finish it alone. So any number of
+ * threads may call at once, tasks may start jobs, and workers may be stopped at any time, as before
+ * a fork. */
+#ifndef TL_CORE_POOL_H
+#define TL_CORE_POOL_H
+
+#include "core/error.h"
+
+enum { TL_MAX_THREADS = 1024 };
+
+/* `seat` is below the job's thread count and unique among its running tasks: it picks scratch
+ * space. A task never enters Python. */
+typedef tl_status tl_task(void *context, int64_t index, int seat, tl_error *error);
+
+typedef struct {
+    tl_task *task;
+    void *context;
+    int64_t count;
+    int threads;             /* at most this many, the caller included */
+    tl_interrupt *interrupt; /* may be NULL */
+} tl_job;
+
+/* Runs tasks 0 to count - 1, starting them in order, under the caller's floating-point mode, and
+ * raises their floating-point flags in the caller. After a failure no more tasks start, and the
+ * error is that of the lowest failing index. */
+tl_status tl_pool_run(const tl_job *job, tl_error *error);
+
+int tl_pool_threads(void);
+/* 0 restores the default: the CPUs that this process may use. */
+void tl_pool_set_threads(int threads);
+
+void tl_pool_before_fork(void);
+void tl_pool_after_fork(bool in_child);
+
+#endif

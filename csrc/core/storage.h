@@ -1,0 +1,66 @@
+/* Storage: the reference-counted memory behind tensors. It is ours, or foreign with an owner.
+ *
+ * There are three claims on a storage. Each may be dropped from any thread:
+ *   a reference  keeps the bytes, which may still move when the storage grows;
+ *   a pin        is a reference that also keeps them in place, for whoever holds a raw pointer;
+ *   a lease      keeps only the addresses, past and present, from being reused. It covers consumers
+ *                that go on using a pointer after they have said that they are done with it.
+ * Growing and taking claims must be serialised by the caller; the binding does so with the GIL. */
+#ifndef TL_CORE_STORAGE_H
+#define TL_CORE_STORAGE_H
+
+#include <stdatomic.h>
+
+#include "core/allocator.h"
+
+/* Keeps foreign memory alive. `release` is called once, on any thread, with no lock held. */
+typedef struct {
+    void (*release)(void *context);
+    void *context;
+    bool may_leave; /* growing copies the bytes away instead of failing */
+} tl_owner;
+
+typedef struct tl_storage {
+    char *data;
+    int64_t nbytes;
+
+    _Atomic int64_t references, pins;
+    _Atomic int64_t leases; /* plus one while there are references */
+    tl_block block;
+    tl_owner owner;
+    bool block_leased;         /* since the bytes last moved */
+    struct tl_storage *former; /* holds the memory that this one moved out of under a lease */
+    struct tl_storage *next_to_destroy;
+} tl_storage;
+
+/* Both return a storage with one reference, or NULL. The second releases `owner` if it fails. */
+tl_storage *tl_storage_new(int64_t nbytes, bool zeroed, tl_error *error);
+tl_storage *tl_storage_wrap(char *data, int64_t nbytes, tl_owner owner, tl_error *error);
+
+static inline tl_storage *tl_storage_retain(tl_storage *storage) {
+    atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
+    return storage;
+}
+
+void tl_storage_release(tl_storage *storage);
+
+void tl_storage_pin(tl_storage *storage);
+void tl_storage_unpin(tl_storage *storage);
+
+/* Notes that the present addresses were handed out. Someone must hold a lease, or take one now. */
+static inline void tl_storage_mark_leased(tl_storage *storage) { storage->block_leased = true; }
+void tl_storage_lease(tl_storage *storage);
+void tl_storage_end_lease(tl_storage *storage);
+
+static inline bool tl_storage_is_foreign(const tl_storage *storage) {
+    return storage->owner.release != NULL;
+}
+
+/* True if anything but the caller's one reference uses the memory. */
+bool tl_storage_is_shared(const tl_storage *storage);
+
+/* Grows to at least `nbytes`, keeping the bytes, with headroom that makes repeated growth amortised
+ * O(1). Fails with TL_ERROR_BUFFER if the storage is pinned or foreign. */
+tl_status tl_storage_reserve(tl_storage *storage, int64_t nbytes, tl_error *error);
+
+#endif

@@ -1,0 +1,86 @@
+/* Every direct cast as plain C. Each instruction set inlines these loops into functions of its
+ * own, and the compiler vectorises them for that set. */
+#ifndef TL_KERNELS_CAST_LOOPS_H
+#define TL_KERNELS_CAST_LOOPS_H
+
+#include "kernels/minifloat.h"
+
+/* Writes `result`, an expression of the element `x`, for each element. */
+#define TL_CAST_LOOP(To, From, result)                                                             \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+        const From x = ((const From *)from)[i];                                                    \
+        ((To *)to)[i] = (To)(result);                                                              \
+    }                                                                                              \
+    break
+
+/* Narrow integers go through a wide signed one, so that scalar and vector code wrap alike. */
+#define TL_CAST_TO_C_TYPES(From, value)                                                            \
+    switch (to_dtype) {                                                                            \
+    case TL_BOOL: TL_CAST_LOOP(uint8_t, From, (value) != 0);                                       \
+    case TL_INT8:                                                                                  \
+    case TL_UINT8: TL_CAST_LOOP(uint8_t, From, (int32_t)(value));                                  \
+    case TL_INT16:                                                                                 \
+    case TL_UINT16: TL_CAST_LOOP(uint16_t, From, (int32_t)(value));                                \
+    case TL_INT32: TL_CAST_LOOP(int32_t, From, value);                                             \
+    case TL_UINT32: TL_CAST_LOOP(uint32_t, From, (int64_t)(value));                                \
+    case TL_INT64: TL_CAST_LOOP(int64_t, From, value);                                             \
+    case TL_UINT64: TL_CAST_LOOP(uint64_t, From, value);                                           \
+    case TL_FLOAT32: TL_CAST_LOOP(float, From, value);                                             \
+    case TL_FLOAT64: TL_CAST_LOOP(double, From, value);                                            \
+    case TL_COMPLEX64: TL_CAST_LOOP(float _Complex, From, value);                                  \
+    case TL_COMPLEX128: TL_CAST_LOOP(double _Complex, From, value);                                \
+    default: break;                                                                                \
+    }                                                                                              \
+    break
+
+TL_ALWAYS_INLINE void tl_round_to_odd_loops(char *restrict to, const char *restrict from,
+                                            tl_dtype from_dtype, int64_t count) {
+    switch (from_dtype) {
+    case TL_INT32: TL_CAST_LOOP(float, int32_t, tl_double_to_odd(x));
+    case TL_UINT32: TL_CAST_LOOP(float, uint32_t, tl_double_to_odd(x));
+    case TL_INT64:
+        TL_CAST_LOOP(float, uint64_t, tl_double_to_odd((double)(int64_t)tl_integer_to_odd(x)));
+    case TL_UINT64: TL_CAST_LOOP(float, uint64_t, tl_double_to_odd((double)tl_integer_to_odd(x)));
+    case TL_FLOAT64: TL_CAST_LOOP(float, double, tl_double_to_odd(x));
+    case TL_COMPLEX128: TL_CAST_LOOP(float, double _Complex, tl_double_to_odd((double)x));
+    default: tl_kernels.cast(to, TL_FLOAT32, from, from_dtype, count); break; /* already exact */
+    }
+}
+
+TL_ALWAYS_INLINE void tl_cast_to_c_type(char *restrict to, tl_dtype to_dtype,
+                                        const char *restrict from, tl_dtype from_dtype,
+                                        int64_t count) {
+    switch (from_dtype) {
+    case TL_BOOL: TL_CAST_TO_C_TYPES(uint8_t, x ? 1 : 0);
+    case TL_INT8: TL_CAST_TO_C_TYPES(int8_t, x);
+    case TL_INT16: TL_CAST_TO_C_TYPES(int16_t, x);
+    case TL_INT32: TL_CAST_TO_C_TYPES(int32_t, x);
+    case TL_INT64: TL_CAST_TO_C_TYPES(int64_t, x);
+    case TL_UINT8: TL_CAST_TO_C_TYPES(uint8_t, x);
+    case TL_UINT16: TL_CAST_TO_C_TYPES(uint16_t, x);
+    case TL_UINT32: TL_CAST_TO_C_TYPES(uint32_t, x);
+    case TL_UINT64: TL_CAST_TO_C_TYPES(uint64_t, x);
+    case TL_FLOAT32: TL_CAST_TO_C_TYPES(float, x);
+    case TL_FLOAT64: TL_CAST_TO_C_TYPES(double, x);
+    case TL_COMPLEX64: TL_CAST_TO_C_TYPES(float _Complex, x);
+    case TL_COMPLEX128: TL_CAST_TO_C_TYPES(double _Complex, x);
+    case TL_FLOAT16: TL_CAST_LOOP(float, uint16_t, tl_minifloat_widen(x, TL_FLOAT16_FORMAT));
+    case TL_BFLOAT16: TL_CAST_LOOP(float, uint16_t, tl_bfloat16_widen(x));
+    case TL_FLOAT8_E4M3FN: TL_CAST_LOOP(float, uint8_t, tl_minifloat_widen(x, TL_E4M3FN_FORMAT));
+    case TL_FLOAT8_E5M2: TL_CAST_LOOP(float, uint8_t, tl_minifloat_widen(x, TL_E5M2_FORMAT));
+    case TL_DTYPE_COUNT: break;
+    }
+}
+
+TL_ALWAYS_INLINE void tl_cast_loops(char *restrict to, tl_dtype to_dtype, const char *restrict from,
+                                    tl_dtype from_dtype, int64_t count) {
+    switch (to_dtype) {
+    case TL_FLOAT16: TL_CAST_LOOP(uint16_t, float, tl_minifloat_narrow(x, TL_FLOAT16_FORMAT));
+    case TL_BFLOAT16: TL_CAST_LOOP(uint16_t, float, tl_bfloat16_narrow(x));
+    case TL_FLOAT8_E4M3FN: TL_CAST_LOOP(uint8_t, float, tl_minifloat_narrow(x, TL_E4M3FN_FORMAT));
+    case TL_FLOAT8_E5M2: TL_CAST_LOOP(uint8_t, float, tl_minifloat_narrow(x, TL_E5M2_FORMAT));
+    default: tl_cast_to_c_type(to, to_dtype, from, from_dtype, count); break;
+    }
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* The innermost loops, and the table that picks them for this processor.
+ *
+ * Kernels own nothing and cannot fail. Source and target never overlap. Item sizes are 1, 2, 4, 8
+ * or 16; only the casts need aligned pointers. Every variant gives the portable one's bytes. */
+#ifndef TL_KERNELS_KERNELS_H
+#define TL_KERNELS_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kernels/elements.h"
+
+#define TL_ALWAYS_INLINE static inline __attribute__((always_inline))
+
+typedef struct {
+    const char *name;
+
+    /* memcpy that bypasses the cache. Other threads see the bytes only after `fence`. */
+    void (*stream)(char *to, const char *from, int64_t nbytes);
+    void (*fence)(void);
+
+    /* Repeats one item. With `stream` it bypasses the cache and needs a `fence`. */
+    void (*fill)(char *to, const char *item, int64_t count, int itemsize, bool stream);
+
+    void (*copy_strided)(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                         int64_t count, int itemsize);
+
+    /* to[row * to_stride + column * itemsize] = from[column * from_stride + row * itemsize] */
+    void (*transpose)(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                      int64_t rows, int64_t columns, int itemsize);
+
+    /* Converts contiguous elements. If one dtype is a minifloat, the other must be float32. */
+    void (*cast)(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype, int64_t count);
+
+    /* Converts to float32 in such a way that a further cast to a minifloat rounds only once. */
+    void (*round_to_odd)(char *to, const char *from, tl_dtype from_dtype, int64_t count);
+
+    /* Continues the CRC32C `crc` over more bytes. The checksum of no bytes is 0. */
+    uint32_t (*crc32c)(uint32_t crc, const char *bytes, int64_t nbytes);
+} tl_kernel_table;
+
+/* The kernels in use: set once at start-up, read-only afterwards. */
+extern tl_kernel_table tl_kernels;
+
+/* Fills `table` with the instruction set called `name`, or with the best one if `name` is NULL.
+ * Returns false if this processor or build has no such set. Not thread-safe. */
+bool tl_kernels_select(tl_kernel_table *table, const char *name);
+
+/* What a CRC contributes to the CRC of the same bytes followed by `nbytes` more:
+ * crc(a + b) == tl_crc32c_shift(crc(a), len(b)) ^ crc(b). */
+uint32_t tl_crc32c_shift(uint32_t crc, int64_t nbytes);
+
+#endif

@@ -1,0 +1,104 @@
+/* Conversions for the float formats that C has no type for. All round to nearest, ties to even,
+ * in integer arithmetic, so the floating-point mode does not change them. */
+#ifndef TL_KERNELS_MINIFLOAT_H
+#define TL_KERNELS_MINIFLOAT_H
+
+#include <fenv.h>
+#include <string.h>
+
+#include "kernels/kernels.h"
+
+typedef struct {
+    int exponent_bits, mantissa_bits;
+    uint32_t largest; /* the greatest finite magnitude; the next one is infinity, if there is one */
+    uint32_t nan;
+    bool is_ieee; /* as in hardware: NaNs keep their payload, and overflow raises the flag */
+} tl_minifloat;
+
+#define TL_FLOAT16_FORMAT ((tl_minifloat){5, 10, 0x7bff, 0x7e00, true})
+#define TL_E4M3FN_FORMAT ((tl_minifloat){4, 3, 0x7e, 0x7f, false})
+#define TL_E5M2_FORMAT ((tl_minifloat){5, 2, 0x7b, 0x7e, false})
+
+TL_ALWAYS_INLINE float tl_float_from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+TL_ALWAYS_INLINE uint32_t tl_float_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+TL_ALWAYS_INLINE uint32_t tl_select(bool condition, uint32_t chosen, uint32_t otherwise) {
+    const uint32_t mask = -(uint32_t)condition;
+    return (chosen & mask) | (otherwise & ~mask);
+}
+
+/* The conversions select instead of branching, so that loops over them vectorise. */
+TL_ALWAYS_INLINE float tl_minifloat_widen(uint32_t bits, tl_minifloat format) {
+    const int width = format.exponent_bits + format.mantissa_bits;
+    const int bias = (1 << (format.exponent_bits - 1)) - 1, gap = 23 - format.mantissa_bits;
+    const float step = tl_float_from_bits((uint32_t)(128 - bias - format.mantissa_bits) << 23);
+    uint32_t magnitude = bits & ((1u << width) - 1);
+    uint32_t wide = tl_select(magnitude >> format.mantissa_bits,
+                              (magnitude << gap) + ((uint32_t)(127 - bias) << 23),
+                              tl_float_bits((float)(int32_t)magnitude * step));
+    uint32_t nan = 0x7fc00000 | (format.is_ieee ? magnitude << gap : 0);
+    wide = tl_select(magnitude > format.largest, nan, wide);
+    if (format.largest + 1 != format.nan)
+        wide = tl_select(magnitude == format.largest + 1, 0x7f800000, wide);
+    return tl_float_from_bits(wide | (bits >> width) << 31);
+}
+
+TL_ALWAYS_INLINE uint32_t tl_minifloat_narrow(float value, tl_minifloat format) {
+    const int width = format.exponent_bits + format.mantissa_bits;
+    const int bias = (1 << (format.exponent_bits - 1)) - 1, gap = 23 - format.mantissa_bits;
+    uint32_t bits = tl_float_bits(value), magnitude = bits & 0x7fffffff, fraction = bits & 0x7fffff;
+    int exponent = (int)(magnitude >> 23) - 127 + bias;
+    int normal_exponent = exponent > 1 ? exponent : 1;
+    int shift = gap + normal_exponent - exponent;
+    shift = shift < 25 ? shift : 25;
+    uint32_t exact = fraction + ((uint32_t)normal_exponent << 23);
+    uint32_t rounded = (exact + (0x7fffffffu >> (32 - shift)) + (exact >> shift & 1)) >> shift;
+    if (format.is_ieee && rounded > format.largest && magnitude < 0x7f800000)
+        feraiseexcept(FE_OVERFLOW);
+    rounded = rounded <= format.largest ? rounded : format.largest + 1;
+    uint32_t nan = format.nan | (format.is_ieee ? fraction >> gap : 0);
+    return tl_select(magnitude > 0x7f800000, nan, rounded) | (bits >> 31) << width;
+}
+
+/* Rounding to odd drops low bits but remembers, in the last bit kept, that there were some. A
+ * second rounding to at least two bits fewer then gives what a single one would have. */
+TL_ALWAYS_INLINE uint64_t tl_round_to_odd(uint64_t bits, int dropped) {
+    const uint64_t low = (UINT64_C(1) << dropped) - 1;
+    return (bits | ((bits & low) + low)) & ~low;
+}
+
+/* Keeps 13 bits: two more than float16 has, and few enough for float32's subnormals to hold. */
+TL_ALWAYS_INLINE float tl_double_to_odd(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits = tl_round_to_odd(bits, 40);
+    memcpy(&value, &bits, sizeof value);
+    return (float)value;
+}
+
+/* Makes a 64-bit integer, signed or not, exact as a double. */
+TL_ALWAYS_INLINE uint64_t tl_integer_to_odd(uint64_t bits) {
+    const uint64_t small = UINT64_C(1) << 53;
+    return bits + small < 2 * small ? bits : tl_round_to_odd(bits, 11);
+}
+
+/* bfloat16 is the upper half of a float32, which makes its conversions short enough to vectorise.
+ */
+TL_ALWAYS_INLINE float tl_bfloat16_widen(uint32_t bits) { return tl_float_from_bits(bits << 16); }
+
+TL_ALWAYS_INLINE uint32_t tl_bfloat16_narrow(float value) {
+    uint32_t bits = tl_float_bits(value);
+    uint32_t rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return (int32_t)(bits & 0x7fffffff) > 0x7f800000 ? (bits >> 16 & 0x8000) | 0x7fc0 : rounded;
+}
+
+#endif

@@ -1,0 +1,36 @@
+/* What each instruction set offers to the dispatcher, and to the others as a fallback. */
+#ifndef TL_KERNELS_VARIANTS_H
+#define TL_KERNELS_VARIANTS_H
+
+#include "kernels/kernels.h"
+
+void tl_install_copy_portable(tl_kernel_table *table);
+void tl_install_cast_portable(tl_kernel_table *table);
+void tl_install_crc32c_portable(tl_kernel_table *table);
+
+void tl_fill_portable(char *to, const char *item, int64_t count, int itemsize, bool stream);
+void tl_transpose_portable(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                           int64_t rows, int64_t columns, int itemsize);
+
+/* x to the power of `exponent`, modulo the CRC32C polynomial, bit-reflected. */
+uint32_t tl_crc32c_power(int64_t exponent);
+
+#ifdef __x86_64__
+#define TL_AVX2 __attribute__((target("avx2,f16c,sse4.2,pclmul")))
+void tl_install_copy_avx2(tl_kernel_table *table);
+void tl_install_transpose_avx2(tl_kernel_table *table);
+void tl_install_cast_avx2(tl_kernel_table *table);
+void tl_install_crc32c_avx2(tl_kernel_table *table);
+#endif
+
+/* Calls an always-inline loop with its last argument, the item size, as a constant. */
+#define TL_FOR_ITEMSIZE(itemsize, loop, ...)                                                       \
+    switch (itemsize) {                                                                            \
+    case 1: loop(__VA_ARGS__, 1); break;                                                           \
+    case 2: loop(__VA_ARGS__, 2); break;                                                           \
+    case 4: loop(__VA_ARGS__, 4); break;                                                           \
+    case 8: loop(__VA_ARGS__, 8); break;                                                           \
+    default: loop(__VA_ARGS__, 16); break;                                                         \
+    }
+
+#endif
