@@ -1,0 +1,57 @@
+/* Entries: what a format says about each stored tensor, and all that the read engine needs. */
+#ifndef TL_IO_ENTRIES_H
+#define TL_IO_ENTRIES_H
+
+#include "core/layout.h"
+#include "io/bytes.h"
+
+/* These numbers are stored in files. */
+typedef enum { TL_CODEC_RAW = 0, TL_CODEC_COUNT } tl_codec;
+
+enum { TL_CHECKSUM_SIZE = 4 };
+
+typedef struct {
+    int64_t offset, nbytes; /* of the elements, in C order */
+    int64_t table_offset;   /* of one checksum per block */
+    int64_t shape_index;
+    uint8_t dtype, ndim, codec;
+    uint8_t block_shift; /* a block is 1 << block_shift bytes; the last may be shorter */
+    uint8_t padding;     /* bytes before `offset` that must be zero */
+} tl_entry;
+
+/* A zeroed tl_entries is empty. */
+typedef struct {
+    tl_bytes entries, extents;
+} tl_entries;
+
+static inline int64_t tl_entries_count(const tl_entries *table) {
+    return table->entries.size / (int64_t)sizeof(tl_entry);
+}
+
+static inline tl_entry *tl_entry_at(const tl_entries *table, int64_t number) {
+    return (tl_entry *)table->entries.data + number;
+}
+
+static inline const int64_t *tl_entry_shape(const tl_entries *table, const tl_entry *entry) {
+    return entry->ndim ? (const int64_t *)table->extents.data + entry->shape_index : NULL;
+}
+
+static inline int64_t tl_entry_blocks(const tl_entry *entry) {
+    return entry->nbytes ? ((entry->nbytes - 1) >> entry->block_shift) + 1 : 0;
+}
+
+static inline tl_status tl_entries_add(tl_entries *table, tl_entry entry, const int64_t *shape,
+                                       tl_error *error) {
+    entry.shape_index = table->extents.size / (int64_t)sizeof *shape;
+    if (tl_bytes_append(&table->extents, shape, entry.ndim * (int64_t)sizeof *shape) &&
+        tl_bytes_append(&table->entries, &entry, sizeof entry))
+        return TL_OK;
+    return tl_fail_memory(error, 2 * table->entries.size);
+}
+
+static inline void tl_entries_free(tl_entries *table) {
+    tl_bytes_free(&table->entries);
+    tl_bytes_free(&table->extents);
+}
+
+#endif

@@ -1,0 +1,41 @@
+#include "io/medium.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+tl_status tl_medium_read(const tl_medium *medium, int64_t position, int64_t size, char *to,
+                         tl_error *error) {
+    position += medium->start;
+    if (medium->memory) {
+        memcpy(to, medium->memory + position, (size_t)size);
+        return TL_OK;
+    }
+    for (int64_t done = 0; done < size;) {
+        ssize_t got = pread(medium->descriptor, to + done, (size_t)(size - done), position + done);
+        if (got == 0)
+            return tl_fail(error, TL_ERROR_FORMAT, "the file was cut short while being read");
+        if (got < 0 && errno != EINTR) return tl_fail_os(error, errno);
+        if (got > 0) done += got;
+    }
+    return TL_OK;
+}
+
+tl_status tl_medium_view(const tl_medium *medium, int64_t position, int64_t size, char *scratch,
+                         const char **bytes, tl_error *error) {
+    *bytes = medium->memory ? medium->memory + medium->start + position : scratch;
+    return medium->memory ? TL_OK : tl_medium_read(medium, position, size, scratch, error);
+}
+
+tl_status tl_medium_write(const tl_medium *medium, int64_t position, int64_t size, const char *from,
+                          tl_error *error) {
+    position += medium->start;
+    for (int64_t done = 0; done < size;) {
+        ssize_t put =
+            pwrite(medium->descriptor, from + done, (size_t)(size - done), position + done);
+        if (put == 0) return tl_fail_os(error, EIO);
+        if (put < 0 && errno != EINTR) return tl_fail_os(error, errno);
+        if (put > 0) done += put;
+    }
+    return TL_OK;
+}

@@ -1,0 +1,166 @@
+#include "io/read.h"
+
+#include "core/allocator.h"
+#include "core/platform.h"
+#include "core/pool.h"
+#include "kernels/kernels.h"
+
+/* A span is read, summed and copied out while it stays in the second-level cache. */
+enum { SPAN_BYTES = 256 << 10, MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024 };
+
+/* One read: whole blocks that follow each other in the file, with the padding between them. */
+typedef struct {
+    int64_t start, end;
+    int64_t table_start, table_end;
+    int64_t first_request, last_request;
+} span;
+
+typedef struct {
+    const tl_medium *medium;
+    const tl_read_request *requests;
+    tl_bytes spans;
+    int64_t scratch_size, delivered;
+    char *scratch;
+} read_job;
+
+/* The first block of an entry starts with its padding, and the last ends with the entry. */
+static int64_t block_start(const tl_entry *entry, int64_t block) {
+    if (block == 0) return entry->offset - entry->padding;
+    return entry->offset + tl_min(block << entry->block_shift, entry->nbytes);
+}
+
+static int64_t first_block(const tl_read_request *request) {
+    return request->begin >> request->entry->block_shift;
+}
+
+static int64_t end_block(const tl_read_request *request) {
+    return ((request->end - 1) >> request->entry->block_shift) + 1;
+}
+
+/* The block of `entry` whose checksum is at `table_position`; it may be outside the entry. */
+static int64_t block_at(const tl_entry *entry, int64_t table_position) {
+    return (table_position - entry->table_offset) / TL_CHECKSUM_SIZE;
+}
+
+static void finish_span(read_job *job, const span *current) {
+    int64_t size = current->end - current->start + current->table_end - current->table_start;
+    job->scratch_size = tl_max(job->scratch_size, tl_round_up(size, TL_CACHE_LINE));
+    if (size) tl_bytes_append(&job->spans, current, sizeof *current);
+}
+
+static void plan_request(read_job *job, span *current, int64_t number) {
+    const tl_read_request *request = &job->requests[number];
+    const tl_entry *entry = request->entry;
+    int64_t block = first_block(request), start = block_start(entry, block);
+    bool touches = current->end > 0 && start >= current->start && start <= current->end;
+    if (touches) {
+        current->last_request = number;
+        block = block_at(entry, current->table_end);
+    }
+    while (block < end_block(request)) {
+        if (!touches || current->end - current->start >= SPAN_BYTES) {
+            finish_span(job, current);
+            start = block_start(entry, block);
+            int64_t table = entry->table_offset + block * TL_CHECKSUM_SIZE;
+            *current = (span){start, start, table, table, number, number};
+            touches = true;
+        }
+        int64_t room = SPAN_BYTES - (current->end - current->start);
+        block = tl_min(block + ((room - 1) >> entry->block_shift) + 1, end_block(request));
+        current->end = block_start(entry, block);
+        current->table_end = entry->table_offset + block * TL_CHECKSUM_SIZE;
+    }
+}
+
+/* A span's bytes and checksums, and how far into the latter it has been verified. */
+typedef struct {
+    const span *span;
+    const char *bytes, *table;
+    int64_t verified;
+} loaded_span;
+
+static tl_status verify_block(const loaded_span *loaded, const tl_entry *entry, int64_t block,
+                              tl_error *error) {
+    const int64_t begin = block << entry->block_shift;
+    const int64_t size = tl_min(INT64_C(1) << entry->block_shift, entry->nbytes - begin);
+    const char *bytes = loaded->bytes + (entry->offset + begin - loaded->span->start);
+    for (int before = block ? 0 : entry->padding; before > 0; before--)
+        if (bytes[-before])
+            return tl_fail(error, TL_ERROR_FORMAT, "damaged padding before {tensor}");
+    uint32_t expected;
+    int64_t position = entry->table_offset + block * TL_CHECKSUM_SIZE;
+    memcpy(&expected, loaded->table + (position - loaded->span->table_start), sizeof expected);
+    if (tl_kernels.crc32c(0, bytes, size) == expected) return TL_OK;
+    return tl_fail(error, TL_ERROR_FORMAT, "checksum mismatch in {tensor}, bytes %lld-%lld",
+                   (long long)begin, (long long)(begin + size - 1));
+}
+
+static tl_status serve(const read_job *job, loaded_span *loaded, const tl_read_request *request,
+                       tl_error *error) {
+    const tl_entry *entry = request->entry;
+    const span *here = loaded->span;
+    int64_t block = tl_max(first_block(request), block_at(entry, here->table_start));
+    int64_t end = tl_min(end_block(request), block_at(entry, here->table_end));
+    for (; block < end; block++) {
+        /* A span grows without gaps, so whatever lies before the mark has been verified. */
+        if (block >= block_at(entry, loaded->verified)) {
+            if (verify_block(loaded, entry, block, error)) return error->status;
+            loaded->verified = entry->table_offset + (block + 1) * TL_CHECKSUM_SIZE;
+        }
+        if (!request->to) continue;
+        int64_t begin = tl_max(block << entry->block_shift, request->begin);
+        int64_t size = tl_min((block + 1) << entry->block_shift, request->end) - begin;
+        char *to = request->to + (begin - request->begin);
+        const char *from = loaded->bytes + (entry->offset + begin - here->start);
+        if (job->delivered >= STREAM_BYTES && size >= STREAM_PIECE)
+            tl_kernels.stream(to, from, size);
+        else
+            memcpy(to, from, (size_t)size);
+    }
+    return TL_OK;
+}
+
+static tl_status read_span(void *context, int64_t number, int seat, tl_error *error) {
+    const read_job *job = context;
+    const span *here = (const span *)job->spans.data + number;
+    const int64_t size = here->end - here->start;
+    char *scratch = job->medium->memory ? NULL : job->scratch + seat * job->scratch_size;
+    loaded_span loaded = {.span = here, .verified = here->table_start};
+    if (tl_medium_view(job->medium, here->start, size, scratch, &loaded.bytes, error) ||
+        tl_medium_view(job->medium, here->table_start, here->table_end - here->table_start,
+                       scratch ? scratch + size : NULL, &loaded.table, error))
+        return error->status;
+    tl_status status = TL_OK;
+    for (int64_t i = here->first_request; i <= here->last_request && !status; i++) {
+        if (job->requests[i].begin == job->requests[i].end) continue;
+        status = serve(job, &loaded, &job->requests[i], error);
+        if (status) error->item = i;
+    }
+    tl_kernels.fence();
+    return status;
+}
+
+tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
+                  tl_interrupt *interrupt, tl_error *error) {
+    read_job job = {.medium = medium, .requests = requests};
+    span current = {0};
+    for (int64_t number = 0; number < count; number++) {
+        if (requests[number].begin == requests[number].end) continue;
+        plan_request(&job, &current, number);
+        job.delivered += requests[number].end - requests[number].begin;
+    }
+    finish_span(&job, &current);
+
+    tl_job tasks = {read_span, &job, job.spans.size / (int64_t)sizeof(span), 1, interrupt};
+    if (tasks.count > 1)
+        tasks.threads = (int)tl_min(tl_min(tl_pool_threads(), MAX_READERS), tasks.count);
+    tl_block scratch = {0};
+    tl_status status = job.spans.out_of_memory ? tl_fail_memory(error, job.spans.size) : TL_OK;
+    if (!status && !medium->memory)
+        status = tl_block_allocate(&scratch, tasks.threads * job.scratch_size, false, error);
+    job.scratch = scratch.data;
+    if (!status) status = tl_pool_run(&tasks, error);
+    tl_block_free(&scratch);
+    tl_bytes_free(&job.spans);
+    return status;
+}

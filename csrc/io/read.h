@@ -1,0 +1,23 @@
+/* The read engine: moves stored bytes into memory on all cores, verifying each block first.
+ *
+ * Requests that lie side by side in the file are merged into one read, and long ones are split, so
+ * a million small tensors and one huge one both go at the speed of the page cache. */
+#ifndef TL_IO_READ_H
+#define TL_IO_READ_H
+
+#include "io/entries.h"
+#include "io/medium.h"
+
+/* Bytes [begin, end) of an entry's elements. */
+typedef struct {
+    const tl_entry *entry;
+    int64_t begin, end;
+    char *to; /* NULL to verify only */
+} tl_read_request;
+
+/* Requests merge only if they come in file order. On damage `error->item` is the position of the
+ * first request that it touches. No unverified byte is delivered. */
+tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
+                  tl_interrupt *interrupt, tl_error *error);
+
+#endif

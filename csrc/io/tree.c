@@ -1,0 +1,77 @@
+#include "io/tree.h"
+
+void tl_node_write(tl_bytes *tree, tl_node node) {
+    tl_bytes_append_byte(tree, (uint8_t)node.tag);
+    switch (node.tag) {
+    case TL_NODE_NONE:
+    case TL_NODE_FALSE:
+    case TL_NODE_TRUE:
+    case TL_NODE_FLOAT:
+    case TL_NODE_COMPLEX: break;
+    case TL_NODE_INT: /* the sign goes to the lowest bit, so small negative numbers are short */
+        tl_bytes_append_varint(tree, (uint64_t)node.number << 1 ^ (uint64_t)(node.number >> 63));
+        break;
+    default: tl_bytes_append_varint(tree, (uint64_t)node.number); break;
+    }
+    if (node.bytes) tl_bytes_append(tree, node.bytes, node.number);
+}
+
+static tl_node with_body(tl_cursor *tree, tl_node_tag tag, int64_t size) {
+    tl_cursor body = tl_cursor_take(tree, size);
+    return (tl_node){tag, body.end - body.at, body.at};
+}
+
+tl_node tl_node_read(tl_cursor *tree) {
+    const tl_node_tag tag = tl_cursor_byte(tree);
+    switch (tag) {
+    case TL_NODE_NONE:
+    case TL_NODE_FALSE:
+    case TL_NODE_TRUE: return (tl_node){.tag = tag};
+    case TL_NODE_INT: {
+        uint64_t folded = tl_cursor_varint(tree);
+        return (tl_node){.tag = tag, .number = (int64_t)(folded >> 1 ^ -(folded & 1))};
+    }
+    case TL_NODE_FLOAT: return with_body(tree, tag, sizeof(double));
+    case TL_NODE_COMPLEX: return with_body(tree, tag, 2 * sizeof(double));
+    case TL_NODE_BIG_INT:
+    case TL_NODE_STR:
+    case TL_NODE_BYTES: return with_body(tree, tag, tl_cursor_size(tree, INT64_MAX));
+    case TL_NODE_LIST:
+    case TL_NODE_TUPLE:
+    case TL_NODE_DICT: /* each member takes at least a byte */
+        return (tl_node){.tag = tag, .number = tl_cursor_size(tree, tree->end - tree->at)};
+    case TL_NODE_TENSOR: return (tl_node){.tag = tag, .number = tl_cursor_size(tree, INT64_MAX)};
+    }
+    tl_cursor_fail(tree);
+    return (tl_node){.tag = tag};
+}
+
+static bool is_key(tl_node_tag tag) {
+    return tag == TL_NODE_STR || tag == TL_NODE_INT || tag == TL_NODE_BIG_INT;
+}
+
+/* Returns what is wrong with the next value, or NULL. */
+static const char *check_value(tl_cursor *tree, int64_t tensors, int depth) {
+    tl_node node = tl_node_read(tree);
+    if (tree->failed)
+        return node.tag > TL_NODE_TENSOR ? "has a value of an unknown type" : "ends too soon";
+    if (node.tag == TL_NODE_TENSOR && node.number >= tensors)
+        return "names a tensor that is not in the file";
+    if (node.tag != TL_NODE_LIST && node.tag != TL_NODE_TUPLE && node.tag != TL_NODE_DICT)
+        return NULL;
+    if (depth == TL_MAX_NESTING) return "is nested more than 256 deep";
+    const char *fault = NULL;
+    for (int64_t i = 0; i < node.number && !fault; i++) {
+        if (node.tag == TL_NODE_DICT && !is_key(tl_node_read(tree).tag))
+            return "has a dict key that is no str or int";
+        fault = check_value(tree, tensors, depth + 1);
+    }
+    return fault;
+}
+
+tl_status tl_tree_check(tl_cursor tree, int64_t tensors, tl_error *error) {
+    const char *fault = check_value(&tree, tensors, 0);
+    if (!fault && tree.at != tree.end) fault = "has bytes left over";
+    return fault ? tl_fail(error, TL_ERROR_FORMAT, "the index is malformed: its tree %s", fault)
+                 : TL_OK;
+}

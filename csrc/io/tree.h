@@ -1,0 +1,40 @@
+/* The encoding of a .tl file's tree: nodes in pre-order, each a tag and a body. */
+#ifndef TL_IO_TREE_H
+#define TL_IO_TREE_H
+
+#include "io/bytes.h"
+
+enum { TL_MAX_NESTING = 256 };
+
+/* These numbers are stored in files. */
+typedef enum {
+    TL_NODE_NONE = 0,
+    TL_NODE_FALSE = 1,
+    TL_NODE_TRUE = 2,
+    TL_NODE_INT = 3,
+    TL_NODE_BIG_INT = 4,
+    TL_NODE_FLOAT = 5,
+    TL_NODE_COMPLEX = 6,
+    TL_NODE_STR = 7,
+    TL_NODE_BYTES = 8,
+    TL_NODE_LIST = 9,
+    TL_NODE_TUPLE = 10,
+    TL_NODE_DICT = 11,
+    TL_NODE_TENSOR = 12
+} tl_node_tag;
+
+typedef struct {
+    tl_node_tag tag;
+    int64_t number; /* an int's value, a tensor's entry, a container's members, or the length of */
+    const char *bytes; /* these, the body of a big int, float, complex, str or bytes */
+} tl_node;
+
+/* A container's members follow it; a dict's are key, value, key, value. */
+void tl_node_write(tl_bytes *tree, tl_node node);
+tl_node tl_node_read(tl_cursor *tree);
+
+/* Checks that `tree` is exactly one well-formed value, within the nesting limit, whose tensors are
+ * numbered below `tensors`. After that its nodes can be read without further checks. */
+tl_status tl_tree_check(tl_cursor tree, int64_t tensors, tl_error *error);
+
+#endif

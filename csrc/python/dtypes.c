@@ -1,0 +1,86 @@
+#include "python/dtypes.h"
+
+#include "python/arguments.h"
+
+static const char ML_DTYPES_PREFIX[] = "ml_dtypes.";
+
+PyArray_Descr *tl_py_descr(tl_py_state *state, tl_dtype dtype) {
+    if (state->descrs[dtype]) return state->descrs[dtype];
+    bool is_numpys = tl_dtypes[dtype].buffer_format != NULL;
+    PyObject *library = PyImport_ImportModule(is_numpys ? "numpy" : "ml_dtypes");
+    PyObject *type = library ? PyObject_GetAttrString(library, tl_dtypes[dtype].name) : NULL;
+    PyArray_Descr *descr = NULL;
+    if (type && PyArray_DescrConverter(type, &descr) && tl_py_dtype_of(descr) != dtype)
+        PyErr_Format(PyExc_TypeError, "%R is not the dtype %s", type, tl_dtypes[dtype].name);
+    else if (descr && !state->descrs[dtype])
+        state->descrs[dtype] = (PyArray_Descr *)Py_NewRef(descr);
+    Py_XDECREF(descr);
+    Py_XDECREF(type);
+    Py_XDECREF(library);
+    return state->descrs[dtype];
+}
+
+static tl_dtype dtype_named(const char *name) {
+    tl_dtype dtype = 0;
+    while (dtype < TL_DTYPE_COUNT && strcmp(tl_dtypes[dtype].name, name) != 0) dtype++;
+    return dtype;
+}
+
+tl_dtype tl_py_dtype_of(const PyArray_Descr *descr) {
+    if (PyDataType_HASFIELDS(descr)) return TL_NO_DTYPE;
+    if (PyTypeNum_ISNUMBER(descr->type_num)) {
+        for (tl_dtype dtype = 0; dtype < TL_DTYPE_COUNT; dtype++)
+            if (tl_dtypes[dtype].kind == descr->kind && tl_itemsize(dtype) == descr->elsize &&
+                tl_dtypes[dtype].buffer_format)
+                return dtype;
+        return TL_NO_DTYPE;
+    }
+    const char *name = descr->typeobj ? descr->typeobj->tp_name : "";
+    if (descr->type_num == NPY_VOID) return TL_NO_DTYPE; /* its type is the user's to name */
+    if (strncmp(name, ML_DTYPES_PREFIX, sizeof ML_DTYPES_PREFIX - 1) == 0)
+        name += sizeof ML_DTYPES_PREFIX - 1;
+    return dtype_named(name);
+}
+
+void *tl_py_refuse_dtype(PyArray_Descr *descr) {
+    return PyErr_Format(PyExc_TypeError,
+                        "a tensor cannot hold %R: it holds bool, integers, floats and complex "
+                        "numbers of up to 64 bits a part, in native byte order",
+                        descr);
+}
+
+bool tl_py_dtype_argument(PyObject *value, tl_dtype *dtype) {
+    if (!tl_py_given(value)) return true;
+    /* NumPy learns the names of ml_dtypes' types only once that is imported. */
+    for (tl_dtype named = 0; PyUnicode_Check(value) && named < TL_DTYPE_COUNT; named++) {
+        if (PyUnicode_CompareWithASCIIString(value, tl_dtypes[named].name) != 0) continue;
+        *dtype = named;
+        return true;
+    }
+    PyArray_Descr *descr;
+    if (!PyArray_DescrConverter(value, &descr)) return false;
+    *dtype = PyArray_ISNBO(descr->byteorder) ? tl_py_dtype_of(descr) : TL_NO_DTYPE;
+    if (*dtype == TL_NO_DTYPE) tl_py_refuse_dtype(descr);
+    Py_DECREF(descr);
+    return *dtype != TL_NO_DTYPE;
+}
+
+static PyObject *dtype_function(PyObject *module, PyObject *spelling) {
+    tl_dtype dtype = TL_FLOAT64;
+    if (!tl_py_dtype_argument(spelling, &dtype)) return NULL;
+    return Py_XNewRef(tl_py_descr(PyModule_GetState(module), dtype));
+}
+
+static bool init(PyObject *module, tl_py_state *state) {
+    for (tl_dtype dtype = 0; dtype < TL_DTYPE_COUNT; dtype++)
+        if (tl_dtypes[dtype].buffer_format && !tl_py_descr(state, dtype)) return false;
+    return true;
+}
+
+static PyMethodDef functions[] = {
+    {"dtype", TL_PY_ONEARG(dtype_function),
+     "dtype(spelling, /)\n--\n\nThe NumPy dtype for any spelling of a dtype that tensors hold."},
+    {0},
+};
+
+const tl_py_family tl_py_dtypes_family = {.functions = functions, .init = init};

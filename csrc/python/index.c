@@ -1,0 +1,110 @@
+/* _core.Index: the checked frame of one .tl object. */
+#include "python/entries.h"
+#include "python/tree.h"
+
+#include "io/index.h"
+
+typedef struct {
+    PyObject_HEAD
+    tl_py_entries *entries;
+    tl_index index; /* its table has moved to `entries` */
+} index_object;
+
+static bool read_frame(index_object *self) {
+    tl_py_entries *entries = self->entries;
+    tl_py_unlocked unlocked;
+    tl_error error;
+    tl_py_release_gil(&unlocked, entries->medium.memory ? entries->available : INT64_MAX);
+    tl_status status = tl_index_read(&self->index, &entries->medium, entries->available, &error);
+    tl_py_take_gil(&unlocked);
+    if (status) return tl_py_raise(entries->state, &error);
+    entries->table = self->index.entries;
+    self->index.entries = (tl_entries){0};
+    return true;
+}
+
+static PyObject *index_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"source", "start", "end", NULL};
+    PyObject *source;
+    long start, end;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "Oll", names, &source, &start, &end))
+        return NULL;
+    index_object *self = (index_object *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    self->entries = tl_py_entries_new(PyType_GetModuleState(type), source, start, end);
+    if (!self->entries || !read_frame(self)) Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void index_dealloc(index_object *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    tl_index_free(&self->index);
+    Py_XDECREF(self->entries);
+    type->tp_free(self);
+    Py_DECREF(type);
+}
+
+static PyObject *index_tree(index_object *self, PyObject *leaves) {
+    tl_cursor tree = self->index.tree;
+    return tl_py_decode_tree(self->entries->state, &tree, leaves);
+}
+
+static PyObject *get_metadata(index_object *self, void *unused) {
+    tl_cursor metadata = self->index.metadata;
+    return metadata.at ? tl_py_decode_tree(self->entries->state, &metadata, Py_None) : PyDict_New();
+}
+
+static PyObject *get_entries(index_object *self, void *unused) { return Py_NewRef(self->entries); }
+
+static PyObject *get_length(index_object *self, void *unused) {
+    return PyLong_FromLong(self->index.length);
+}
+
+static PyObject *object_length(PyObject *module, PyObject *header) {
+    char *bytes;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(header, &bytes, &size) < 0) return NULL;
+    int64_t length;
+    tl_error error;
+    if (tl_header_length(bytes, size, &length, &error))
+        return tl_py_raise(PyModule_GetState(module), &error);
+    return PyLong_FromLong(length);
+}
+
+static bool init(PyObject *module, tl_py_state *state) {
+    static PyMethodDef methods[] = {
+        {"tree", TL_PY_ONEARG(index_tree),
+         "tree($self, leaves, /)\n--\n\nThe saved object, with leaves[n] for tensor number n."},
+        {0},
+    };
+    static PyGetSetDef properties[] = {
+        {"entries", (getter)get_entries, NULL, "The stored tensors.", NULL},
+        {"metadata", (getter)get_metadata, NULL, "A dict of strings.", NULL},
+        {"length", (getter)get_length, NULL, "The size of the whole object in bytes.", NULL},
+        {0},
+    };
+    PyType_Slot slots[] = {
+        {Py_tp_doc,
+         "Index(source, start, end)\n--\n\nThe checked frame of the .tl object at start."},
+        {Py_tp_new, index_new},
+        {Py_tp_dealloc, index_dealloc},
+        {Py_tp_methods, methods},
+        {Py_tp_getset, properties},
+        {0},
+    };
+    PyType_Spec spec = {"tensorlib._core.Index", sizeof(index_object), 0, 0, slots};
+    PyObject *magic = PyBytes_FromString(TL_MAGIC);
+    bool ok = PyModule_AddObjectRef(module, "MAGIC", magic) == 0 &&
+              PyModule_AddIntConstant(module, "HEADER_SIZE", TL_HEADER_SIZE) == 0 &&
+              tl_py_add_type(module, &spec, &state->index_type);
+    Py_XDECREF(magic);
+    return ok;
+}
+
+static PyMethodDef functions[] = {
+    {"object_length", TL_PY_ONEARG(object_length),
+     "object_length(header, /)\n--\n\nThe size of the .tl object that has this header."},
+    {0},
+};
+
+const tl_py_family tl_py_index_family = {.functions = functions, .init = init};

@@ -1,0 +1,120 @@
+#include "python/leaves.h"
+
+#include "python/convert.h"
+
+static uint64_t hash_view(const tl_array *array) {
+    const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t hash = ((uintptr_t)array->data + array->dtype) * odd;
+    for (int axis = 0; axis < array->ndim; axis++) {
+        hash = (hash ^ hash >> 32 ^ (uint64_t)array->shape[axis]) * odd;
+        if (array->shape[axis] > 1) hash = (hash ^ (uint64_t)array->strides[axis]) * odd;
+    }
+    return hash ^ hash >> 32;
+}
+
+/* The slot that holds this view, or the free one where it belongs. */
+static int64_t *find_slot(const tl_py_leaves *leaves, const tl_tensor *tensor) {
+    const tl_array wanted = tl_py_array(tensor);
+    for (uint64_t probe = hash_view(&wanted);; probe++) {
+        int64_t *slot = &leaves->slots[probe & (uint64_t)(leaves->slot_count - 1)];
+        if (!*slot) return slot;
+        const tl_array held = tl_py_array(tl_py_leaf(leaves, *slot - 1));
+        if (tl_array_is_same_view(&held, &wanted)) return slot;
+    }
+}
+
+static bool make_room(tl_py_leaves *leaves) {
+    const int64_t count = tl_py_leaves_count(leaves);
+    if (!tl_bytes_reserve(&leaves->pins, sizeof(tl_tensor *))) return PyErr_NoMemory();
+    if (2 * count < leaves->slot_count) return true;
+    const int64_t slot_count = tl_max(4 * leaves->slot_count, 16);
+    int64_t *slots = PyMem_Calloc((size_t)slot_count, sizeof *slots);
+    if (!slots) return PyErr_NoMemory();
+    PyMem_Free(leaves->slots);
+    leaves->slots = slots;
+    leaves->slot_count = slot_count;
+    for (int64_t number = 0; number < count; number++)
+        if (tl_py_count(tl_py_leaf(leaves, number)))
+            *find_slot(leaves, tl_py_leaf(leaves, number)) = number + 1;
+    return true;
+}
+
+static int64_t add_tensor(tl_py_leaves *leaves, const tl_tensor *tensor) {
+    if (!make_room(leaves)) return -1;
+    int64_t *slot = tl_py_count(tensor) ? find_slot(leaves, tensor) : NULL;
+    if (slot && *slot) return *slot - 1;
+    tl_tensor *pin = tl_py_pin(tensor);
+    if (!pin) return -1;
+    tl_bytes_append(&leaves->pins, (void *)&pin, sizeof(tl_tensor *));
+    if (slot) *slot = tl_py_leaves_count(leaves);
+    return tl_py_leaves_count(leaves) - 1;
+}
+
+/* What an array that must be copied has in common with its tied twins. None if it can be shared. */
+static PyObject *array_identity(PyArrayObject *array) {
+    if (PyArray_ISNOTSWAPPED(array) && PyArray_ISALIGNED(array)) Py_RETURN_NONE;
+    const Py_ssize_t size = PyArray_NDIM(array) * (Py_ssize_t)sizeof(npy_intp);
+    return Py_BuildValue("(lOy#y#)", (long)PyArray_DATA(array), PyArray_DESCR(array),
+                         (const char *)PyArray_DIMS(array), size,
+                         (const char *)PyArray_STRIDES(array), size);
+}
+
+static tl_tensor *import_foreign(tl_py_state *state, PyObject *object) {
+    tl_py_import import = {state, "save", TL_COPY_FREELY, TL_NO_DTYPE, false};
+    if (PyArray_Check(object)) return tl_py_import_ndarray(&import, (PyArrayObject *)object);
+    return tl_py_import_torch(&import, object, true);
+}
+
+/* Twins that cannot be shared are copied once, so that they stay tied. */
+static tl_tensor *import_once(tl_py_leaves *leaves, tl_py_state *state, PyObject *object,
+                              PyObject *identity) {
+    if (identity == Py_None) return import_foreign(state, object);
+    if (!leaves->converted && !(leaves->converted = PyDict_New())) return NULL;
+    PyObject *known = PyDict_GetItemWithError(leaves->converted, identity);
+    if (known) return (tl_tensor *)Py_XNewRef(PyTuple_GetItem(known, 1));
+    tl_tensor *tensor = PyErr_Occurred() ? NULL : import_foreign(state, object);
+    PyObject *pair = tensor ? PyTuple_Pack(2, object, tensor) : NULL;
+    if (!pair || PyDict_SetItem(leaves->converted, identity, pair) < 0) Py_CLEAR(tensor);
+    Py_XDECREF(pair);
+    return tensor;
+}
+
+static bool is_masked(PyObject *array) {
+    PyObject *order = Py_TYPE(array)->tp_mro;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(order); i++)
+        if (strcmp(((PyTypeObject *)PyTuple_GET_ITEM(order, i))->tp_name, "MaskedArray") == 0)
+            return true;
+    return false;
+}
+
+static tl_tensor *import_array(tl_py_leaves *leaves, tl_py_state *state, PyObject *object) {
+    if (PyArray_Check(object) && is_masked(object))
+        return tl_py_fail(PyExc_TypeError, "a masked array would lose its mask. Save its data and "
+                                           "its mask separately");
+    PyObject *identity = PyArray_Check(object) ? array_identity((PyArrayObject *)object)
+                                               : tl_py_torch_identity(object);
+    tl_tensor *tensor = identity ? import_once(leaves, state, object, identity) : NULL;
+    Py_XDECREF(identity);
+    return tensor;
+}
+
+int64_t tl_py_leaves_add(tl_py_leaves *leaves, tl_py_state *state, PyObject *object) {
+    if (tl_py_is_tensor(state, object)) return add_tensor(leaves, (tl_tensor *)object);
+    bool is_scalar = PyArray_IsScalar(object, Generic);
+    int is_leaf = is_scalar || PyArray_Check(object) ? 1 : tl_py_is_torch(object);
+    if (is_leaf <= 0) return is_leaf < 0 ? -1 : TL_NOT_A_LEAF;
+    tl_tensor *tensor =
+        is_scalar ? tl_py_operand(state, object, TL_NO_DTYPE) : import_array(leaves, state, object);
+    int64_t number = tensor ? add_tensor(leaves, tensor) : -1;
+    Py_XDECREF(tensor);
+    return number;
+}
+
+void tl_py_leaves_clear(tl_py_leaves *leaves) {
+    for (int64_t number = 0; number < tl_py_leaves_count(leaves); number++)
+        Py_DECREF(tl_py_leaf(leaves, number));
+    tl_bytes_free(&leaves->pins);
+    Py_XDECREF(leaves->converted);
+    PyMem_Free(leaves->slots);
+    *leaves = (tl_py_leaves){0};
+}

@@ -1,0 +1,135 @@
+/* Exchange with NumPy through its C API. */
+#include "python/convert.h"
+#include "python/copies.h"
+
+PyObject *tl_py_to_ndarray(tl_tensor *self) {
+    PyArray_Descr *descr = tl_py_descr(self->state, self->dtype);
+    tl_tensor *pin = descr ? tl_py_pin(self) : NULL;
+    if (!pin) return NULL;
+    tl_array view = tl_py_array(pin);
+    PyObject *array =
+        PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(descr), view.ndim,
+                             (const npy_intp *)view.shape, (const npy_intp *)view.strides,
+                             view.data, pin->flags & TL_READONLY ? 0 : NPY_ARRAY_WRITEABLE, NULL);
+    if (!array)
+        Py_DECREF(pin);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, (PyObject *)pin) < 0)
+        Py_CLEAR(array);
+    return array;
+}
+
+tl_storage *tl_py_storage_behind(tl_py_state *state, PyObject *exporter) {
+    while (exporter && PyArray_Check(exporter)) exporter = PyArray_BASE((PyArrayObject *)exporter);
+    if (!exporter) return NULL;
+    if (PyMemoryView_Check(exporter)) {
+        /* Asking for its buffer is the public way to learn that it has not been released. */
+        Py_buffer probe;
+        if (PyObject_GetBuffer(exporter, &probe, PyBUF_FULL_RO) < 0) {
+            PyErr_Clear();
+            return NULL;
+        }
+        PyBuffer_Release(&probe);
+        exporter = PyMemoryView_GET_BASE(exporter);
+        while (exporter && PyArray_Check(exporter))
+            exporter = PyArray_BASE((PyArrayObject *)exporter);
+    }
+    bool is_ours =
+        exporter && (Py_IS_TYPE(exporter, state->pin_type) || tl_py_is_tensor(state, exporter));
+    return is_ours ? ((tl_tensor *)exporter)->storage : NULL;
+}
+
+static const char *obstacle_to_sharing(PyArrayObject *array) {
+    if (!PyArray_ISNOTSWAPPED(array)) return "its byte order is not native";
+    if (!PyArray_ISALIGNED(array)) return "its elements do not have the alignment of their dtype";
+    return NULL;
+}
+
+static tl_tensor *share(tl_py_state *state, PyArrayObject *array, tl_dtype dtype) {
+    tl_layout layout;
+    tl_error error;
+    if (tl_layout_strided(&layout, dtype, PyArray_NDIM(array), (const int64_t *)PyArray_DIMS(array),
+                          (const int64_t *)PyArray_STRIDES(array), 1, &error))
+        return tl_py_raise(state, &error);
+    return tl_py_wrap(state, PyArray_BYTES(array), &layout, !PyArray_ISWRITEABLE(array),
+                      tl_py_storage_behind(state, (PyObject *)array),
+                      tl_py_owner((PyObject *)array));
+}
+
+tl_tensor *tl_py_copy_ndarray(tl_py_state *state, PyArrayObject *array, tl_dtype dtype) {
+    if (tl_py_dtype_of(PyArray_DESCR(array)) == dtype && !obstacle_to_sharing(array)) {
+        tl_tensor *shared = share(state, array, dtype);
+        if (shared) Py_SETREF(shared, tl_py_clone(shared, dtype));
+        return shared;
+    }
+    tl_tensor *copy =
+        tl_py_new(state, dtype, PyArray_NDIM(array), (const int64_t *)PyArray_DIMS(array), false);
+    PyObject *target = copy ? tl_py_to_ndarray(copy) : NULL;
+    if (!target || PyArray_CopyInto((PyArrayObject *)target, array) < 0) Py_CLEAR(copy);
+    Py_XDECREF(target);
+    return copy;
+}
+
+tl_tensor *tl_py_import_ndarray(tl_py_import *import, PyArrayObject *array) {
+    tl_dtype dtype = tl_py_dtype_of(PyArray_DESCR(array));
+    if (dtype == TL_NO_DTYPE && import->hint == TL_NO_DTYPE)
+        return tl_py_refuse_dtype(PyArray_DESCR(array));
+    const char *obstacle =
+        dtype == TL_NO_DTYPE ? "a tensor cannot hold its dtype" : obstacle_to_sharing(array);
+    if (!obstacle) return share(import->state, array, dtype);
+    if (!tl_py_permit_copy(import, obstacle)) return NULL;
+    return tl_py_copy_ndarray(import->state, array, dtype == TL_NO_DTYPE ? import->hint : dtype);
+}
+
+static tl_tensor *from_numpy(PyObject *module, PyObject *array) {
+    if (!PyArray_Check(array))
+        return (tl_tensor *)PyErr_Format(
+            PyExc_TypeError,
+            "from_numpy takes an ndarray, not %.100s. asarray() takes other objects",
+            Py_TYPE(array)->tp_name);
+    tl_py_import import = {PyModule_GetState(module), "from_numpy", TL_COPY_NEVER, TL_NO_DTYPE,
+                           false};
+    return tl_py_import_ndarray(&import, (PyArrayObject *)array);
+}
+
+static PyObject *numpy(tl_tensor *self, PyObject *unused) { return tl_py_to_ndarray(self); }
+
+static PyObject *array_method(tl_tensor *self, TL_PY_ARGS) {
+    static const tl_py_signature signature = {"__array__", 0, 1, {"dtype", "copy"}};
+    PyObject *values[2];
+    tl_py_copy_mode mode;
+    PyArray_Descr *wanted = NULL;
+    if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
+        !tl_py_copy_argument(values[1], &mode) ||
+        (values[0] && !PyArray_DescrConverter2(values[0], &wanted)))
+        return NULL;
+    PyArrayObject *array = (PyArrayObject *)tl_py_to_ndarray(self);
+    PyObject *result = NULL;
+    if (array && mode == TL_COPY_NEVER && wanted &&
+        !PyArray_EquivTypes(wanted, PyArray_DESCR(array)))
+        PyErr_Format(PyExc_ValueError, "cannot give %S as %S without a copy", PyArray_DESCR(array),
+                     wanted);
+    else if (array)
+        result = PyArray_FromArray(array, (PyArray_Descr *)Py_XNewRef(wanted),
+                                   NPY_ARRAY_FORCECAST |
+                                       (mode == TL_COPY_ALWAYS ? NPY_ARRAY_ENSURECOPY : 0));
+    Py_XDECREF(array);
+    Py_XDECREF(wanted);
+    return result;
+}
+
+static const PyMethodDef methods[] = {
+    {"numpy", TL_PY_NOARGS(numpy),
+     "numpy($self, /)\n--\n\nAn ndarray over the same memory. The storage cannot grow while it "
+     "lives."},
+    {"__array__", TL_PY_FAST(array_method),
+     "__array__($self, /, dtype=None, *, copy=None)\n--\n\n"},
+    {0},
+};
+
+static PyMethodDef functions[] = {
+    {"from_numpy", TL_PY_ONEARG(from_numpy),
+     "from_numpy(a, /)\n--\n\nA tensor over an ndarray's memory. Never copies."},
+    {0},
+};
+
+const tl_py_family tl_py_ndarray_family = {.methods = methods, .functions = functions};

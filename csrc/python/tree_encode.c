@@ -1,0 +1,235 @@
+#include "python/tree.h"
+
+#include "io/index.h"
+#include "io/tree.h"
+
+enum { NODES_BETWEEN_SIGNAL_CHECKS = 1 << 16 };
+
+typedef struct {
+    tl_py_state *state;
+    tl_bytes *tree;
+    tl_py_leaves *leaves;
+    int64_t nodes;
+    int depth;
+    struct {
+        PyObject *container;
+        PyObject *key; /* NULL in a sequence */
+        Py_ssize_t position;
+    } path[TL_MAX_NESTING];
+} encoder;
+
+static bool encode_value(encoder *e, PyObject *object);
+
+/* Raises `type` with the path to the current value, to `depth` levels. Uses up `reason`. */
+static bool fail_at(const encoder *e, int depth, PyObject *type, PyObject *reason) {
+    PyObject *path = reason ? PyUnicode_FromString(depth ? "" : "the object") : NULL;
+    for (int level = 0; path && level < depth; level++)
+        Py_SETREF(path, e->path[level].key
+                            ? PyUnicode_FromFormat("%U[%.200R]", path, e->path[level].key)
+                            : PyUnicode_FromFormat("%U[%zd]", path, e->path[level].position));
+    if (path) PyErr_Format(type, "cannot save %U: %S", path, reason);
+    Py_XDECREF(path);
+    Py_XDECREF(reason);
+    return false;
+}
+
+static bool emit(encoder *e, tl_node node) {
+    if (e->tree->size + (node.bytes ? node.number : 0) > TL_MAX_INDEX_SIZE)
+        return fail_at(
+            e, e->depth, PyExc_ValueError,
+            PyUnicode_FromString("keys, text and numbers may take 1 GiB in all. Save bulk "
+                                 "data as tensors, as frombuffer(data, uint8)"));
+    tl_node_write(e->tree, node);
+    return !e->tree->out_of_memory || PyErr_NoMemory();
+}
+
+/* Uses up `bytes`, which may be NULL. */
+static bool emit_bytes(encoder *e, tl_node_tag tag, PyObject *bytes) {
+    bool ok = bytes && emit(e, (tl_node){tag, PyBytes_GET_SIZE(bytes), PyBytes_AS_STRING(bytes)});
+    Py_XDECREF(bytes);
+    return ok;
+}
+
+static PyObject *twos_complement(PyObject *subclassed) {
+    PyObject *number = PyNumber_Index(subclassed); /* a plain int, whose methods can be trusted */
+    PyObject *bits = number ? PyObject_CallMethod(number, "bit_length", NULL) : NULL;
+    PyObject *method = bits ? PyObject_GetAttrString(number, "to_bytes") : NULL;
+    PyObject *keywords = method
+                             ? Py_BuildValue("{snsssO}", "length", PyLong_AsSsize_t(bits) / 8 + 1,
+                                             "byteorder", "little", "signed", Py_True)
+                             : NULL;
+    PyObject *bytes = keywords ? PyObject_VectorcallDict(method, NULL, 0, keywords) : NULL;
+    Py_XDECREF(keywords);
+    Py_XDECREF(method);
+    Py_XDECREF(bits);
+    Py_XDECREF(number);
+    return bytes;
+}
+
+static bool encode_int(encoder *e, PyObject *number) {
+    int overflow;
+    int64_t value = PyLong_AsLongAndOverflow(number, &overflow);
+    if (overflow) return emit_bytes(e, TL_NODE_BIG_INT, twos_complement(number));
+    return emit(e, (tl_node){.tag = TL_NODE_INT, .number = value});
+}
+
+/* Lone surrogates are kept: file names that are not UTF-8 come with them. */
+static bool encode_str(encoder *e, PyObject *text) {
+    if (!PyUnicode_IS_ASCII(text))
+        return emit_bytes(e, TL_NODE_STR,
+                          PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass"));
+    return emit(e, (tl_node){TL_NODE_STR, PyUnicode_GET_LENGTH(text), PyUnicode_DATA(text)});
+}
+
+static bool refuse_depth(const encoder *e) {
+    for (int inner = 1; inner < e->depth; inner++)
+        for (int outer = 0; outer < inner; outer++)
+            if (e->path[inner].container == e->path[outer].container)
+                return fail_at(e, inner, PyExc_ValueError,
+                               PyUnicode_FromString("it contains itself, and a cycle has no end"));
+    return fail_at(e, 1, PyExc_ValueError,
+                   PyUnicode_FromFormat("it is nested more than %d deep", TL_MAX_NESTING));
+}
+
+static bool encode_member(encoder *e, PyObject *container, PyObject *key, Py_ssize_t position,
+                          PyObject *value) {
+    e->path[e->depth].container = container;
+    e->path[e->depth].key = key;
+    e->path[e->depth++].position = position;
+    bool ok = encode_value(e, value);
+    e->depth--;
+    return ok;
+}
+
+/* Containers are read from a snapshot, since converting a leaf can run code that changes them. */
+static bool encode_sequence(encoder *e, PyObject *sequence, tl_node_tag tag) {
+    PyObject *items = PySequence_Tuple(sequence);
+    bool ok = items && emit(e, (tl_node){.tag = tag, .number = PyTuple_GET_SIZE(items)});
+    for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(items); i++)
+        ok = encode_member(e, sequence, NULL, i, PyTuple_GET_ITEM(items, i));
+    Py_XDECREF(items);
+    return ok;
+}
+
+/* Keys that differ only by a subclass's own equality would collide when loaded. */
+static bool add_plain_item(const encoder *e, PyObject *plain, PyObject *pair) {
+    if (!PyTuple_Check(pair) || PyTuple_GET_SIZE(pair) != 2)
+        return fail_at(e, e->depth, PyExc_TypeError,
+                       PyUnicode_FromString("its items are not pairs"));
+    PyObject *given = PyTuple_GET_ITEM(pair, 0);
+    if (!PyUnicode_Check(given) && !PyLong_Check(given))
+        return fail_at(e, e->depth, PyExc_TypeError,
+                       PyUnicode_FromFormat("its key %.200R is a %.100s, not a str or an int",
+                                            given, Py_TYPE(given)->tp_name));
+    PyObject *key = PyUnicode_Check(given) ? PyUnicode_FromObject(given) : PyNumber_Index(given);
+    int seen = key ? PyDict_Contains(plain, key) : -1;
+    if (seen > 0)
+        fail_at(e, e->depth, PyExc_ValueError,
+                PyUnicode_FromFormat("it has the key %.200R twice", key));
+    bool ok = seen == 0 && PyDict_SetItem(plain, key, PyTuple_GET_ITEM(pair, 1)) == 0;
+    Py_XDECREF(key);
+    return ok;
+}
+
+static bool has_plain_keys(PyObject *dict) {
+    PyObject *key;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, NULL);)
+        if (!PyUnicode_CheckExact(key) && !PyLong_CheckExact(key)) return false;
+    return true;
+}
+
+/* A list of (key, value) tuples that nobody else knows, with keys of exactly str or int. */
+static PyObject *plain_items(const encoder *e, PyObject *dict) {
+    if (PyDict_CheckExact(dict) && has_plain_keys(dict)) return PyDict_Items(dict);
+    PyObject *items = PyMapping_Items(dict);
+    if (items) Py_SETREF(items, PySequence_Tuple(items));
+    PyObject *plain = items ? PyDict_New() : NULL;
+    for (Py_ssize_t i = 0; plain && i < PyTuple_GET_SIZE(items); i++)
+        if (!add_plain_item(e, plain, PyTuple_GET_ITEM(items, i))) Py_CLEAR(plain);
+    if (plain) Py_SETREF(plain, PyDict_Items(plain));
+    Py_XDECREF(items);
+    return plain;
+}
+
+static bool encode_dict(encoder *e, PyObject *dict) {
+    PyObject *items = plain_items(e, dict);
+    if (items) Py_SETREF(items, PyList_AsTuple(items));
+    bool ok = items && emit(e, (tl_node){.tag = TL_NODE_DICT, .number = PyTuple_GET_SIZE(items)});
+    for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(items); i++) {
+        PyObject *const *pair = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(items, i));
+        ok = encode_value(e, pair[0]) && encode_member(e, dict, pair[0], i, pair[1]);
+    }
+    Py_XDECREF(items);
+    return ok;
+}
+
+static bool encode_leaf(encoder *e, PyObject *object) {
+    int64_t number = tl_py_leaves_add(e->leaves, e->state, object);
+    if (number >= 0) return emit(e, (tl_node){.tag = TL_NODE_TENSOR, .number = number});
+    if (number == TL_NOT_A_LEAF)
+        return fail_at(e, e->depth, PyExc_TypeError,
+                       PyUnicode_FromFormat("it is a %.100s. Only tensors, arrays, None, numbers, "
+                                            "str, bytes, dicts, lists and tuples can be saved",
+                                            Py_TYPE(object)->tp_name));
+    /* The last two are how PyTorch declines a sparse, quantised or meta tensor. */
+    bool is_unsupported = PyErr_ExceptionMatches(PyExc_TypeError) ||
+                          PyErr_ExceptionMatches(PyExc_BufferError) ||
+                          PyErr_ExceptionMatches(PyExc_RuntimeError);
+    return is_unsupported && fail_at(e, e->depth, PyExc_TypeError, tl_py_take_exception());
+}
+
+static bool encode_value(encoder *e, PyObject *object) {
+    if (++e->nodes % NODES_BETWEEN_SIGNAL_CHECKS == 0 && PyErr_CheckSignals() < 0) return false;
+    if (tl_py_is_tensor(e->state, object)) return encode_leaf(e, object);
+    if (object == Py_None) return emit(e, (tl_node){.tag = TL_NODE_NONE});
+    if (PyBool_Check(object))
+        return emit(e, (tl_node){.tag = object == Py_True ? TL_NODE_TRUE : TL_NODE_FALSE});
+    if (PyLong_Check(object)) return encode_int(e, object);
+    if (PyUnicode_Check(object)) return encode_str(e, object);
+    if (PyBytes_Check(object)) return emit_bytes(e, TL_NODE_BYTES, Py_NewRef(object));
+    if (PyDict_Check(object) || PyList_Check(object) || PyTuple_Check(object)) {
+        if (e->depth == TL_MAX_NESTING) return refuse_depth(e);
+        if (PyDict_Check(object)) return encode_dict(e, object);
+        return encode_sequence(e, object, PyList_Check(object) ? TL_NODE_LIST : TL_NODE_TUPLE);
+    }
+    /* NumPy's float64 and complex128 are also Python numbers, but they are saved as tensors. */
+    if (PyFloat_Check(object) && !PyArray_IsScalar(object, Generic)) {
+        double value = PyFloat_AS_DOUBLE(object);
+        return emit(e, (tl_node){TL_NODE_FLOAT, sizeof value, (const char *)&value});
+    }
+    if (PyComplex_Check(object) && !PyArray_IsScalar(object, Generic)) {
+        double parts[2] = {PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object)};
+        return emit(e, (tl_node){TL_NODE_COMPLEX, sizeof parts, (const char *)parts});
+    }
+    return encode_leaf(e, object);
+}
+
+bool tl_py_encode_tree(tl_py_state *state, PyObject *object, tl_bytes *tree, tl_py_leaves *leaves) {
+    encoder e;
+    e.state = state;
+    e.tree = tree;
+    e.leaves = leaves;
+    e.nodes = e.depth = 0;
+    return encode_value(&e, object);
+}
+
+bool tl_py_encode_metadata(tl_py_state *state, PyObject *metadata, tl_bytes *section) {
+    if (metadata == Py_None) return true;
+    if (!PyDict_Check(metadata))
+        return PyErr_Format(PyExc_TypeError, "metadata must be a dict of strings, not a %.100s",
+                            Py_TYPE(metadata)->tp_name);
+    PyObject *plain = PyObject_CallOneArg((PyObject *)&PyDict_Type, metadata), *key, *value;
+    bool ok = plain != NULL;
+    for (Py_ssize_t position = 0; ok && PyDict_Next(plain, &position, &key, &value);)
+        ok =
+            (PyUnicode_Check(key) && PyUnicode_Check(value)) ||
+            PyErr_Format(PyExc_TypeError,
+                         "metadata must be a dict of strings, but has %.200R: %.200R. Other values "
+                         "can go in the saved object",
+                         key, value);
+    tl_py_leaves none = {0};
+    ok = ok && (PyDict_GET_SIZE(plain) == 0 || tl_py_encode_tree(state, plain, section, &none));
+    tl_py_leaves_clear(&none);
+    Py_XDECREF(plain);
+    return ok;
+}

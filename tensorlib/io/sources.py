@@ -1,0 +1,69 @@
+"""Where loaded bytes come from. Whatever is given becomes memory or a file, read by position."""
+
+import errno
+import io
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from .files import Readable, regular_file_size
+
+_STREAM_CHUNK = 1 << 20
+_SPOOL_ABOVE = 16 << 20
+
+
+class Source(NamedTuple):
+    """Bytes ``start`` to ``end`` of a buffer, or of a file with a descriptor."""
+
+    data: Any
+    start: int
+    end: int
+
+
+def in_place(file: Any) -> Source | None:
+    """The rest of a file object, if it can be read without consuming it."""
+    if type(file) is io.BytesIO:
+        data = file.getvalue()
+        return Source(data, min(file.tell(), len(data)), len(data))
+    size = regular_file_size(file)
+    if size is None or not file.readable():
+        return None
+    return Source(file, min(file.tell(), size), size)
+
+
+def read_up_to(file: Readable, size: int) -> bytes:
+    """``size`` bytes; fewer only at the end of the stream."""
+    parts: list[bytes] = []
+    _pump(file, size, parts.append)
+    return b"".join(parts)
+
+
+def collect(file: Readable, head: bytes, length: int, cleanup: ExitStack) -> Source:
+    """``head`` and what follows it in a stream, up to ``length`` bytes in all.
+
+    Room is taken only as bytes arrive, so a false length costs nothing.
+    """
+    if length <= _SPOOL_ABOVE:
+        data = bytearray(head)
+        _pump(file, length - len(head), data.extend)
+        return Source(data, 0, len(data))
+    import tempfile  # slow to import, and seldom needed
+
+    spool = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    spool.write(head)
+    _pump(file, length - len(head), spool.write)
+    spool.flush()
+    return Source(spool, 0, spool.tell())
+
+
+def _pump(file: Readable, size: int, deliver: Callable[[bytes], object]) -> None:
+    while size > 0:
+        part = file.read(min(size, _STREAM_CHUNK))
+        if part is None:
+            raise BlockingIOError(errno.EAGAIN, "the stream has no data yet: it must be blocking")
+        if isinstance(part, str):
+            raise TypeError("the file is open as text. Open it in binary mode")
+        if not part:
+            return
+        deliver(part)
+        size -= len(part)
