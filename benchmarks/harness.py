@@ -1,0 +1,100 @@
+"""Times contestants side by side, and describes a row of the table."""
+
+import gc
+import math
+import time
+import timeit
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+OURS = "tensorlib"
+Call = Callable[[], object]
+
+# Long enough for any library's workers to stop spinning, so that none takes a core from the next.
+SETTLE_SECONDS = 0.02
+
+
+@dataclass
+class Speed:
+    """Seconds per contestant. The ratio is to the fastest of ``against``."""
+
+    work: str
+    seconds: dict[str, float]
+    against: list[str]
+    floor: float
+
+    @property
+    def peer(self) -> str:
+        return min(self.against, key=self.seconds.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.seconds[self.peer] / self.seconds[OURS]
+
+    @property
+    def passed(self) -> bool:
+        return self.ratio >= self.floor
+
+    def summary(self) -> str:
+        return f"{self.ratio:.2f}x {self.peer} (floor {self.floor}x)"
+
+    def details(self) -> str:
+        return ", ".join(f"{name} {duration(s)}" for name, s in self.seconds.items())
+
+
+@dataclass
+class Size:
+    """An amount per contestant, of which ours must not exceed ``ceiling``."""
+
+    work: str
+    amounts: dict[str, float]
+    unit: str
+    ceiling: float
+
+    @property
+    def passed(self) -> bool:
+        return self.amounts[OURS] <= self.ceiling
+
+    def summary(self) -> str:
+        return f"{self.amounts[OURS]:,.1f} {self.unit} (at most {self.ceiling:,.0f})"
+
+    def details(self) -> str:
+        return ", ".join(f"{name} {n:,.1f} {self.unit}" for name, n in self.amounts.items())
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1e-6:
+        return f"{seconds * 1e9:.0f} ns"
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.1f} us"
+    return f"{seconds * 1e3:,.1f} ms"
+
+
+def race(calls: Mapping[str, Call], rounds: int, prepare: Call | None = None) -> dict[str, float]:
+    """The best time of each call, taking turns. Freeing its result is inside the timing."""
+    best = dict.fromkeys(calls, math.inf)
+    for _ in range(rounds):
+        for name, call in calls.items():
+            if prepare:
+                prepare()
+            gc.collect(1)
+            time.sleep(SETTLE_SECONDS)
+            start = time.perf_counter()
+            call()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def race_statements(
+    statements: Mapping[str, str], names: dict[str, Any], number: int
+) -> dict[str, float]:
+    """The same for statements too short to time one by one."""
+    timers = {name: timeit.Timer(code, globals=names) for name, code in statements.items()}
+    loops = {name: lambda timer=timer: timer.timeit(number) for name, timer in timers.items()}
+    return {name: seconds / number for name, seconds in race(loops, rounds=7).items()}
+
+
+def geometric_mean(results: Iterable[dict[str, float]]) -> dict[str, float]:
+    rows = list(results)
+    return {name: math.prod(row[name] for row in rows) ** (1 / len(rows)) for name in rows[0]}
