@@ -1,6 +1,7 @@
 #include "core/copy.h"
 
 #include <fenv.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/allocator.h"
@@ -12,7 +13,8 @@ enum {
     TILE_BYTES = 16 << 10,  /* a transposed tile stays in the first-level cache */
     CAST_BLOCK = 256,       /* elements staged at a time */
     STREAM_BYTES = 8 << 20, /* a target this large would only push other data out of the cache */
-    STREAM_ROW_BYTES = 256,
+    STREAM_ROW_BYTES = 128,
+    BAND_ROWS = 2,
     SMALL_BYTES = 64 << 10 /* less is not worth planning */
 };
 
@@ -74,6 +76,25 @@ static void copy_tile(const tl_tile *tile, void *context) {
     tl_tile_run(tile, plan->to == plan->from ? copy_line : cast_line, context);
 }
 
+/* Writes out a transposed tile a few rows at a time. In between it asks for the source of the tile
+ * below, whose lines lie too far apart for the processor to foresee. */
+static void copy_while_prefetching(tl_tile staged, const tl_tile *tile, copy_plan *plan) {
+    const int64_t rows = tile->rows.extent, columns = tile->columns.extent;
+    const int64_t run = rows * plan->from_size;
+    const int64_t columns_per_band = tl_ceil_div(columns * BAND_ROWS, rows);
+    for (int64_t row = 0, column = 0; row < rows; row += BAND_ROWS) {
+        for (int64_t end = tl_min(column + columns_per_band, columns); column < end; column++) {
+            const char *below = tile->data[1] + column * tile->columns.strides[1] + run;
+            for (int64_t at = 0; at < run; at += TL_CACHE_LINE)
+                __builtin_prefetch(below + at, 0, 2);
+        }
+        tl_tile band = staged;
+        band.rows.extent = tl_min(BAND_ROWS, rows - row);
+        for (int i = 0; i < 2; i++) band.data[i] += row * staged.rows.strides[i];
+        copy_tile(&band, plan);
+    }
+}
+
 /* For a source that is contiguous down the tile's columns. */
 static void transpose_tile(const tl_tile *tile, void *context) {
     const copy_plan *plan = context;
@@ -93,6 +114,9 @@ static void transpose_tile(const tl_tile *tile, void *context) {
     if (staged.rows.strides[0] == columns * staged.columns.strides[0]) {
         staged.columns.extent *= rows;
         staged.rows.extent = 1;
+    } else if (plan->stream && rows * plan->from_size < llabs(tile->columns.strides[1])) {
+        copy_while_prefetching(staged, tile, context);
+        return;
     }
     copy_tile(&staged, context);
 }

@@ -87,6 +87,7 @@ static int64_t traffic(const tl_loop_axis *axis, int operand) {
 void tl_loop_init(tl_loop *loop, const tl_array *operands, int count) {
     loop->operands = count;
     loop->ndim = 0;
+    loop->down_first = false;
     for (int i = 0; i < count; i++) loop->data[i] = operands[i].data;
     for (int axis = 0; axis < operands[0].ndim; axis++)
         if (operands[0].shape[axis] > 1) insert_axis(loop, broadcast_axis(operands, count, axis));
@@ -119,6 +120,7 @@ bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements) {
     tl_loop_axis chosen = *closest;
     for (; closest < rows; closest++) closest[0] = closest[1];
     *rows = chosen;
+    loop->down_first = true; /* reads gain more from being sequential than writes do */
     loop->bytes_per_element += traffic(rows, operand) - traffic(columns, operand);
 
     int64_t side = INT64_C(1) << __builtin_ctzll((uint64_t)tile_elements) / 2;
@@ -144,8 +146,8 @@ static void run_tile(const tile_grid *grid, const int64_t *position) {
     const tl_loop *loop = grid->loop;
     const int outer = loop->ndim - 2;
     tl_tile tile = {loop->operands, {0}, loop->axes[outer], loop->axes[outer + 1]};
-    int64_t row = position[outer] * loop->tile_rows;
-    int64_t column = position[outer + 1] * loop->tile_columns;
+    int64_t row = position[outer + loop->down_first] * loop->tile_rows;
+    int64_t column = position[outer + !loop->down_first] * loop->tile_columns;
     tile.rows.extent = tl_min(loop->tile_rows, tile.rows.extent - row);
     tile.columns.extent = tl_min(loop->tile_columns, tile.columns.extent - column);
     for (int i = 0; i < loop->operands; i++) {
@@ -185,8 +187,9 @@ tl_status tl_loop_run(const tl_loop *loop, tl_tile_function *function, void *con
     grid.function = function;
     grid.context = context;
     for (int axis = 0; axis < outer; axis++) grid.tiles_along[axis] = loop->axes[axis].extent;
-    grid.tiles_along[outer] = rows > loop->tile_rows ? tl_ceil_div(rows, loop->tile_rows) : 1;
-    grid.tiles_along[outer + 1] =
+    grid.tiles_along[outer + loop->down_first] =
+        rows > loop->tile_rows ? tl_ceil_div(rows, loop->tile_rows) : 1;
+    grid.tiles_along[outer + !loop->down_first] =
         columns > loop->tile_columns ? tl_ceil_div(columns, loop->tile_columns) : 1;
     grid.tiles = grid.tiles_per_task = tl_count(loop->ndim, grid.tiles_along);
     if (grid.tiles == 1) return run_tiles(&grid, 0, 0, error);

@@ -19,6 +19,7 @@ typedef struct {
     tl_loop_axis axes[TL_MAX_DIMS];
     bool target_overlaps_itself; /* then one thread does all the work, in a fixed order */
     int64_t tile_rows, tile_columns;
+    bool down_first;           /* the next tile is the one below, not the one to the right */
     int64_t bytes_per_element; /* memory traffic, for sizing tasks */
 } tl_loop;
 

@@ -15,6 +15,9 @@ static struct {
     tl_list by_size[CLASSES], by_age; /* newest first */
     int64_t nbytes, limit;            /* the limit is negative until first needed */
     unsigned fork_count;
+    struct {
+        int64_t count, when;
+    } displaced[CLASSES]; /* regions lately evicted to make room for another size */
 
     pthread_t reaper;
     pthread_cond_t wake_reaper;
@@ -94,14 +97,33 @@ static tl_region *take_cached_locked(int64_t size) {
     return NULL;
 }
 
+/* A container kills rather than fail an allocation, so a miss makes room before it grows. The
+ * exception is a size that lost its own place in this way: sizes that take turns would never hit.
+ */
+static void make_room_locked(int64_t size, bool must_be_fresh) {
+    const int64_t now = tl_monotonic_ns(), keep = cache.nbytes - size;
+    int class = size_class(size);
+    if (!must_be_fresh && cache.displaced[class].count &&
+        now - cache.displaced[class].when < IDLE_NS) {
+        cache.displaced[class].count--;
+        return;
+    }
+    while (cache.by_age.last && cache.nbytes > keep) {
+        class = size_class(oldest_locked()->size);
+        if (now - cache.displaced[class].when >= IDLE_NS) cache.displaced[class].count = 0;
+        cache.displaced[class].count++;
+        cache.displaced[class].when = now;
+        evict_oldest_locked();
+    }
+}
+
 tl_region *tl_region_acquire(int64_t size, bool must_be_fresh) {
     if (size > INT64_MAX / 4) return NULL;
     size = tl_round_up(size, tl_max(INT64_C(1) << class_shift(size), tl_page_size()));
 
     pthread_mutex_lock(&cache.lock);
     tl_region *region = must_be_fresh ? NULL : take_cached_locked(size);
-    /* A container kills rather than fail an allocation, so make room before growing. */
-    if (!region && size >= TL_HUGE_PAGE) shrink_locked(cache.nbytes - size);
+    if (!region && size >= TL_HUGE_PAGE) make_room_locked(size, must_be_fresh);
     unsigned fork_count = cache.fork_count;
     pthread_mutex_unlock(&cache.lock);
     if (region) return region;

@@ -79,8 +79,9 @@ typedef struct {
     int64_t verified;
 } loaded_span;
 
+/* Streams the block to `to` on the way, unless that is NULL. */
 static tl_status verify_block(const loaded_span *loaded, const tl_entry *entry, int64_t block,
-                              tl_error *error) {
+                              char *to, tl_error *error) {
     const int64_t begin = block << entry->block_shift;
     const int64_t size = tl_min(INT64_C(1) << entry->block_shift, entry->nbytes - begin);
     const char *bytes = loaded->bytes + (entry->offset + begin - loaded->span->start);
@@ -90,33 +91,46 @@ static tl_status verify_block(const loaded_span *loaded, const tl_entry *entry, 
     uint32_t expected;
     int64_t position = entry->table_offset + block * TL_CHECKSUM_SIZE;
     memcpy(&expected, loaded->table + (position - loaded->span->table_start), sizeof expected);
-    if (tl_kernels.crc32c(0, bytes, size) == expected) return TL_OK;
+    uint32_t found =
+        to ? tl_kernels.stream_crc32c(to, bytes, size) : tl_kernels.crc32c(0, bytes, size);
+    if (found == expected) return TL_OK;
     return tl_fail(error, TL_ERROR_FORMAT, "checksum mismatch in {tensor}, bytes %lld-%lld",
                    (long long)begin, (long long)(begin + size - 1));
+}
+
+static tl_status serve_block(const read_job *job, loaded_span *loaded,
+                             const tl_read_request *request, int64_t block, tl_error *error) {
+    const tl_entry *entry = request->entry;
+    const int64_t block_begin = block << entry->block_shift;
+    const int64_t block_end = tl_min((block + 1) << entry->block_shift, entry->nbytes);
+    const int64_t begin = tl_max(block_begin, request->begin);
+    const int64_t size = tl_min(block_end, request->end) - begin;
+    const bool stream = job->delivered >= STREAM_BYTES && size >= STREAM_PIECE;
+    char *to = request->to ? request->to + (begin - request->begin) : NULL;
+
+    /* A span grows without gaps, so whatever lies before the mark has been verified. */
+    if (block >= block_at(entry, loaded->verified)) {
+        const bool in_one_pass = stream && size == block_end - block_begin;
+        if (verify_block(loaded, entry, block, in_one_pass ? to : NULL, error))
+            return error->status;
+        loaded->verified = entry->table_offset + (block + 1) * TL_CHECKSUM_SIZE;
+        if (in_one_pass) return TL_OK;
+    }
+    const char *from = loaded->bytes + (entry->offset + begin - loaded->span->start);
+    if (to && stream)
+        tl_kernels.stream(to, from, size);
+    else if (to)
+        memcpy(to, from, (size_t)size);
+    return TL_OK;
 }
 
 static tl_status serve(const read_job *job, loaded_span *loaded, const tl_read_request *request,
                        tl_error *error) {
     const tl_entry *entry = request->entry;
-    const span *here = loaded->span;
-    int64_t block = tl_max(first_block(request), block_at(entry, here->table_start));
-    int64_t end = tl_min(end_block(request), block_at(entry, here->table_end));
-    for (; block < end; block++) {
-        /* A span grows without gaps, so whatever lies before the mark has been verified. */
-        if (block >= block_at(entry, loaded->verified)) {
-            if (verify_block(loaded, entry, block, error)) return error->status;
-            loaded->verified = entry->table_offset + (block + 1) * TL_CHECKSUM_SIZE;
-        }
-        if (!request->to) continue;
-        int64_t begin = tl_max(block << entry->block_shift, request->begin);
-        int64_t size = tl_min((block + 1) << entry->block_shift, request->end) - begin;
-        char *to = request->to + (begin - request->begin);
-        const char *from = loaded->bytes + (entry->offset + begin - here->start);
-        if (job->delivered >= STREAM_BYTES && size >= STREAM_PIECE)
-            tl_kernels.stream(to, from, size);
-        else
-            memcpy(to, from, (size_t)size);
-    }
+    int64_t block = tl_max(first_block(request), block_at(entry, loaded->span->table_start));
+    int64_t end = tl_min(end_block(request), block_at(entry, loaded->span->table_end));
+    for (; block < end; block++)
+        if (serve_block(job, loaded, request, block, error)) return error->status;
     return TL_OK;
 }
 
@@ -143,16 +157,15 @@ static tl_status read_span(void *context, int64_t number, int seat, tl_error *er
 tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
                   tl_interrupt *interrupt, tl_error *error) {
     read_job job = {.medium = medium, .requests = requests};
-    span current = {0};
-    for (int64_t number = 0; number < count; number++) {
-        if (requests[number].begin == requests[number].end) continue;
-        plan_request(&job, &current, number);
+    for (int64_t number = 0; number < count; number++)
         job.delivered += requests[number].end - requests[number].begin;
-    }
+    span current = {0};
+    for (int64_t number = 0; number < count; number++)
+        if (requests[number].begin < requests[number].end) plan_request(&job, &current, number);
     finish_span(&job, &current);
 
     tl_job tasks = {read_span, &job, job.spans.size / (int64_t)sizeof(span), 1, interrupt};
-    if (tasks.count > 1)
+    if (tasks.count > 2)
         tasks.threads = (int)tl_min(tl_min(tl_pool_threads(), MAX_READERS), tasks.count);
     tl_block scratch = {0};
     tl_status status = job.spans.out_of_memory ? tl_fail_memory(error, job.spans.size) : TL_OK;

@@ -1,4 +1,4 @@
-/* The read engine: moves stored bytes into memory on all cores, verifying each block first.
+/* The read engine: moves stored bytes into memory on all cores, verifying each block.
  *
  * Requests that lie side by side in the file are merged into one read, and long ones are split, so
  * a million small tensors and one huge one both go at the speed of the page cache. */
@@ -16,7 +16,7 @@ typedef struct {
 } tl_read_request;
 
 /* Requests merge only if they come in file order. On damage `error->item` is the position of the
- * first request that it touches. No unverified byte is delivered. */
+ * first request that it touches. After any failure the targets hold no useful bytes. */
 tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
                   tl_interrupt *interrupt, tl_error *error);
 

@@ -15,7 +15,7 @@ TL_AVX2 TL_ALWAYS_INLINE __m256i load(const char *from) {
 }
 
 /* Only whole lines are streamed: a partly written one costs a read from memory. */
-TL_AVX2 static void stream_avx2(char *to, const char *from, int64_t nbytes) {
+TL_AVX2 void tl_stream_avx2(char *to, const char *from, int64_t nbytes) {
     int64_t done = bytes_to_line_start(to);
     if (done > nbytes) done = nbytes;
     if (done) memcpy(to, from, (size_t)done);
@@ -56,7 +56,7 @@ TL_AVX2 static void fill_avx2(char *to, const char *item, int64_t count, int ite
 }
 
 void tl_install_copy_avx2(tl_kernel_table *table) {
-    table->stream = stream_avx2;
+    table->stream = tl_stream_avx2;
     table->fence = fence_avx2;
     table->fill = fill_avx2;
 }

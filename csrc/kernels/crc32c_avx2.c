@@ -11,8 +11,10 @@ typedef struct {
     uint32_t past_one, past_two; /* factors that move a state past one stripe, and past two */
 } stripe;
 
-/* Three of the first length leave 16 bytes of a 16 KiB block. */
-static stripe stripes[] = {{.length = 5456}, {.length = 680}, {.length = 80}};
+enum { LINE = 64 };
+
+/* Whole cache lines. Three of the first length leave one line of a 16 KiB block. */
+static stripe stripes[] = {{.length = 85 * LINE}, {.length = 10 * LINE}, {.length = LINE}};
 enum { STRIPE_KINDS = sizeof stripes / sizeof *stripes };
 
 TL_AVX2 TL_ALWAYS_INLINE uint64_t add_word(uint64_t state, const char *bytes) {
@@ -28,24 +30,48 @@ TL_AVX2 TL_ALWAYS_INLINE uint64_t advance(uint64_t state, uint32_t factor) {
     return _mm_crc32_u64(0, (uint64_t)_mm_cvtsi128_si64(product));
 }
 
-TL_AVX2 static uint32_t crc32c_avx2(uint32_t crc, const char *bytes, int64_t nbytes) {
+TL_AVX2 TL_ALWAYS_INLINE void stream_three_lines(char *to, const char *from) {
+#pragma GCC unroll 6
+    for (int i = 0; i < 3 * LINE; i += 32)
+        _mm256_stream_si256((__m256i *)(to + i), _mm256_loadu_si256((const __m256i *)(from + i)));
+}
+
+/* Also streams the bytes to `to`, which starts a cache line, unless that is NULL. */
+TL_AVX2 TL_ALWAYS_INLINE uint32_t sum(uint32_t crc, const char *bytes, int64_t nbytes, char *to) {
     uint64_t state = ~crc;
+    int64_t done = 0;
     for (const stripe *kind = stripes; kind < stripes + STRIPE_KINDS; kind++) {
         const int64_t length = kind->length;
-        for (; nbytes >= 3 * length; bytes += 3 * length, nbytes -= 3 * length) {
+        for (; nbytes - done >= 3 * length; done += 3 * length) {
             uint64_t second = 0, third = 0;
-#pragma GCC unroll 2
-            for (int64_t i = 0; i < length; i += 8) {
-                state = add_word(state, bytes + i);
-                second = add_word(second, bytes + length + i);
-                third = add_word(third, bytes + 2 * length + i);
+            for (int64_t line = 0; line < length; line += LINE) {
+#pragma GCC unroll 8
+                for (int i = 0; i < LINE; i += 8) {
+                    const char *word = bytes + done + line + i;
+                    state = add_word(state, word);
+                    second = add_word(second, word + length);
+                    third = add_word(third, word + 2 * length);
+                }
+                if (to) stream_three_lines(to + done + 3 * line, bytes + done + 3 * line);
             }
             state = advance(state, kind->past_two) ^ advance(second, kind->past_one) ^ third;
         }
     }
-    for (; nbytes >= 8; bytes += 8, nbytes -= 8) state = add_word(state, bytes);
-    for (; nbytes; bytes++, nbytes--) state = _mm_crc32_u8((uint32_t)state, (uint8_t)*bytes);
+    if (to) tl_stream_avx2(to + done, bytes + done, nbytes - done);
+    for (; nbytes - done >= 8; done += 8) state = add_word(state, bytes + done);
+    for (; done < nbytes; done++) state = _mm_crc32_u8((uint32_t)state, (uint8_t)bytes[done]);
     return ~(uint32_t)state;
+}
+
+TL_AVX2 static uint32_t crc32c_avx2(uint32_t crc, const char *bytes, int64_t nbytes) {
+    return sum(crc, bytes, nbytes, NULL);
+}
+
+TL_AVX2 static uint32_t stream_crc32c_avx2(char *to, const char *from, int64_t nbytes) {
+    int64_t head = (int64_t)(-(uintptr_t)to % LINE);
+    if (head > nbytes) head = nbytes;
+    if (head) memcpy(to, from, (size_t)head);
+    return sum(head ? crc32c_avx2(0, from, head) : 0, from + head, nbytes - head, to + head);
 }
 
 void tl_install_crc32c_avx2(tl_kernel_table *table) {
@@ -54,5 +80,6 @@ void tl_install_crc32c_avx2(tl_kernel_table *table) {
         kind->past_two = tl_crc32c_power(16 * kind->length - 33);
     }
     table->crc32c = crc32c_avx2;
+    table->stream_crc32c = stream_crc32c_avx2;
 }
 #endif

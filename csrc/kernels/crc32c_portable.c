@@ -42,6 +42,11 @@ static uint32_t crc32c_portable(uint32_t crc, const char *bytes, int64_t nbytes)
     return ~state;
 }
 
+static uint32_t stream_crc32c_portable(char *to, const char *from, int64_t nbytes) {
+    memcpy(to, from, (size_t)nbytes);
+    return crc32c_portable(0, from, nbytes);
+}
+
 void tl_install_crc32c_portable(tl_kernel_table *table) {
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t state = byte;
@@ -54,4 +59,5 @@ void tl_install_crc32c_portable(tl_kernel_table *table) {
     for (int bit = 1; bit < 63; bit++)
         x_to_power_of_two[bit] = multiply(x_to_power_of_two[bit - 1], x_to_power_of_two[bit - 1]);
     table->crc32c = crc32c_portable;
+    table->stream_crc32c = stream_crc32c_portable;
 }

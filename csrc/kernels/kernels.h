@@ -38,6 +38,9 @@ typedef struct {
 
     /* Continues the CRC32C `crc` over more bytes. The checksum of no bytes is 0. */
     uint32_t (*crc32c)(uint32_t crc, const char *bytes, int64_t nbytes);
+
+    /* `stream` and `crc32c` in one pass, so that the summing hides the wait for memory. */
+    uint32_t (*stream_crc32c)(char *to, const char *from, int64_t nbytes);
 } tl_kernel_table;
 
 /* The kernels in use: set once at start-up, read-only afterwards. */
