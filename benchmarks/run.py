@@ -1,4 +1,4 @@
-"""Runs the benchmarks: ``python benchmarks/run.py [ROW ...]``. Exits with 1 if a floor is missed."""
+"""Runs the benchmarks: ``python benchmarks/run.py [ROW ...]``. Fails if a floor is missed."""
 
 import argparse
 import sys

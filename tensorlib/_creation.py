@@ -56,16 +56,19 @@ def linspace(
     stop: Any,
     num: SupportsIndex = 50,
     endpoint: bool = True,
-    *,
+    retstep: bool = False,
     dtype: _DType = None,
     axis: SupportsIndex = 0,
+    *,
     device: _Device = None,
     out: Tensor | None = None,
-) -> Tensor:
-    """``num`` evenly spaced values from ``start`` to ``stop``."""
+) -> Any:
+    """``num`` evenly spaced values from ``start`` to ``stop``; with ``retstep``, also the step."""
     dtype = _checked_dtype(dtype, device, out)
-    values = np.linspace(_plain(start), _plain(stop), num, endpoint, dtype=dtype, axis=axis)
-    return _deliver(values, out)
+    ends = _plain(start), _plain(stop)
+    values, step = np.linspace(*ends, num, endpoint, retstep=True, dtype=dtype, axis=axis)
+    result = _deliver(values, out)
+    return (result, _core.tensor(step)) if retstep else result
 
 
 def eye(

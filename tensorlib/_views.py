@@ -15,7 +15,7 @@ _Axes = int | Sequence[int]
 
 
 def moveaxis(x: Any, /, source: _Axes, destination: _Axes) -> Tensor:
-    """A view with the ``source`` axes at the ``destination`` positions; the rest keep their order."""
+    """A view with the ``source`` axes at the ``destination`` positions, the rest in order."""
     t = _core.asarray(x)
     sources = normalize_axis_tuple(source, t.ndim, "source")
     destinations = normalize_axis_tuple(destination, t.ndim, "destination")
@@ -66,6 +66,10 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 def shares_memory(a: Any, b: Any, /) -> bool:
     """True if any byte is in an element of both. Exact; takes anything that ``asarray`` takes."""
-    # An array is left as it is, since one that a tensor cannot share would be copied.
-    first, second = (x if isinstance(x, np.ndarray) else _core.operand(x).numpy() for x in (a, b))
-    return np.shares_memory(first, second)
+    return np.shares_memory(_as_it_lies(a), _as_it_lies(b))
+
+
+def _as_it_lies(x: Any) -> np.ndarray[Any, Any]:
+    """NumPy leaves swapped and misaligned memory in place, where a tensor would be a copy."""
+    is_dlpack_only = hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray)
+    return _core.operand(x).numpy() if is_dlpack_only or isinstance(x, bytes) else np.asarray(x)

@@ -69,8 +69,11 @@ tl_status tl_block_allocate(tl_block *block, int64_t nbytes, bool zeroed, tl_err
     int64_t now = atomic_fetch_add_explicit(&allocated, nbytes, memory_order_relaxed) + nbytes;
     int64_t highest = peak;
     while (now > highest && !atomic_compare_exchange_weak(&peak, &highest, now)) {}
-    block->traced = tracer.track && tracer.track(block->data, nbytes);
     return TL_OK;
+}
+
+void tl_block_trace(tl_block *block) {
+    block->traced = tracer.track && tracer.track(block->data, block->nbytes);
 }
 
 static void stop_counting(const tl_block *block) {

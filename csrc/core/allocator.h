@@ -36,4 +36,8 @@ typedef struct {
 
 void tl_allocator_set_tracer(tl_tracer tracer);
 
+/* Reports a block until it is freed. Scratch blocks are not: they are allocated without the GIL,
+ * and tracemalloc crashes if it is stopped while such a report waits for it. */
+void tl_block_trace(tl_block *block);
+
 #endif

@@ -229,5 +229,7 @@ int tl_cast_flags(tl_dtype to, tl_dtype from) {
     if (to == from || to_kind == 'b') return 0;
     if (to_kind == 'i' || to_kind == 'u')
         return from_kind == 'f' || from_kind == 'c' ? FE_INVALID : 0;
-    return FE_OVERFLOW;
+    bool narrows_double =
+        (from == TL_FLOAT64 || from == TL_COMPLEX128) && tl_dtypes[to].alignment < 8;
+    return narrows_double || to == TL_FLOAT16 ? FE_OVERFLOW : 0;
 }

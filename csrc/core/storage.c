@@ -21,6 +21,7 @@ tl_storage *tl_storage_new(int64_t nbytes, bool zeroed, tl_error *error) {
         free(storage);
         return NULL;
     }
+    tl_block_trace(&storage->block);
     storage->data = storage->block.data;
     storage->nbytes = nbytes;
     return storage;
@@ -94,12 +95,8 @@ void tl_storage_end_lease(tl_storage *storage) {
     if (drop_last(&storage->leases)) destroy(storage);
 }
 
-static bool is_bound_to_owner(const tl_storage *storage) {
-    return tl_storage_is_foreign(storage) && !storage->owner.may_leave;
-}
-
 bool tl_storage_is_shared(const tl_storage *storage) {
-    return storage->references > 1 || is_bound_to_owner(storage);
+    return storage->references > 1 || tl_storage_is_bound(storage);
 }
 
 /* Swaps the memory of `storage` with that of `other`, which nobody else knows. */
@@ -115,10 +112,10 @@ static void trade_memory(tl_storage *storage, tl_storage *other) {
 
 tl_status tl_storage_reserve(tl_storage *storage, int64_t nbytes, tl_error *error) {
     if (nbytes <= storage->nbytes) return TL_OK;
-    if (is_bound_to_owner(storage) || storage->pins)
+    if (tl_storage_is_bound(storage) || storage->pins)
         return tl_fail(error, TL_ERROR_BUFFER, "cannot grow a storage of %lld bytes to %lld: %s",
                        (long long)storage->nbytes, (long long)nbytes,
-                       is_bound_to_owner(storage)
+                       tl_storage_is_bound(storage)
                            ? "its memory is foreign (it belongs to another object or to a mapped "
                              "file). clone() gives a tensor that can grow"
                            : "it is exported (to an ndarray, memoryview or DLPack consumer) or in "

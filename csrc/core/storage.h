@@ -56,6 +56,11 @@ static inline bool tl_storage_is_foreign(const tl_storage *storage) {
     return storage->owner.release != NULL;
 }
 
+/* True if the memory is foreign and can never be left. */
+static inline bool tl_storage_is_bound(const tl_storage *storage) {
+    return tl_storage_is_foreign(storage) && !storage->owner.may_leave;
+}
+
 /* True if anything but the caller's one reference uses the memory. */
 bool tl_storage_is_shared(const tl_storage *storage);
 

@@ -1,5 +1,7 @@
 #include "core/views.h"
 
+#include <stdlib.h>
+
 static tl_status check_room_for_axis(const tl_layout *layout, tl_error *error) {
     if (layout->ndim < TL_MAX_DIMS) return TL_OK;
     return tl_fail(error, TL_ERROR_VALUE, "cannot add an axis: a tensor has at most %d dimensions",
@@ -48,6 +50,17 @@ void tl_layout_permute(tl_layout *layout, const int *axes) {
         layout->shape[axis] = old.shape[axes[axis]];
         layout->strides[axis] = old.strides[axes[axis]];
     }
+}
+
+static int64_t step_size(const tl_layout *layout, int axis) {
+    return layout->shape[axis] > 1 && layout->strides[axis] ? llabs(layout->strides[axis])
+                                                            : INT64_MAX;
+}
+
+void tl_layout_sort_axes(tl_layout *layout) {
+    for (int next = 1; next < layout->ndim; next++)
+        for (int axis = next; axis && step_size(layout, axis - 1) < step_size(layout, axis); axis--)
+            tl_layout_swap_axes(layout, axis - 1, axis);
 }
 
 void tl_layout_diagonal(tl_layout *layout, int64_t offset, int a, int b) {

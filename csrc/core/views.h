@@ -22,6 +22,10 @@ tl_status tl_layout_insert_axis(tl_layout *layout, int axis, tl_error *error);
 void tl_layout_swap_axes(tl_layout *layout, int a, int b);
 void tl_layout_reverse_axes(tl_layout *layout);
 void tl_layout_permute(tl_layout *layout, const int *axes);
+
+/* Orders the axes from the longest stride to the shortest. Those that do not move go first. */
+void tl_layout_sort_axes(tl_layout *layout);
+
 void tl_layout_diagonal(tl_layout *layout, int64_t offset, int a, int b);
 tl_status tl_layout_unfold(tl_layout *layout, int axis, int64_t size, int64_t step,
                            tl_error *error);

@@ -54,9 +54,13 @@ static void drop_held_buffer(void *view) {
 static void release_held_buffer(void *view) { tl_py_call_with_gil(drop_held_buffer, view); }
 
 Py_buffer *tl_py_hold_buffer(PyObject *object, tl_owner *owner) {
+    if (tl_py_lies_among_objects(object)) {
+        tl_py_fail(PyExc_TypeError, "a tensor cannot share memory that holds Python objects");
+        return NULL;
+    }
     Py_buffer *view = PyMem_Malloc(sizeof *view);
-    if (!view) return (Py_buffer *)PyErr_NoMemory();
-    if (PyObject_GetBuffer(object, view, PyBUF_SIMPLE) < 0) {
+    if (!view) PyErr_NoMemory();
+    if (!view || PyObject_GetBuffer(object, view, PyBUF_SIMPLE) < 0) {
         PyMem_Free(view);
         return NULL;
     }

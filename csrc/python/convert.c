@@ -19,6 +19,34 @@ static bool is_python_number(PyObject *object) {
            PyComplex_CheckExact(object);
 }
 
+static PyObject *with_arrays_for_tensors(tl_py_state *state, PyObject *object, int depth) {
+    if (tl_py_is_tensor(state, object)) return tl_py_to_ndarray((tl_tensor *)object);
+    if (depth == TL_MAX_DIMS || !(PyList_Check(object) || PyTuple_Check(object)))
+        return Py_NewRef(object);
+    PyObject *items = PySequence_Tuple(object), *replaced = items ? PyList_New(0) : NULL;
+    for (Py_ssize_t i = 0; replaced && i < PyTuple_GET_SIZE(items); i++) {
+        PyObject *item = with_arrays_for_tensors(state, PyTuple_GET_ITEM(items, i), depth + 1);
+        if (!item || PyList_Append(replaced, item) < 0) Py_CLEAR(replaced);
+        Py_XDECREF(item);
+    }
+    Py_XDECREF(items);
+    return replaced;
+}
+
+static PyArrayObject *array_of_values(tl_py_state *state, PyObject *object, PyArray_Descr *descr) {
+    const int flags = NPY_ARRAY_FORCECAST;
+    PyObject *array =
+        PyArray_FromAny(object, (PyArray_Descr *)Py_XNewRef(descr), 0, 0, flags, NULL);
+    if (array || !PyErr_ExceptionMatches(PyExc_TypeError)) return (PyArrayObject *)array;
+    /* NumPy hands a 0-d tensor in a list to the dtype as a scalar, and ml_dtypes refuses it. */
+    PyErr_Clear();
+    PyObject *plain = with_arrays_for_tensors(state, object, 0);
+    if (plain)
+        array = PyArray_FromAny(plain, (PyArray_Descr *)Py_XNewRef(descr), 0, 0, flags, NULL);
+    Py_XDECREF(plain);
+    return (PyArrayObject *)array;
+}
+
 /* Numbers and nested sequences, by NumPy's rules. There is no memory to share or to guard. */
 static tl_tensor *import_values(tl_py_import *import, PyObject *object) {
     import->copied = true;
@@ -26,13 +54,14 @@ static tl_tensor *import_values(tl_py_import *import, PyObject *object) {
     PyArray_Descr *descr = NULL;
     if (import->hint != TL_NO_DTYPE && !(descr = tl_py_descr(import->state, import->hint)))
         return NULL;
-    if (descr && is_python_number(object)) {
+    /* NumPy checks the range of its own scalars when they are assigned, not when converted. */
+    bool is_assigned = import->mode == TL_COPY_FREELY && PyArray_IsScalar(object, Number);
+    if (descr && (is_python_number(object) || is_assigned)) {
         tl_tensor *scalar = tl_py_new(import->state, import->hint, 0, NULL, false);
         if (scalar && PyArray_Pack(descr, scalar->storage->data, object) < 0) Py_CLEAR(scalar);
         return scalar;
     }
-    PyArrayObject *array = (PyArrayObject *)PyArray_FromAny(
-        object, (PyArray_Descr *)Py_XNewRef(descr), 0, 0, NPY_ARRAY_FORCECAST, NULL);
+    PyArrayObject *array = array_of_values(import->state, object, descr);
     if (!array) return NULL;
     tl_dtype dtype = tl_py_dtype_of(PyArray_DESCR(array));
     tl_tensor *tensor = dtype == TL_NO_DTYPE ? tl_py_refuse_dtype(PyArray_DESCR(array))

@@ -48,6 +48,9 @@ PyObject *tl_py_to_ndarray(tl_tensor *tensor);
 /* Our own storage behind an exported array or buffer, or NULL. Runs no Python code. */
 tl_storage *tl_py_storage_behind(tl_py_state *state, PyObject *exporter);
 
+/* True if the memory also holds object pointers, which as_strided() could then overwrite. */
+bool tl_py_lies_among_objects(PyObject *exporter);
+
 /* An owner that holds a contiguous buffer of `object`, or NULL with an exception set. */
 Py_buffer *tl_py_hold_buffer(PyObject *object, tl_owner *owner);
 

@@ -6,12 +6,18 @@
 #include "core/views.h"
 #include "python/convert.h"
 
+enum { SMALL_SOURCE = 32 << 10 };
+
+static bool is_text(PyObject *object, const char *text) {
+    return PyUnicode_Check(object) && PyUnicode_CompareWithASCIIString(object, text) == 0;
+}
+
 bool tl_py_guard_copy(tl_py_state *state, const char *function, const char *reason) {
     static const char message[] = "%s would copy under copy_guard(): %s";
     PyObject *mode;
     if (PyContextVar_Get(state->copy_mode, NULL, &mode) < 0) return false;
     if (!mode) return true;
-    bool warns = PyUnicode_Check(mode) && PyUnicode_CompareWithASCIIString(mode, "warn") == 0;
+    bool warns = is_text(mode, "warn");
     Py_DECREF(mode);
     if (warns) return PyErr_WarnFormat(state->copy_warning, 1, message, function, reason) == 0;
     return PyErr_Format(state->copy_error, message, function, reason);
@@ -40,9 +46,8 @@ static bool copy_arrays(tl_py_state *state, const tl_array *target, const tl_arr
                           "cast", raised == FE_INVALID ? NPY_FPE_INVALID : NPY_FPE_OVERFLOW) == 0;
 }
 
-tl_tensor *tl_py_clone(tl_tensor *source, tl_dtype dtype) {
+static tl_tensor *cast_copy(const tl_tensor *source, tl_dtype dtype) {
     tl_py_state *state = source->state;
-    if (!warn_of_lost_imaginary_part(state, dtype, source->dtype)) return NULL;
     tl_tensor *pin = tl_py_pin(source);
     if (!pin) return NULL;
     tl_tensor *copy = tl_py_new(state, dtype, pin->ndim, pin->dims, false);
@@ -52,6 +57,41 @@ tl_tensor *tl_py_clone(tl_tensor *source, tl_dtype dtype) {
     }
     Py_DECREF(pin);
     return copy;
+}
+
+tl_tensor *tl_py_clone(tl_tensor *source, tl_dtype dtype) {
+    bool ok = warn_of_lost_imaginary_part(source->state, dtype, source->dtype);
+    return ok ? cast_copy(source, dtype) : NULL;
+}
+
+/* Returns 1 if np.errstate or a warnings filter may turn a cast's report into an exception. */
+static int cast_report_may_raise(tl_py_state *state) {
+    PyObject *modes = PyObject_CallMethod(state->numpy, "geterr", NULL);
+    PyObject *warnings = modes ? PyImport_ImportModule("warnings") : NULL;
+    PyObject *filters = warnings ? PyObject_GetAttrString(warnings, "filters") : NULL;
+    int may_raise = filters ? !PyDict_Check(modes) || !PyList_Check(filters) : -1;
+    PyObject *mode;
+    for (Py_ssize_t position = 0; !may_raise && PyDict_Next(modes, &position, NULL, &mode);)
+        may_raise = !is_text(mode, "warn") && !is_text(mode, "ignore");
+    for (Py_ssize_t i = 0; !may_raise && i < PyList_GET_SIZE(filters); i++) {
+        PyObject *filter = PyList_GET_ITEM(filters, i);
+        may_raise = PyTuple_Check(filter) && PyTuple_GET_SIZE(filter) &&
+                    is_text(PyTuple_GET_ITEM(filter, 0), "error");
+    }
+    Py_XDECREF(filters);
+    Py_XDECREF(warnings);
+    Py_XDECREF(modes);
+    return may_raise;
+}
+
+/* A cast that may end in an exception is made on the side, so that it fails before the target
+ * changes. For a small source that costs less than finding out. */
+static tl_tensor *safe_source(tl_tensor *source, tl_dtype dtype) {
+    int on_the_side = tl_cast_flags(dtype, source->dtype) != 0;
+    if (on_the_side && tl_py_nbytes(source) > SMALL_SOURCE)
+        on_the_side = cast_report_may_raise(source->state);
+    if (on_the_side < 0) return NULL;
+    return on_the_side ? cast_copy(source, dtype) : (tl_tensor *)Py_NewRef(source);
 }
 
 static bool assign_pinned(const tl_tensor *target, const tl_tensor *source) {
@@ -74,10 +114,12 @@ bool tl_py_assign(tl_tensor *target, tl_tensor *source) {
     if (!tl_py_check_writable(target) ||
         !warn_of_lost_imaginary_part(target->state, target->dtype, source->dtype))
         return false;
-    tl_tensor *to = tl_py_pin(target), *from = to ? tl_py_pin(source) : NULL;
+    tl_tensor *safe = safe_source(source, target->dtype);
+    tl_tensor *to = safe ? tl_py_pin(target) : NULL, *from = to ? tl_py_pin(safe) : NULL;
     bool ok = from && assign_pinned(to, from);
     Py_XDECREF(from);
     Py_XDECREF(to);
+    Py_XDECREF(safe);
     return ok;
 }
 

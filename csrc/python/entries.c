@@ -2,16 +2,27 @@
 
 #include "io/read.h"
 
-static bool attach(tl_py_entries *self, int64_t start, int64_t end) {
-    self->medium.start = start;
-    self->available = end - start;
-    if (!PyObject_CheckBuffer(self->source)) {
-        self->medium.descriptor = PyObject_AsFileDescriptor(self->source);
-        return self->medium.descriptor >= 0;
+bool tl_py_access_begin(tl_py_access *access, const tl_py_entries *entries) {
+    *access = (tl_py_access){.medium.start = entries->start};
+    if (!PyObject_CheckBuffer(entries->source)) {
+        access->medium.descriptor = PyObject_AsFileDescriptor(entries->source);
+        if (access->medium.descriptor < 0) return false;
+        tl_py_release_gil(&access->unlocked, INT64_MAX); /* a file may block */
+        return true;
     }
-    if (PyObject_GetBuffer(self->source, &self->buffer, PyBUF_SIMPLE) < 0) return false;
-    self->medium.memory = self->buffer.buf ? self->buffer.buf : "";
-    return end <= self->buffer.len || tl_py_fail(PyExc_ValueError, "the buffer is too short");
+    if (PyObject_GetBuffer(entries->source, &access->buffer, PyBUF_SIMPLE) < 0) return false;
+    if (entries->start + entries->available > access->buffer.len) {
+        PyBuffer_Release(&access->buffer);
+        return tl_py_fail(PyExc_ValueError, "the buffer is too short");
+    }
+    access->medium.memory = access->buffer.buf ? access->buffer.buf : "";
+    tl_py_release_gil(&access->unlocked, entries->available);
+    return true;
+}
+
+void tl_py_access_end(tl_py_access *access) {
+    tl_py_take_gil(&access->unlocked);
+    PyBuffer_Release(&access->buffer);
 }
 
 tl_py_entries *tl_py_entries_new(tl_py_state *state, PyObject *source, int64_t start, int64_t end) {
@@ -20,14 +31,14 @@ tl_py_entries *tl_py_entries_new(tl_py_state *state, PyObject *source, int64_t s
     if (!self) return NULL;
     self->state = state;
     self->source = Py_NewRef(source);
-    if (!attach(self, start, end)) Py_CLEAR(self);
+    self->start = start;
+    self->available = end - start;
     return self;
 }
 
 static void entries_dealloc(tl_py_entries *self) {
     PyTypeObject *type = Py_TYPE(self);
     tl_entries_free(&self->table);
-    PyBuffer_Release(&self->buffer);
     Py_DECREF(self->source);
     type->tp_free(self);
     Py_DECREF(type);
@@ -44,11 +55,11 @@ static void raise_for_entry(tl_py_entries *self, const tl_error *error, const tl
 }
 
 static bool run_requests(tl_py_entries *self, const tl_read_request *requests, int64_t count) {
-    tl_py_unlocked unlocked;
+    tl_py_access access;
     tl_error error;
-    tl_py_release_gil(&unlocked, self->medium.memory ? self->available : INT64_MAX);
-    tl_status status = tl_read(&self->medium, requests, count, &unlocked.interrupt, &error);
-    tl_py_take_gil(&unlocked);
+    if (!tl_py_access_begin(&access, self)) return false;
+    tl_status status = tl_read(&access.medium, requests, count, &access.unlocked.interrupt, &error);
+    tl_py_access_end(&access);
     if (status && error.item >= 0)
         raise_for_entry(self, &error, requests[error.item].entry);
     else if (status)

@@ -74,13 +74,9 @@ static PyObject *image_read(image_object *self, PyObject *argument) {
     return bytes;
 }
 
-static PyObject *image_write_to(image_object *self, PyObject *args) {
-    int descriptor;
-    long start;
-    if (!PyArg_ParseTuple(args, "il", &descriptor, &start)) return NULL;
-    if (start < 0 || start > INT64_MAX / 2)
-        return tl_py_fail(PyExc_ValueError, "bad file position");
-    const tl_medium file = {NULL, descriptor, start};
+static PyObject *image_write_to(image_object *self, PyObject *descriptor) {
+    const tl_medium file = {.descriptor = PyObject_AsFileDescriptor(descriptor)};
+    if (file.descriptor < 0) return NULL;
     if (!write_next(self, &file, self->image.index.length - self->position)) return NULL;
     Py_RETURN_NONE;
 }
@@ -104,8 +100,8 @@ static bool init(PyObject *module, tl_py_state *state) {
     static PyMethodDef methods[] = {
         {"read", TL_PY_ONEARG(image_read),
          "read($self, size, /)\n--\n\nThe next bytes: at least size, or all that is left."},
-        {"write_to", TL_PY_CAST(image_write_to), METH_VARARGS,
-         "write_to($self, descriptor, start, /)\n--\n\nWrite it all to a file, from a position."},
+        {"write_to", TL_PY_ONEARG(image_write_to),
+         "write_to($self, descriptor, /)\n--\n\nWrite it all to a new file, on several threads."},
         {0},
     };
     static PyGetSetDef properties[] = {

@@ -12,11 +12,11 @@ typedef struct {
 
 static bool read_frame(index_object *self) {
     tl_py_entries *entries = self->entries;
-    tl_py_unlocked unlocked;
+    tl_py_access access;
     tl_error error;
-    tl_py_release_gil(&unlocked, entries->medium.memory ? entries->available : INT64_MAX);
-    tl_status status = tl_index_read(&self->index, &entries->medium, entries->available, &error);
-    tl_py_take_gil(&unlocked);
+    if (!tl_py_access_begin(&access, entries)) return false;
+    tl_status status = tl_index_read(&self->index, &access.medium, entries->available, &error);
+    tl_py_access_end(&access);
     if (status) return tl_py_raise(entries->state, &error);
     entries->table = self->index.entries;
     self->index.entries = (tl_entries){0};

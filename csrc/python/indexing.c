@@ -1,5 +1,6 @@
 /* Basic indexing, to read and to assign; also len() and iteration. */
 #include "core/views.h"
+#include "python/convert.h"
 #include "python/copies.h"
 
 enum { MAX_INDEX_ITEMS = 2 * TL_MAX_DIMS + 1 };
@@ -156,7 +157,13 @@ static int assign_subscript(tl_tensor *self, PyObject *key, PyObject *value) {
         !apply_index(self, &index, &layout))
         return -1;
     tl_tensor *target = tl_py_view(self, &layout);
-    bool ok = target && tl_py_assign_object(target, value);
+    tl_tensor *source = target ? tl_py_operand(self->state, value, self->dtype) : NULL;
+    if (source && source->ndim && !layout.ndim && !index.has_ellipsis)
+        Py_SETREF(source,
+                  tl_py_fail(PyExc_ValueError, "cannot set one element to a sequence of shape %s",
+                             tl_py_shape_text(source).text));
+    bool ok = source && tl_py_assign(target, source);
+    Py_XDECREF(source);
     Py_XDECREF(target);
     return ok ? 0 : -1;
 }

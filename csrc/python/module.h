@@ -18,6 +18,9 @@
 
 #include "core/layout.h"
 
+/* CPython fixes the signatures of methods and slots, whatever they use. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
 enum { TL_PY_SPARE_TENSORS = 64 };
 
 typedef struct {

@@ -18,29 +18,38 @@ PyObject *tl_py_to_ndarray(tl_tensor *self) {
     return array;
 }
 
-tl_storage *tl_py_storage_behind(tl_py_state *state, PyObject *exporter) {
-    while (exporter && PyArray_Check(exporter)) exporter = PyArray_BASE((PyArrayObject *)exporter);
-    if (!exporter) return NULL;
-    if (PyMemoryView_Check(exporter)) {
-        /* Asking for its buffer is the public way to learn that it has not been released. */
-        Py_buffer probe;
-        if (PyObject_GetBuffer(exporter, &probe, PyBUF_FULL_RO) < 0) {
-            PyErr_Clear();
-            return NULL;
-        }
-        PyBuffer_Release(&probe);
-        exporter = PyMemoryView_GET_BASE(exporter);
-        while (exporter && PyArray_Check(exporter))
-            exporter = PyArray_BASE((PyArrayObject *)exporter);
+/* What an array or memoryview is a view of; NULL for anything else. */
+static PyObject *base_of(PyObject *exporter) {
+    if (PyArray_Check(exporter)) return PyArray_BASE((PyArrayObject *)exporter);
+    if (!PyMemoryView_Check(exporter)) return NULL;
+    /* Asking for its buffer is the public way to learn that it has not been released. */
+    Py_buffer probe;
+    if (PyObject_GetBuffer(exporter, &probe, PyBUF_FULL_RO) < 0) {
+        PyErr_Clear();
+        return NULL;
     }
-    bool is_ours =
-        exporter && (Py_IS_TYPE(exporter, state->pin_type) || tl_py_is_tensor(state, exporter));
-    return is_ours ? ((tl_tensor *)exporter)->storage : NULL;
+    PyBuffer_Release(&probe);
+    return PyMemoryView_GET_BASE(exporter);
+}
+
+tl_storage *tl_py_storage_behind(tl_py_state *state, PyObject *exporter) {
+    for (; exporter; exporter = base_of(exporter))
+        if (Py_IS_TYPE(exporter, state->pin_type) || tl_py_is_tensor(state, exporter))
+            return ((tl_tensor *)exporter)->storage;
+    return NULL;
+}
+
+bool tl_py_lies_among_objects(PyObject *exporter) {
+    for (; exporter; exporter = base_of(exporter))
+        if (PyArray_Check(exporter) && PyDataType_REFCHK(PyArray_DESCR((PyArrayObject *)exporter)))
+            return true;
+    return false;
 }
 
 static const char *obstacle_to_sharing(PyArrayObject *array) {
     if (!PyArray_ISNOTSWAPPED(array)) return "its byte order is not native";
     if (!PyArray_ISALIGNED(array)) return "its elements do not have the alignment of their dtype";
+    if (tl_py_lies_among_objects((PyObject *)array)) return "it lies among Python objects";
     return NULL;
 }
 

@@ -3,8 +3,16 @@
 #include "python/convert.h"
 
 static PyObject *as_numpy_operand(tl_py_state *state, PyObject *object) {
-    if (tl_py_is_tensor(state, object)) return tl_py_to_ndarray((tl_tensor *)object);
-    bool is_known = PyArray_Check(object) || PyArray_IsScalar(object, Generic) ||
+    if (tl_py_is_tensor(state, object)) {
+        const tl_dtype dtype = ((tl_tensor *)object)->dtype;
+        if (tl_is_minifloat(dtype) && tl_itemsize(dtype) == 1)
+            return tl_py_fail(PyExc_TypeError,
+                              "%s can be stored, viewed and cast only. Use float() first",
+                              tl_dtypes[dtype].name);
+        return tl_py_to_ndarray((tl_tensor *)object);
+    }
+    /* A subclass, such as a masked array, has rules of its own. */
+    bool is_known = PyArray_CheckExact(object) || PyArray_IsScalar(object, Generic) ||
                     PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object) ||
                     PyList_Check(object) || PyTuple_Check(object);
     return Py_NewRef(is_known ? object : Py_NotImplemented);
@@ -12,8 +20,9 @@ static PyObject *as_numpy_operand(tl_py_state *state, PyObject *object) {
 
 /* Uses up `result`, which may be NULL. */
 static PyObject *as_tensor_result(tl_py_state *state, PyObject *result) {
-    if (!result || result == Py_NotImplemented) return result;
-    tl_tensor *tensor = tl_py_operand(state, result, TL_NO_DTYPE);
+    if (!result || !(PyArray_CheckExact(result) || PyArray_IsScalar(result, Generic)))
+        return result;
+    tl_tensor *tensor = tl_py_asarray(state, result, TL_NO_DTYPE, TL_COPY_ALWAYS);
     if (tensor && !PyArray_Check(result)) tensor->flags = TL_SCALAR | TL_READONLY;
     Py_DECREF(result);
     return (PyObject *)tensor;
@@ -57,7 +66,7 @@ static PyObject *in_place(tl_tensor *self, PyObject *other, binaryfunc operation
 }
 
 static PyObject *unary(tl_tensor *self, unaryfunc operation) {
-    PyObject *array = tl_py_to_ndarray(self);
+    PyObject *array = as_numpy_operand(self->state, (PyObject *)self);
     if (array) Py_SETREF(array, operation(array));
     return as_tensor_result(self->state, array);
 }

@@ -32,12 +32,14 @@ static bool parse_layout(tl_py_state *state, PyObject *const *args, tl_layout *l
     tl_error error;
     if (!tl_py_integer(args[0], &code) || !tl_py_integers(args[1], &shape)) return false;
     if (code < 0 || code >= TL_DTYPE_COUNT)
-        return tl_py_fail(PyExc_ValueError,
-                          "cannot unpickle a tensor with the unknown dtype code "
-                          "%lld. A newer tensorlib may know it",
-                          (long long)code);
-    return !tl_layout_contiguous(layout, (tl_dtype)code, shape.ndim, shape.extents, &error) ||
-           tl_py_raise(state, &error);
+        tl_error_set(&error, TL_ERROR_VALUE,
+                     "cannot unpickle a tensor with the unknown dtype code %lld. A newer tensorlib "
+                     "may know it",
+                     (long long)code);
+    else if (!tl_layout_contiguous(layout, (tl_dtype)code, shape.ndim, shape.extents, &error))
+        return true;
+    tl_py_raise(state, &error);
+    return false;
 }
 
 static tl_tensor *copy_of(tl_py_state *state, const tl_layout *layout, const Py_buffer *view) {

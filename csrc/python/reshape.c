@@ -57,13 +57,22 @@ static tl_tensor *reversed_axes(const tl_tensor *self) {
     return tl_py_view(self, &layout);
 }
 
+static tl_tensor *in_memory_order(const tl_tensor *self) {
+    tl_layout layout;
+    tl_py_layout(self, &layout);
+    tl_layout_sort_axes(&layout);
+    return tl_py_view(self, &layout);
+}
+
 /* A view whose C order is the order that `order` names. Sets `*reversed` if that is Fortran's. */
-static tl_tensor *in_order(tl_tensor *self, const char *function, PyObject *order, bool *reversed) {
+static tl_tensor *in_order(tl_tensor *self, const char *function, PyObject *order,
+                           const char *allowed, bool *reversed) {
     char letter;
-    if (!tl_py_order_argument(function, order, "CFA", &letter)) return NULL;
+    if (!tl_py_order_argument(function, order, allowed, &letter)) return NULL;
     tl_array array = tl_py_array(self);
     *reversed = letter == 'F' ||
                 (letter == 'A' && tl_array_is_fortran(&array) && !tl_array_is_contiguous(&array));
+    if (letter == 'K') return in_memory_order(self);
     return *reversed ? reversed_axes(self) : tl_py_alias(self);
 }
 
@@ -90,7 +99,7 @@ static tl_tensor *reshape(tl_tensor *self, TL_PY_ARGS) {
         return NULL;
     if (!values[1]) return reshaped(self, &shape, mode);
     bool reversed;
-    tl_tensor *source = in_order(self, "reshape", values[1], &reversed);
+    tl_tensor *source = in_order(self, "reshape", values[1], "CFA", &reversed);
     if (!source) return NULL;
     tl_tensor *result =
         reversed ? reshaped_in_fortran_order(source, &shape, mode) : reshaped(source, &shape, mode);
@@ -133,7 +142,7 @@ static tl_tensor *view(tl_tensor *self, TL_PY_ARGS) {
 
 static tl_tensor *flat(tl_tensor *self, const char *function, PyObject *order, bool must_copy) {
     bool reversed;
-    tl_tensor *source = in_order(self, function, order, &reversed);
+    tl_tensor *source = in_order(self, function, order, "CFAK", &reversed);
     if (!source) return NULL;
     bool allowed = true;
     if (!must_copy && !tl_py_is_contiguous(source)) {
@@ -195,7 +204,7 @@ static PyObject *tobytes(tl_tensor *self, TL_PY_ARGS) {
     PyObject *order;
     bool reversed;
     if (!tl_py_parse(&signature, args, nargs, kwnames, &order)) return NULL;
-    tl_tensor *source = in_order(self, "tobytes", order, &reversed);
+    tl_tensor *source = in_order(self, "tobytes", order, "CFA", &reversed);
     PyObject *bytes = source ? tl_py_to_bytes(source) : NULL;
     Py_XDECREF(source);
     return bytes;

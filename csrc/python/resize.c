@@ -54,7 +54,7 @@ static PyObject *resize_(tl_tensor *self, TL_PY_ARGS) {
 static bool has_compact_storage(const tl_tensor *self) {
     const tl_storage *storage = self->storage;
     bool borrows =
-        tl_storage_is_foreign(storage) || (self->flags & TL_VIEW && tl_storage_is_shared(storage));
+        tl_storage_is_bound(storage) || (self->flags & TL_VIEW && tl_storage_is_shared(storage));
     return !borrows && tl_py_is_contiguous(self) && tl_py_nbytes(self) == storage->nbytes;
 }
 

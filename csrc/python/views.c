@@ -2,6 +2,7 @@
 #include "core/views.h"
 
 #include "python/convert.h"
+#include "python/copies.h"
 
 static tl_tensor *readonly_view(const tl_tensor *base, const tl_layout *layout) {
     tl_tensor *view = tl_py_view(base, layout);
@@ -257,6 +258,21 @@ static tl_tensor *get_imag(tl_tensor *self, void *unused) {
     return zeros;
 }
 
+/* `t.real *= 2` ends with an assignment. */
+static int set_part(tl_tensor *self, PyObject *value, void *is_imag) {
+    tl_tensor *part = NULL;
+    if (!value)
+        tl_py_fail(PyExc_AttributeError, "cannot delete a part of a tensor");
+    else if (is_imag && tl_dtypes[self->dtype].kind != 'c')
+        tl_py_fail(PyExc_TypeError, "a tensor of %s has no imaginary part to set",
+                   tl_dtypes[self->dtype].name);
+    else
+        part = is_imag ? get_imag(self, NULL) : get_real(self, NULL);
+    bool ok = part && tl_py_assign_object(part, value);
+    Py_XDECREF(part);
+    return ok ? 0 : -1;
+}
+
 static bool check_within_storage(const tl_tensor *self, const tl_layout *layout) {
     const tl_storage *storage = self->storage;
     bool inside = layout->offset >= 0 && layout->offset <= storage->nbytes;
@@ -308,9 +324,9 @@ static tl_tensor *as_strided(tl_tensor *self, TL_PY_ARGS) {
 static const PyGetSetDef properties[] = {
     {"T", (getter)get_T, NULL, "A view with the axes reversed.", NULL},
     {"mT", (getter)get_mT, NULL, "A view with the last two axes exchanged.", NULL},
-    {"real", (getter)get_real, NULL, "A view of the real parts.", NULL},
-    {"imag", (getter)get_imag, NULL, "A view of the imaginary parts; read-only zeros if real.",
-     NULL},
+    {"real", (getter)get_real, (setter)set_part, "A view of the real parts.", NULL},
+    {"imag", (getter)get_imag, (setter)set_part,
+     "A view of the imaginary parts; read-only zeros if real.", "imag"},
     {0},
 };
 

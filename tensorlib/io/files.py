@@ -39,7 +39,7 @@ def regular_file_size(file: Any) -> int | None:
 
     Wrappers such as GzipFile have a descriptor too, so only the built-in classes qualify.
     """
-    is_buffered = type(file) in (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+    is_buffered = type(file) in (io.BufferedReader, io.BufferedRandom)
     if type(file.raw if is_buffered else file) is not io.FileIO:
         return None
     if is_buffered:

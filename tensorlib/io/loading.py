@@ -57,7 +57,11 @@ def _apply(action: _Action, file: Any, operation: str, *, every_object: bool) ->
             source = sources.in_place(opened)
             if source:
                 return _apply_to_whole(action, source, every_object=every_object)
-            return _apply_to_stream(action, opened, may_end=False)
+            result = _apply_to_stream(action, opened, may_end=False)
+            with suppress(EOFError):
+                while every_object:
+                    _apply_to_stream(action, opened, may_end=True)
+            return result
     except FormatError as error:
         raise type(error)(f"{name_of(file)}: {error}") from None
 

@@ -1,12 +1,10 @@
 """save and dumps."""
 
-import fcntl
-import os
 from typing import Any
 
 from .. import _core
 from ..formats import choice
-from .files import Path, Writable, as_path, regular_file_size, require_binary
+from .files import Path, Writable, as_path, require_binary
 from .sinks import Replacement, write_all
 
 _STREAM_CHUNK = 1 << 20
@@ -29,18 +27,18 @@ def save(
         _check_destination(obj, file)
     choice.check_can_write(path, format)
     image = _core.Image(obj, metadata)
-    if path is None:
-        _write(image, file)
-        return
-    replacement = Replacement(path)
     try:
-        _write(image, replacement.open(image.length))
-        replacement.commit()
-    except BaseException as error:
-        replacement.discard()
-        if isinstance(error, OSError) and error.errno:
-            raise OSError(error.errno, error.strerror, path) from None  # not the temporary's name
-        raise
+        if path is None:
+            _stream(image, file)
+            return
+        with Replacement(path) as replacement:
+            opened = replacement.open(image.length)
+            if replacement.is_direct:
+                _stream(image, opened)
+            else:
+                image.write_to(opened.fileno())
+    finally:
+        del image  # a traceback would keep it, and so keep the tensors pinned
 
 
 def dumps(obj: Any, *, format: str | None = None, metadata: dict[str, str] | None = None) -> bytes:
@@ -58,20 +56,11 @@ def _check_destination(obj: object, file: object) -> None:
     require_binary(file, "write", "save")
 
 
-def _is_positioned(file: Any) -> bool:
-    """True if writing at the file's position, through its descriptor, is what write() would do."""
-    if regular_file_size(file) is None or not file.writable():
-        return False
-    return not fcntl.fcntl(file.fileno(), fcntl.F_GETFL) & os.O_APPEND
-
-
-def _write(image: _core.Image, file: Any) -> None:
-    if _is_positioned(file):
-        start = file.tell()
-        image.write_to(file.fileno(), start)
-        file.seek(start + image.length)
-        return
-    while chunk := image.read(_STREAM_CHUNK):
-        write_all(file, chunk)
+def _stream(image: _core.Image, file: Any) -> None:
+    try:
+        while chunk := image.read(_STREAM_CHUNK):
+            write_all(file, chunk)
+    finally:
+        del image
     if hasattr(file, "flush"):
         file.flush()  # whoever reads the other end of a pipe waits for the last bytes

@@ -5,29 +5,52 @@ import io
 import os
 import stat
 from contextlib import suppress
+from typing import Self
 
 from .. import _core
 from .files import Writable
 
 _WORTH_PREALLOCATING = 1 << 20
+_MAX_LINKS = 40
 
 
 class Replacement:
     """A temporary file that takes the place of ``path`` on commit(), or leaves no trace.
 
-    Creating one has no effect until open(), so that an interruption at any point can be followed by
-    discard(). A path that cannot be replaced, such as a FIFO or a device, is written directly.
+    Leaving a ``with`` block commits, or after an exception discards. Nothing happens before open(),
+    so no interruption can come between creating the file and being ready to remove it. A path that
+    cannot be replaced, such as a FIFO or a device, is written directly.
     """
 
     def __init__(self, path: str) -> None:
+        self._path = path
         self._target = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._temporary: str | None = None
         self._file: io.FileIO | None = None
         self._owner = os.getpid()
+        self.is_direct = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is None:
+                self.commit()
+        except BaseException as failure:
+            error = failure
+            raise
+        finally:
+            if error is not None:
+                self.discard()
+            if isinstance(error, OSError) and error.errno:
+                error.filename = self._path  # not the temporary's name
+                del error.filename2
 
     def open(self, size: int) -> io.FileIO:
-        old, replaceable = self._resolve_target()
-        if not replaceable:
+        old = self._resolve_target()
+        self.is_direct = not stat.S_ISREG(old.st_mode) if old else self._target.endswith("/")
+        if self.is_direct:
             self._file = io.FileIO(self._target, "w")
             return self._file
         if old and not os.access(self._target, os.W_OK, effective_ids=True):
@@ -62,24 +85,22 @@ class Replacement:
             with suppress(OSError):
                 self._file.close()
 
-    def _resolve_target(self) -> tuple[os.stat_result | None, bool]:
-        """Follows links. Returns what is there now, and whether a rename can take its place."""
-        try:
-            old = os.lstat(self._target)
-        except FileNotFoundError:
-            return None, not self._target.endswith("/")
-        if not stat.S_ISLNK(old.st_mode):
-            return old, stat.S_ISREG(old.st_mode)
-        resolved = os.path.realpath(self._target)
-        try:
-            old = os.stat(self._target)
-        except FileNotFoundError:
-            old = None
-        # A link such as /dev/fd/3 may lead to a file that has no name.
-        if old and not (stat.S_ISREG(old.st_mode) and os.path.exists(resolved)):
-            return old, False
-        self._target = resolved
-        return old, True
+    def _resolve_target(self) -> os.stat_result | None:
+        """Follows links, and returns what is at their end."""
+        for _ in range(_MAX_LINKS):
+            try:
+                found = os.lstat(self._target)
+            except FileNotFoundError:
+                return None
+            # A link such as /dev/stdout stands for an open file, which a rename would not reach.
+            if not stat.S_ISLNK(found.st_mode) or _is_in_proc(self._target):
+                return found
+            self._target = os.path.join(os.path.dirname(self._target), os.readlink(self._target))
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+
+
+def _is_in_proc(link: str) -> bool:
+    return os.path.realpath(os.path.dirname(link)).startswith("/proc/")
 
 
 def _copy_permissions(old: os.stat_result, descriptor: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from .._core import FormatError
 from .files import Readable, regular_file_size
 
 _STREAM_CHUNK = 1 << 20
@@ -58,7 +59,10 @@ def collect(file: Readable, head: bytes, length: int, cleanup: ExitStack) -> Sou
 
 def _pump(file: Readable, size: int, deliver: Callable[[bytes], object]) -> None:
     while size > 0:
-        part = file.read(min(size, _STREAM_CHUNK))
+        try:
+            part = file.read(min(size, _STREAM_CHUNK))
+        except EOFError as error:  # from gzip and its kin; it must not pass for a clean end
+            raise FormatError(f"the file is cut short: {error}") from None
         if part is None:
             raise BlockingIOError(errno.EAGAIN, "the stream has no data yet: it must be blocking")
         if isinstance(part, str):
