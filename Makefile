@@ -1,0 +1,90 @@
+# Each target sets up what it needs in .venv. STRICT=1 turns compiler warnings into errors.
+
+PYTHON ?= python3
+BIN := .venv/bin
+WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
+
+CORE := $(wildcard csrc/kernels/*.c csrc/core/*.c csrc/io/*.c)
+BINDING := $(wildcard csrc/python/*.c)
+C_TESTS := $(wildcard tests/c/*.c)
+HEADERS := $(wildcard csrc/*/*.h tests/c/*.h)
+C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
+PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
+	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+
+.PHONY: demo test test-all bench lint format sanitize clean
+.DELETE_ON_ERROR:
+
+demo: .venv/built
+	$(BIN)/python examples/tour.py
+
+test: .venv/built build/plain/core-tests
+	build/plain/core-tests
+	$(BIN)/pytest -q
+
+test-all: .venv/built .venv/has-peers build/plain/core-tests
+	build/plain/core-tests
+	$(BIN)/pytest -q --peers
+
+bench: .venv/built .venv/has-peers
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ROWS)
+
+lint: .venv/built .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/stubtest tensorlib --allowlist tests/stubtest-allowlist.txt --ignore-unused-allowlist
+	@$(BIN)/clang-format --dry-run --Werror $(CORE) $(BINDING) $(C_TESTS) $(HEADERS)
+	@echo $(CORE) $(BINDING) $(C_TESTS) | xargs -n 1 -P $(JOBS) sh -c \
+		'$(BIN)/clang-tidy --quiet "$$0" -- $(C_FLAGS) $(PYTHON_INCLUDES)'
+
+format: .venv/has-lint
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(CORE) $(BINDING) $(C_TESTS) $(HEADERS)
+
+# The interpreter is not built with ASan, so its runtime is preloaded. CPython frees little at exit,
+# so leaks are left to the C tests and to tests/test_leaks.py.
+sanitize: .venv/built build/asan/core-tests build/tsan/core-tests build/asan/_core.so
+	ASAN_OPTIONS=allocator_may_return_null=1 build/asan/core-tests
+	TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" build/tsan/core-tests
+	rm -rf build/asan/site && mkdir build/asan/site && cp -R tensorlib build/asan/site
+	rm build/asan/site/tensorlib/*.so && cp build/asan/_core.so build/asan/site/tensorlib
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+		PYTHONPATH=$(CURDIR)/build/asan/site $(BIN)/pytest -q --capture=sys --sanitized
+
+clean:
+	rm -rf .venv build tensorlib/*.so *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: requirements/%.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -r $<
+	touch $@
+
+.venv/built: .venv/has-test setup.py pyproject.toml $(CORE) $(BINDING) $(wildcard csrc/*/*.h)
+	CFLAGS="$(WARNINGS) $(CFLAGS)" $(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@
+
+# The C core and its tests, built three ways, each in a folder of its own.
+FLAGS_plain := -O3
+FLAGS_asan := -O1 -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all
+FLAGS_tsan := -O1 -fsanitize=thread
+
+define VARIANT
+build/$(1)/%.o: %.c $$(HEADERS)
+	@mkdir -p $$(@D)
+	@$$(CC) $$(C_FLAGS) $$(WARNINGS) $$(FLAGS_$(1)) $$(INCLUDES) -g -c $$< -o $$@
+
+build/$(1)/core-tests: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) $$(C_TESTS))
+	@$$(CC) $$(FLAGS_$(1)) $$^ -o $$@ -pthread -lm
+endef
+$(foreach variant,plain asan tsan,$(eval $(call VARIANT,$(variant))))
+
+$(BINDING:%.c=build/asan/%.o): INCLUDES = $(PYTHON_INCLUDES)
+$(BINDING:%.c=build/asan/%.o): | .venv/has-test
+
+build/asan/_core.so: $(patsubst %.c,build/asan/%.o,$(CORE) $(BINDING))
+	@$(CC) $(FLAGS_asan) -shared $^ -o $@ -pthread -lm

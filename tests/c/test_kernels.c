@@ -1,0 +1,141 @@
+/* The best kernels for this processor against the portable ones, at odd sizes and alignments. */
+#include <fenv.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "check.h"
+#include "core/copy.h"
+#include "kernels/kernels.h"
+
+static tl_kernel_table variants[2];
+
+static void select_variants(void) {
+    CHECK(tl_kernels_select(&variants[0], "portable"));
+    CHECK(tl_kernels_select(&variants[1], NULL));
+}
+
+/* The same random bytes twice, one copy for each variant to write to. */
+typedef struct {
+    char *of[2];
+    int64_t nbytes;
+} targets;
+
+static targets new_targets(int64_t nbytes) {
+    targets t = {{random_block(nbytes), random_block(nbytes)}, nbytes};
+    memcpy(t.of[1], t.of[0], (size_t)nbytes);
+    return t;
+}
+
+static void check_same_and_free(targets t, char *source) {
+    variants[1].fence();
+    CHECK(memcmp(t.of[0], t.of[1], (size_t)t.nbytes) == 0);
+    free(t.of[0]);
+    free(t.of[1]);
+    free(source);
+}
+
+TEST(an_unknown_instruction_set_is_refused) {
+    tl_kernel_table table;
+    CHECK(!tl_kernels_select(&table, "mmx"));
+}
+
+TEST(streaming_copies_agree) {
+    select_variants();
+    for (int64_t nbytes = 0; nbytes < 700; nbytes++) {
+        int64_t skip = random_below(64), from_skip = random_below(64);
+        char *source = random_block(from_skip + nbytes);
+        targets t = new_targets(skip + nbytes);
+        for (int v = 0; v < 2; v++) variants[v].stream(t.of[v] + skip, source + from_skip, nbytes);
+        CHECK(memcmp(t.of[0] + skip, source + from_skip, (size_t)nbytes) == 0);
+        check_same_and_free(t, source);
+    }
+}
+
+TEST(fills_agree) {
+    select_variants();
+    for (int round = 0; round < 3000; round++) {
+        int itemsize = 1 << random_below(5);
+        int64_t count = 1 + random_below(600), skip = random_below(64);
+        char *item = random_block(itemsize);
+        targets t = new_targets(skip + count * itemsize);
+        for (int v = 0; v < 2; v++)
+            variants[v].fill(t.of[v] + skip, item, count, itemsize, round % 2);
+        CHECK(memcmp(t.of[0] + skip + random_below(count) * itemsize, item, (size_t)itemsize) == 0);
+        check_same_and_free(t, item);
+    }
+}
+
+static int64_t random_extent(void) { return 1 + random_below(random_below(2) ? 9 : 80); }
+
+TEST(transposes_agree) {
+    select_variants();
+    for (int round = 0; round < 6000; round++) {
+        int itemsize = 1 << random_below(5);
+        int64_t rows = random_extent(), columns = random_extent(), skip = random_below(32);
+        int64_t to_stride = columns * itemsize + random_below(2) * random_below(40);
+        int64_t from_stride = rows * itemsize + random_below(2) * random_below(40);
+        char *source = random_block((columns - 1) * from_stride + rows * itemsize);
+        targets t = new_targets(skip + (rows - 1) * to_stride + columns * itemsize);
+        for (int v = 0; v < 2; v++)
+            variants[v].transpose(t.of[v] + skip, to_stride, source, from_stride, rows, columns,
+                                  itemsize);
+        int64_t row = random_below(rows), column = random_below(columns);
+        CHECK(memcmp(t.of[0] + skip + row * to_stride + column * itemsize,
+                     source + column * from_stride + row * itemsize, (size_t)itemsize) == 0);
+        check_same_and_free(t, source);
+    }
+}
+
+static void check_cast(tl_dtype to, tl_dtype from, bool to_odd, int64_t count) {
+    int64_t skip = random_below(8) * tl_dtypes[to].alignment;
+    char *source = random_block(count * tl_itemsize(from));
+    targets t = new_targets(skip + count * tl_itemsize(to));
+    int flags[2];
+    for (int v = 0; v < 2; v++) {
+        feclearexcept(FE_ALL_EXCEPT);
+        if (to_odd)
+            variants[v].round_to_odd(t.of[v] + skip, source, from, count);
+        else
+            variants[v].cast(t.of[v] + skip, to, source, from, count);
+        flags[v] = fetestexcept(tl_cast_flags(to, from));
+    }
+    CHECK(flags[0] == flags[1]);
+    check_same_and_free(t, source);
+}
+
+TEST(casts_agree_on_any_bits_and_raise_the_same_flags) {
+    select_variants();
+    for (tl_dtype from = 0; from < TL_DTYPE_COUNT; from++) {
+        for (int64_t count = 1; count < 3000; count += 1 + count / 2) {
+            check_cast(TL_FLOAT32, from, true, count);
+            for (tl_dtype to = 0; to < TL_DTYPE_COUNT; to++)
+                if (to != from && (to == TL_FLOAT32 || from == TL_FLOAT32 ||
+                                   !(tl_is_minifloat(to) || tl_is_minifloat(from))))
+                    check_cast(to, from, false, count);
+        }
+    }
+}
+
+TEST(checksums_match_the_standard_check_value) {
+    select_variants();
+    for (int v = 0; v < 2; v++) CHECK(variants[v].crc32c(0, "123456789", 9) == 0xe3069283);
+}
+
+TEST(checksums_agree_and_can_be_continued_and_combined) {
+    select_variants();
+    for (int round = 0; round < 1200; round++) {
+        int64_t nbytes = round < 600 ? round : random_below(40000), skip = random_below(64);
+        int64_t cut = random_below(nbytes + 1);
+        char *source = random_block(nbytes);
+        targets t = new_targets(skip + nbytes);
+        uint32_t whole = variants[0].crc32c(0, source, nbytes);
+        for (int v = 0; v < 2; v++) {
+            uint32_t head = variants[v].crc32c(0, source, cut);
+            uint32_t tail = variants[v].crc32c(0, source + cut, nbytes - cut);
+            CHECK(variants[v].crc32c(head, source + cut, nbytes - cut) == whole);
+            CHECK((tl_crc32c_shift(head, nbytes - cut) ^ tail) == whole);
+            CHECK(variants[v].stream_crc32c(t.of[v] + skip, source, nbytes) == whole);
+        }
+        check_same_and_free(t, source);
+    }
+}

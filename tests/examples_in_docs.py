@@ -1,0 +1,32 @@
+"""Finds and runs the examples in the README and in docs/."""
+
+import doctest
+import re
+
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(*, with_torch):
+    """Each block stands alone, apart from the imports of tensorlib and NumPy."""
+    return {
+        f"{page.name}-{number}": (language, code)
+        for page in PAGES
+        for number, (language, code) in enumerate(
+            re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text(), re.M | re.S)
+        )
+        if ("import torch" in code) == with_torch
+    }
+
+
+def run(language, code):
+    names = {}
+    exec("import numpy as np, tensorlib as tl", names)
+    if language == "python":
+        exec(code, names)
+        return
+    test = doctest.DocTestParser().get_doctest(code, names, "example", None, 0)
+    results = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
+    assert results.attempted
+    assert not results.failed

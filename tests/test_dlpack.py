@@ -1,0 +1,181 @@
+import ctypes
+import threading
+
+import numpy as np
+import pytest
+from support import DTYPES, NUMPY_DTYPES, assert_same, random_view, run_python
+
+import tensorlib as tl
+
+Deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+VERSIONED, USED = b"dltensor_versioned", b"used_dltensor_versioned"
+
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Managed(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint32) for name in ("major", "minor")),
+        ("context", ctypes.c_void_p),
+        ("deleter", Deleter),
+        ("flags", ctypes.c_uint64),
+        ("data", ctypes.c_void_p),
+        *((name, ctypes.c_int32) for name in ("device_type", "device_id", "ndim")),
+        *((name, ctypes.c_uint8) for name in ("code", "bits")),
+        ("lanes", ctypes.c_uint16),
+        *((name, ctypes.POINTER(ctypes.c_int64)) for name in ("shape", "strides")),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class Producer:
+    """Exports int32 [[1, 2], [3, 4]] with null strides and a byte offset, unless told otherwise."""
+
+    def __init__(self, **fields):
+        self.memory, self.deletions = np.arange(6, dtype="i4"), []
+        usual = {"major": 1, "device_type": 1, "ndim": 2, "bits": 32, "lanes": 1, "byte_offset": 4}
+        usual |= {"data": self.memory.ctypes.data, "shape": (ctypes.c_int64 * 2)(2, 2)}
+        self.managed = Managed(deleter=Deleter(self.deletions.append), **usual | fields)
+
+    def __dlpack__(self, **keywords):
+        return new_capsule(ctypes.addressof(self.managed), VERSIONED, None)
+
+
+class OldProducer:
+    def __init__(self, source):
+        self.source = source
+
+    def __dlpack__(self):
+        return self.source.__dlpack__()
+
+
+@pytest.mark.parametrize("dtype", NUMPY_DTYPES, ids=str)
+def test_capsules_carry_any_layout_to_and_from_numpy(rng, dtype):
+    for _ in range(30):
+        a = random_view(rng, dtype)
+        for capsule in (a.__dlpack__(), a.__dlpack__(max_version=(1, 0)), OldProducer(a)):
+            t = tl.from_dlpack(capsule)
+            assert_same(t, a)
+            assert tl.shares_memory(t, a) == bool(a.size)
+        if all(stride >= 0 for stride in a.strides):
+            for back in (np.from_dlpack(t), np.from_dlpack(OldProducer(t))):
+                assert_same(t, back)
+                assert np.shares_memory(back, a) == bool(a.size)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_dtype_makes_the_round_trip(dtype):
+    t = tl.ones(2, dtype)
+    assert_same(tl.asarray(OldProducer(t)), t)
+
+
+def test_negative_strides_are_exported_only_as_a_copy():
+    t = tl.arange(3).flip()
+    with pytest.raises(BufferError, match=r"contiguous\(\)"):
+        np.from_dlpack(t)
+    assert np.from_dlpack(t, copy=True).tolist() == [2, 1, 0]
+    assert np.from_dlpack(t[:1]).tolist() == [2]
+    assert tl.shares_memory(tl.from_dlpack(t), t)
+    assert not tl.shares_memory(tl.from_dlpack(t, copy=True), t)
+
+
+def test_flags_say_read_only_and_copied():
+    t = tl.ones(1).expand(2)
+    for copy, flags in [(None, 1), (True, 2)]:
+        capsule = t.__dlpack__(max_version=(1, 0), copy=copy)
+        assert Managed.from_address(capsule_pointer(capsule, VERSIONED)).flags == flags
+    with pytest.raises(BufferError, match="read-only"):
+        t.__dlpack__()
+    producer = Producer(flags=1)
+    assert tl.from_dlpack(producer).readonly
+
+
+def test_only_the_cpu_is_served():
+    t = tl.ones(1)
+    assert t.__dlpack_device__() == (1, 0)
+    with pytest.raises(BufferError, match="device"):
+        t.__dlpack__(dl_device=(2, 0))
+    with pytest.raises(ValueError, match="stream"):
+        t.__dlpack__(stream=1)
+
+
+def test_the_deleter_runs_once_after_the_last_view():
+    producer = Producer(minor=99)
+    row = tl.from_dlpack(producer)[1]
+    assert (row.tolist(), producer.deletions) == ([3, 4], [])
+    del row
+    assert producer.deletions == [ctypes.addressof(producer.managed)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "error", "words"),
+    [
+        ({"device_type": 2}, BufferError, "device type 2"),
+        ({"bits": 4}, TypeError, "4 bits"),
+        ({"lanes": 4}, TypeError, "4 lanes"),
+        ({"ndim": -1}, ValueError, "dimensions"),
+        ({"shape": None}, BufferError, "no shape"),
+        ({"shape": (ctypes.c_int64 * 2)(2, -2)}, ValueError, "negative"),
+        ({"strides": (ctypes.c_int64 * 2)(2**62, 1)}, ValueError, "too big"),
+        ({"data": None}, BufferError, "no data"),
+        ({"byte_offset": 1}, ValueError, "alignment.*asarray"),
+    ],
+)
+def test_a_tensor_that_cannot_be_used_is_refused_and_deleted(fields, error, words):
+    producer = Producer(**fields)
+    with pytest.raises(error, match=words):
+        tl.from_dlpack(producer)
+    assert len(producer.deletions) == 1
+
+
+def test_asarray_copies_a_misaligned_tensor():
+    producer = Producer(byte_offset=1)
+    assert tl.asarray(producer).tobytes() == producer.memory.tobytes()[1:17]
+
+
+def test_unknown_versions_used_capsules_and_other_objects_are_refused():
+    with pytest.raises(BufferError, match="version 2"):
+        tl.from_dlpack(Producer(major=2))
+    capsule = tl.ones(1).__dlpack__()
+    tl.from_dlpack(capsule)
+    with pytest.raises(ValueError, match="unused"):
+        tl.from_dlpack(capsule)
+    with pytest.raises(AttributeError, match="__dlpack__"):
+        tl.from_dlpack([1])
+
+
+def take(t):
+    """Consumes a capsule as a C library would. Returns the deleter and its argument."""
+    capsule = t.__dlpack__(max_version=(1, 0))
+    address = capsule_pointer(capsule, VERSIONED)
+    ctypes.pythonapi.PyCapsule_SetName(ctypes.py_object(capsule), USED)
+    return Managed.from_address(address).deleter, address
+
+
+def test_our_deleter_works_on_another_thread_without_the_gil():
+    data = bytearray(8)
+    deleter, address = take(tl.frombuffer(data))
+    with pytest.raises(BufferError):
+        data.append(0)
+    thread = threading.Thread(target=deleter, args=(address,))  # ctypes releases the GIL
+    thread.start()
+    thread.join()
+    data.append(0)
+
+
+def test_our_deleter_works_after_the_interpreter_has_ended():
+    code = """
+        import ctypes, tracemalloc
+        from test_dlpack import take
+        tracemalloc.start()
+        for t in tl.ones(1_000_000), tl.from_numpy(np.ones(3)):
+            deleter, address = take(t)
+            getattr(ctypes.CDLL(None), "__cxa_atexit")(deleter, ctypes.c_void_p(address), None)
+        print("registered")
+    """
+    assert run_python(code) == "registered"

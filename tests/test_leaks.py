@@ -1,0 +1,89 @@
+"""Loops of 100,000 calls, failing ones too, leak neither memory nor references."""
+
+import copy
+import gc
+import io
+import os
+import pickle
+import sys
+
+import numpy as np
+import pytest
+from support import MIB, resident_bytes
+
+import tensorlib as tl
+
+CALLS = 100_000
+
+SUCCEEDING = [
+    "t[1:, ::2, None].T.reshape(-1).unsqueeze(0).expand(2, -1).diagonal()",
+    "t.reshape(1, 1, 2, 1, 1, 3, 4, order='F').squeeze().flip(0).flatten(1).ravel().imag",
+    "t[1, 2].item(), t.shape, t.stride(), t.dtype, t[0, 0] + 1, t == a",
+    "t[0] = values; t[1] = a[0]; t[2, 2] = 1.5; t.fill_(t[0, 0])",
+    "tl.full((2, 6), values, 'f4').resize_([1] * 6 + [50]).resize_(9).shrink_to_fit().half()",
+    "tl.from_numpy(a).numpy(), tl.asarray(swapped), tl.asarray(data), tl.frombuffer(data)",
+    "memoryview(t.clone()), np.asarray(t), t.__array__('f4'), t.tobytes(), t.tolist()",
+    "tl.from_dlpack(a.__dlpack__()), np.from_dlpack(t), t.__dlpack__(copy=True)",
+    "pickle.loads(pickle.dumps(t, 5)).resize_(99), pickle.dumps(t.T, 4), copy.copy(t)",
+    "tl.loads(tl.dumps(tree, metadata=metadata))",
+]
+
+FAILING = [
+    "t.T.view(24)",
+    "t.swapaxes(0, 5)",
+    "t[values]",
+    "t[0] = a",
+    "t[0].resize_(100)",
+    "tl.full(3, values, out=t)",
+    "tl.empty(2, dtype=object)",
+    "tl.from_numpy(swapped)",
+    "tl.frombuffer(data, offset=1)",
+    "t.flip().__dlpack__()",
+    "tl._from_pickle(11, values, data)",
+    "tl.dumps([t, a, {'key': [data]}])",
+    "tl.loads(damaged)",
+    "tl.load(io.BytesIO(damaged[:-1]))",
+]
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("statement", SUCCEEDING + FAILING)
+def test_nothing_leaks(statement):
+    t, a = tl.ones(4, 6), np.ones((4, 6))
+    names = {"t": t, "a": a, "swapped": a.astype(">f8"), "data": bytearray(16), "values": [1] * 6}
+    names["tree"] = {"t": t, 2**70: (a, names["swapped"], 1.5, "é", b"x")}
+    names["metadata"] = {"key": "value"}
+    names["damaged"] = tl.dumps({"t": t}).replace(t.tobytes(), bytes(t.nbytes))
+    watched = [*names.values(), t.dtype, tl.float32, tl.Tensor, tl.FormatError, NotImplemented]
+    names |= {"tl": tl, "np": np, "pickle": pickle, "copy": copy, "io": io}
+    code = compile(statement, "<statement>", "exec")
+
+    def measure_after(calls):
+        failures = 0
+        for _ in range(calls):
+            try:
+                exec(code, names)
+            except (ValueError, TypeError, IndexError, BufferError):
+                failures += 1
+        assert failures == (calls if statement in FAILING else 0)
+        gc.collect()
+        exact = [sys.getrefcount(x) for x in watched], tl.memory_stats()["allocated"]
+        return exact, sys.getallocatedblocks(), resident_bytes()
+
+    exact, blocks, resident = measure_after(1000)
+    exact_after, blocks_after, resident_after = measure_after(CALLS)
+    assert exact_after == exact
+    assert blocks_after - blocks < 500
+    assert resident_after - resident < 2 * MIB
+
+
+def test_no_descriptor_leaks():
+    before = os.listdir("/proc/self/fd")
+    for _ in range(20):
+        tl.save(tl.ones(3), "good.tl")
+        tl.load("good.tl")
+        with pytest.raises(tl.FormatError):
+            tl.load(__file__)
+        with pytest.raises(OSError, match="No space"):
+            tl.save(tl.ones(3), "/dev/full")
+    assert os.listdir("/proc/self/fd") == before
