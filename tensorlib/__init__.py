@@ -31,8 +31,10 @@ from ._core import _from_pickle as _from_pickle  # stored pickles look it up her
 from ._creation import arange, empty_like, eye, full_like, linspace, ones_like, zeros_like
 from ._guard import copy_guard
 from ._views import expand_dims, moveaxis, shares_memory, split, unstack
+from .io.lazy import LazyTensor
 from .io.loading import load, loads, verify
-from .io.saving import dumps, save
+from .io.reader import Reader, open
+from .io.saving import Writer, dumps, save
 
 array = tensor
 
@@ -68,12 +70,13 @@ else:
 
 
 __all__ = [
-    "CopyError", "CopyWarning", "FormatError", "Tensor", "__version__", "arange", "array",
-    "asarray", "bfloat16", "bool", "broadcast_to", "complex64", "complex128", "copy_guard",
-    "double", "dumps", "empty", "empty_cache", "empty_like", "expand_dims", "eye", "float8_e4m3fn",
-    "float8_e5m2", "float16", "float32", "float64", "from_dlpack", "from_numpy", "frombuffer",
-    "full", "full_like", "get_num_threads", "half", "int8", "int16", "int32", "int64", "linspace",
-    "load", "loads", "long", "memory_stats", "moveaxis", "ones", "ones_like", "save",
-    "set_cache_limit", "set_num_threads", "shares_memory", "show_config", "split", "tensor",
-    "uint8", "uint16", "uint32", "uint64", "unstack", "verify", "zeros", "zeros_like",
+    "CopyError", "CopyWarning", "FormatError", "LazyTensor", "Reader", "Tensor", "Writer",
+    "__version__", "arange", "array", "asarray", "bfloat16", "bool", "broadcast_to", "complex64",
+    "complex128", "copy_guard", "double", "dumps", "empty", "empty_cache", "empty_like",
+    "expand_dims", "eye", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64",
+    "from_dlpack", "from_numpy", "frombuffer", "full", "full_like", "get_num_threads", "half",
+    "int8", "int16", "int32", "int64", "linspace", "load", "loads", "long", "memory_stats",
+    "moveaxis", "ones", "ones_like", "open", "save", "set_cache_limit", "set_num_threads",
+    "shares_memory", "show_config", "split", "tensor", "uint8", "uint16", "uint32", "uint64",
+    "unstack", "verify", "zeros", "zeros_like",
 ]  # fmt: skip

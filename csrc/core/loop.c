@@ -163,6 +163,7 @@ static tl_status run_tiles(void *context, int64_t task, int seat, tl_error *erro
     (void)seat, (void)error;
     const tile_grid *grid = context;
     const int last = grid->loop->ndim - 1;
+    if (last < 1) __builtin_unreachable(); /* a loop has rows and columns */
     int64_t first = task * grid->tiles_per_task, position[TL_MAX_DIMS];
     int64_t rest = first;
     for (int axis = last; axis >= 0; axis--) {

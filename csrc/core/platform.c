@@ -145,6 +145,14 @@ void tl_pages_populate(char *start, int64_t size) {
 
 void tl_pages_discard(char *start, int64_t size) { advise_whole_pages(start, size, MADV_DONTNEED); }
 
+char *tl_file_map(int descriptor, int64_t offset, int64_t size) {
+    /* Without MAP_NORESERVE a file larger than memory is refused, since all of it may be written.
+     */
+    char *start = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                       descriptor, offset);
+    return start == MAP_FAILED ? NULL : start;
+}
+
 int tl_file_preallocate(int descriptor, int64_t size) {
 #ifdef __linux__
     if (fallocate(descriptor, 0, 0, size) != 0 &&

@@ -6,13 +6,15 @@
 #include "io/bytes.h"
 
 /* These numbers are stored in files. */
-typedef enum { TL_CODEC_RAW = 0, TL_CODEC_COUNT } tl_codec;
+typedef enum { TL_CODEC_RAW = 0, TL_CODEC_ZSTD = 1, TL_CODEC_COUNT } tl_codec;
 
-enum { TL_CHECKSUM_SIZE = 4 };
+/* A raw block's row in the table is its checksum. A coded one's first says where the block ends. */
+enum { TL_CHECKSUM_SIZE = 4, TL_CODED_ROW_SIZE = 12 };
 
 typedef struct {
-    int64_t offset, nbytes; /* of the elements, in C order */
-    int64_t table_offset;   /* of one checksum per block */
+    int64_t nbytes;         /* of the elements */
+    int64_t offset, stored; /* where they lie, and in how many bytes: `nbytes` if raw */
+    int64_t table_offset;   /* of one row per block */
     int64_t shape_index;
     uint8_t dtype, ndim, codec;
     uint8_t block_shift; /* a block is 1 << block_shift bytes; the last may be shorter */

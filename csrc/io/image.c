@@ -12,7 +12,7 @@ tl_status tl_image_plan(tl_image *image, const tl_array *tensors, int64_t count,
                         const tl_bytes *tree, const tl_bytes *metadata, tl_error *error) {
     tl_index *index = &image->index;
     for (const tl_array *tensor = tensors; tensor < tensors + count; tensor++)
-        if (tl_index_add(index, tensor->dtype, tensor->ndim, tensor->shape, error))
+        if (tl_index_add(index, tensor->dtype, tensor->ndim, tensor->shape, TL_CODEC_RAW, 0, error))
             return error->status;
     if (tl_index_encode(index, tree, metadata, image->header, error)) return error->status;
 

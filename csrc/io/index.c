@@ -22,23 +22,32 @@ _Static_assert(sizeof(header_fields) == TL_HEADER_SIZE, "the header has no paddi
 #define malformed(error, ...)                                                                      \
     tl_fail(error, TL_ERROR_FORMAT, "the index is malformed: " __VA_ARGS__)
 
-/* `entry` has its dtype, rank, codec and block size. Table offsets count from the first table. */
+int tl_index_padding(const tl_index *index, tl_dtype dtype, int64_t nbytes) {
+    int64_t alignment = nbytes < PAYLOAD_ALIGNMENT ? tl_itemsize(dtype) : PAYLOAD_ALIGNMENT;
+    return nbytes ? (int)(-tl_index_tables_offset(index) & (alignment - 1)) : 0;
+}
+
+/* `entry` has its dtype, rank, codec, block size and, if coded, stored size. Table offsets count
+ * from the first table. */
 static tl_status place(tl_index *index, tl_entry entry, const int64_t *shape, tl_error *error) {
     tl_layout layout;
     if (tl_layout_contiguous(&layout, entry.dtype, entry.ndim, shape, error)) return error->status;
     entry.nbytes = tl_layout_nbytes(&layout);
-    const int64_t position = tl_index_tables_offset(index);
-    if (entry.nbytes > MAX_LENGTH - position)
+    if (entry.nbytes > MAX_LENGTH - index->element_bytes)
         return tl_fail(error, TL_ERROR_VALUE,
                        "the tensors take more than the limit of 2**60 bytes");
-    int64_t alignment =
-        entry.nbytes < PAYLOAD_ALIGNMENT ? tl_itemsize(entry.dtype) : PAYLOAD_ALIGNMENT;
-    entry.padding = entry.nbytes ? (uint8_t)(-position & (alignment - 1)) : 0;
-    entry.offset = position + entry.padding;
+    const bool is_raw = entry.codec == TL_CODEC_RAW;
+    const int64_t blocks = tl_entry_blocks(&entry);
+    if (is_raw) entry.stored = entry.nbytes;
+    if (entry.stored < blocks || entry.stored > entry.nbytes)
+        return malformed(error, "a tensor has an impossible compressed size");
+    entry.padding = (uint8_t)tl_index_padding(index, entry.dtype, entry.nbytes);
+    entry.offset = tl_index_tables_offset(index) + entry.padding;
     entry.table_offset = index->table_bytes;
     if (tl_entries_add(&index->entries, entry, shape, error)) return error->status;
-    index->payload_bytes += entry.padding + entry.nbytes;
-    index->table_bytes += tl_entry_blocks(&entry) * TL_CHECKSUM_SIZE;
+    index->element_bytes += entry.nbytes;
+    index->payload_bytes += entry.padding + entry.stored;
+    index->table_bytes += blocks * (is_raw ? TL_CHECKSUM_SIZE : TL_CODED_ROW_SIZE);
     return TL_OK;
 }
 
@@ -50,8 +59,9 @@ static int64_t settle_tables(tl_index *index) {
 }
 
 tl_status tl_index_add(tl_index *index, tl_dtype dtype, int ndim, const int64_t *shape,
-                       tl_error *error) {
-    tl_entry entry = {.dtype = dtype, .ndim = (uint8_t)ndim, .block_shift = TL_RAW_BLOCK_SHIFT};
+                       tl_codec codec, int64_t stored, tl_error *error) {
+    tl_entry entry = {.stored = stored, .dtype = dtype, .ndim = (uint8_t)ndim, .codec = codec};
+    entry.block_shift = codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_CODED_BLOCK_SHIFT;
     return place(index, entry, shape, error);
 }
 
@@ -63,6 +73,7 @@ static void encode_entries(tl_bytes *section, const tl_entries *table) {
             section, (uint8_t[]){entry->dtype, entry->codec, entry->block_shift, entry->ndim}, 4);
         for (int axis = 0; axis < entry->ndim; axis++)
             tl_bytes_append_varint(section, (uint64_t)tl_entry_shape(table, entry)[axis]);
+        if (entry->codec != TL_CODEC_RAW) tl_bytes_append_varint(section, (uint64_t)entry->stored);
     }
 }
 
@@ -147,6 +158,7 @@ static tl_status parse_entry(tl_index *index, tl_cursor *section, tl_error *erro
     if (entry.ndim > TL_MAX_DIMS) return malformed(error, "a tensor has %d dimensions", entry.ndim);
     int64_t shape[TL_MAX_DIMS];
     for (int axis = 0; axis < entry.ndim; axis++) shape[axis] = tl_cursor_size(section, INT64_MAX);
+    if (entry.codec != TL_CODEC_RAW) entry.stored = tl_cursor_size(section, INT64_MAX);
     if (section->failed) return malformed(error, "its list of tensors ends too soon");
     if (entry.block_shift < MIN_BLOCK_SHIFT || entry.block_shift > MAX_BLOCK_SHIFT)
         return malformed(error, "a tensor has blocks of 2**%d bytes", entry.block_shift);

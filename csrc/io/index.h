@@ -8,14 +8,18 @@
 #include "io/entries.h"
 #include "io/medium.h"
 
-enum { TL_HEADER_SIZE = 32, TL_MAX_INDEX_SIZE = 1 << 30, TL_RAW_BLOCK_SHIFT = 14 };
+enum { TL_HEADER_SIZE = 32, TL_MAX_INDEX_SIZE = 1 << 30 };
+
+/* Small raw blocks suit reading random rows; compression needs larger ones. */
+enum { TL_RAW_BLOCK_SHIFT = 14, TL_CODED_BLOCK_SHIFT = 18 };
 
 #define TL_MAGIC "\x89TLB\r\n\x1a\n"
 
 /* A zeroed tl_index is empty. */
 typedef struct {
     tl_entries entries;
-    int64_t payload_bytes, table_bytes; /* so far; payloads count with their padding */
+    int64_t element_bytes, payload_bytes,
+        table_bytes; /* so far; payloads count with their padding */
 
     /* Set by tl_index_encode() and tl_index_read(). The cursors point into `encoded`. */
     int64_t length; /* of the whole object */
@@ -27,9 +31,12 @@ static inline int64_t tl_index_tables_offset(const tl_index *index) {
     return TL_HEADER_SIZE + index->payload_bytes;
 }
 
-/* Places the next payload. */
+/* The zero bytes that go before the next payload, whose elements take `nbytes`. */
+int tl_index_padding(const tl_index *index, tl_dtype dtype, int64_t nbytes);
+
+/* Places the next payload. `stored` is its size if it is coded. */
 tl_status tl_index_add(tl_index *index, tl_dtype dtype, int ndim, const int64_t *shape,
-                       tl_error *error);
+                       tl_codec codec, int64_t stored, tl_error *error);
 
 /* Ends the adding: fills `header` and `index->encoded`, and makes the table offsets final. */
 tl_status tl_index_encode(tl_index *index, const tl_bytes *tree, const tl_bytes *metadata,

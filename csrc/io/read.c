@@ -79,23 +79,35 @@ typedef struct {
     int64_t verified;
 } loaded_span;
 
+static tl_status check_padding(const tl_entry *entry, const char *padding, tl_error *error) {
+    for (int i = 0; i < entry->padding; i++)
+        if (padding[i]) return tl_fail(error, TL_ERROR_FORMAT, "damaged padding before {tensor}");
+    return TL_OK;
+}
+
+static int64_t block_size(const tl_entry *entry, int64_t block) {
+    return tl_min(INT64_C(1) << entry->block_shift, entry->nbytes - (block << entry->block_shift));
+}
+
+static tl_status fail_block(const tl_entry *entry, int64_t block, tl_error *error) {
+    const int64_t begin = block << entry->block_shift;
+    return tl_fail(error, TL_ERROR_FORMAT, "checksum mismatch in {tensor}, bytes %lld-%lld",
+                   (long long)begin, (long long)(begin + block_size(entry, block) - 1));
+}
+
 /* Streams the block to `to` on the way, unless that is NULL. */
 static tl_status verify_block(const loaded_span *loaded, const tl_entry *entry, int64_t block,
                               char *to, tl_error *error) {
-    const int64_t begin = block << entry->block_shift;
-    const int64_t size = tl_min(INT64_C(1) << entry->block_shift, entry->nbytes - begin);
-    const char *bytes = loaded->bytes + (entry->offset + begin - loaded->span->start);
-    for (int before = block ? 0 : entry->padding; before > 0; before--)
-        if (bytes[-before])
-            return tl_fail(error, TL_ERROR_FORMAT, "damaged padding before {tensor}");
+    const int64_t size = block_size(entry, block);
+    const char *bytes =
+        loaded->bytes + (entry->offset + (block << entry->block_shift) - loaded->span->start);
+    if (block == 0 && check_padding(entry, bytes - entry->padding, error)) return error->status;
     uint32_t expected;
     int64_t position = entry->table_offset + block * TL_CHECKSUM_SIZE;
     memcpy(&expected, loaded->table + (position - loaded->span->table_start), sizeof expected);
     uint32_t found =
         to ? tl_kernels.stream_crc32c(to, bytes, size) : tl_kernels.crc32c(0, bytes, size);
-    if (found == expected) return TL_OK;
-    return tl_fail(error, TL_ERROR_FORMAT, "checksum mismatch in {tensor}, bytes %lld-%lld",
-                   (long long)begin, (long long)(begin + size - 1));
+    return found == expected ? TL_OK : fail_block(entry, block, error);
 }
 
 static tl_status serve_block(const read_job *job, loaded_span *loaded,
@@ -176,4 +188,32 @@ tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int6
     tl_block_free(&scratch);
     tl_bytes_free(&job.spans);
     return status;
+}
+
+tl_status tl_read_coded_block(const tl_medium *medium, const tl_entry *entry, int64_t block,
+                              char *to, int64_t *size, tl_error *error) {
+    struct __attribute__((packed)) {
+        uint64_t end;
+        uint32_t checksum;
+    } rows[2] = {0}; /* the block before, and this one */
+    const int64_t count = block ? 2 : 1;
+    if (tl_medium_read(medium, entry->table_offset + (block + 1 - count) * TL_CODED_ROW_SIZE,
+                       count * TL_CODED_ROW_SIZE, (char *)&rows[2 - count], error))
+        return error->status;
+    const uint64_t start = rows[0].end, end = rows[1].end, stored = (uint64_t)entry->stored;
+    const bool is_last = block == tl_entry_blocks(entry) - 1;
+    if (start >= end || end > stored || (is_last && end != stored) ||
+        end - start > (uint64_t)block_size(entry, block))
+        return fail_block(entry, block, error);
+
+    char padding[UINT8_MAX];
+    if (block == 0 &&
+        (tl_medium_read(medium, entry->offset - entry->padding, entry->padding, padding, error) ||
+         check_padding(entry, padding, error)))
+        return error->status;
+    *size = (int64_t)(end - start);
+    if (tl_medium_read(medium, entry->offset + (int64_t)start, *size, to, error))
+        return error->status;
+    return tl_kernels.crc32c(0, to, *size) == rows[1].checksum ? TL_OK
+                                                               : fail_block(entry, block, error);
 }

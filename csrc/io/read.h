@@ -8,7 +8,7 @@
 #include "io/entries.h"
 #include "io/medium.h"
 
-/* Bytes [begin, end) of an entry's elements. */
+/* Bytes [begin, end) of a raw entry's elements. */
 typedef struct {
     const tl_entry *entry;
     int64_t begin, end;
@@ -19,5 +19,10 @@ typedef struct {
  * first request that it touches. After any failure the targets hold no useful bytes. */
 tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
                   tl_interrupt *interrupt, tl_error *error);
+
+/* Reads and verifies one block of a coded entry, as it is stored. `to` has room for a block of
+ * elements, which a stored one never exceeds. */
+tl_status tl_read_coded_block(const tl_medium *medium, const tl_entry *entry, int64_t block,
+                              char *to, int64_t *size, tl_error *error);
 
 #endif

@@ -46,6 +46,15 @@ tl_node tl_node_read(tl_cursor *tree) {
     return (tl_node){.tag = tag};
 }
 
+bool tl_tree_skip(tl_cursor *tree, bool to_first_tensor) {
+    for (int64_t pending = 1; pending && !tree->failed; pending--) {
+        tl_node node = tl_node_read(tree);
+        if (to_first_tensor && node.tag == TL_NODE_TENSOR) return true;
+        if (tl_node_is_container(node)) pending += node.number * (node.tag == TL_NODE_DICT ? 2 : 1);
+    }
+    return false;
+}
+
 static bool is_key(tl_node_tag tag) {
     return tag == TL_NODE_STR || tag == TL_NODE_INT || tag == TL_NODE_BIG_INT;
 }
@@ -57,8 +66,7 @@ static const char *check_value(tl_cursor *tree, int64_t tensors, int depth) {
         return node.tag > TL_NODE_TENSOR ? "has a value of an unknown type" : "ends too soon";
     if (node.tag == TL_NODE_TENSOR && node.number >= tensors)
         return "names a tensor that is not in the file";
-    if (node.tag != TL_NODE_LIST && node.tag != TL_NODE_TUPLE && node.tag != TL_NODE_DICT)
-        return NULL;
+    if (!tl_node_is_container(node)) return NULL;
     if (depth == TL_MAX_NESTING) return "is nested more than 256 deep";
     const char *fault = NULL;
     for (int64_t i = 0; i < node.number && !fault; i++) {

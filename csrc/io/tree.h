@@ -33,6 +33,13 @@ typedef struct {
 void tl_node_write(tl_bytes *tree, tl_node node);
 tl_node tl_node_read(tl_cursor *tree);
 
+static inline bool tl_node_is_container(tl_node node) {
+    return node.tag == TL_NODE_LIST || node.tag == TL_NODE_TUPLE || node.tag == TL_NODE_DICT;
+}
+
+/* Moves past the next value. With `to_first_tensor` it stops after one, and says if it did. */
+bool tl_tree_skip(tl_cursor *tree, bool to_first_tensor);
+
 /* Checks that `tree` is exactly one well-formed value, within the nesting limit, whose tensors are
  * numbered below `tensors`. After that its nodes can be read without further checks. */
 tl_status tl_tree_check(tl_cursor tree, int64_t tensors, tl_error *error);

@@ -1,5 +1,6 @@
 #include "python/entries.h"
 
+#include "core/platform.h"
 #include "io/read.h"
 
 bool tl_py_access_begin(tl_py_access *access, const tl_py_entries *entries) {
@@ -67,53 +68,239 @@ static bool run_requests(tl_py_entries *self, const tl_read_request *requests, i
     return !status;
 }
 
-/* Reads every entry into `tensors`, or only verifies them if that is NULL. */
-static bool read_all(tl_py_entries *self, tl_tensor **tensors) {
-    const int64_t count = tl_entries_count(&self->table);
-    tl_read_request *requests = PyMem_New(tl_read_request, (size_t)count);
-    bool ok = requests || PyErr_NoMemory();
-    for (int64_t number = 0; ok && number < count; number++) {
-        const tl_entry *entry = tl_entry_at(&self->table, number);
-        requests[number] = (tl_read_request){entry, 0, entry->nbytes, NULL};
-        if (!tensors) continue;
-        tensors[number] = tl_py_new(self->state, entry->dtype, entry->ndim,
-                                    tl_entry_shape(&self->table, entry), false);
-        ok = tensors[number] != NULL;
-        if (ok) requests[number].to = tensors[number]->storage->data;
+static const tl_entry *entry_numbered(const tl_py_entries *self, PyObject *number) {
+    int64_t position = PyLong_Check(number) ? PyLong_AsLong(number) : -1;
+    if (position >= 0 && position < tl_entries_count(&self->table))
+        return tl_entry_at(&self->table, position);
+    PyErr_Format(PyExc_IndexError, "there is no such tensor");
+    return NULL;
+}
+
+/* Requests for whole entries: those in the list `numbers`, or all if it is None. */
+static tl_read_request *request_whole(const tl_py_entries *self, PyObject *numbers,
+                                      int64_t *count) {
+    if (numbers != Py_None && !PyList_Check(numbers))
+        return tl_py_fail(PyExc_TypeError, "tensor numbers come as a list");
+    *count = numbers == Py_None ? tl_entries_count(&self->table) : PyList_GET_SIZE(numbers);
+    tl_read_request *requests = PyMem_New(tl_read_request, (size_t)*count);
+    if (!requests) PyErr_NoMemory();
+    for (int64_t i = 0; requests && i < *count; i++) {
+        const tl_entry *entry = numbers == Py_None
+                                    ? tl_entry_at(&self->table, i)
+                                    : entry_numbered(self, PyList_GET_ITEM(numbers, i));
+        if (!entry) {
+            PyMem_Free(requests);
+            return NULL;
+        }
+        requests[i] =
+            (tl_read_request){entry, 0, entry->codec == TL_CODEC_RAW ? entry->nbytes : 0, NULL};
     }
-    ok = ok && run_requests(self, requests, count);
+    return requests;
+}
+
+typedef tl_tensor *tensor_maker(tl_py_entries *self, tl_read_request *request, PyObject *context);
+
+/* A list of one tensor per number; filled by the engine if `reads`. */
+static PyObject *make_tensors(tl_py_entries *self, PyObject *numbers, tensor_maker *make,
+                              PyObject *context, bool reads) {
+    int64_t count = 0;
+    tl_read_request *requests = request_whole(self, numbers, &count);
+    PyObject *tensors = requests ? PyList_New(count) : NULL;
+    if (tensors) {
+        /* Hidden from the collector, so that no Python code can reach the tensors while they fill.
+         */
+        PyObject_GC_UnTrack(tensors);
+        bool ok = true;
+        for (int64_t i = 0; ok && i < count; i++) {
+            tl_tensor *tensor = make(self, &requests[i], context);
+            PyList_SET_ITEM(tensors, i, tensor);
+            ok = tensor != NULL;
+        }
+        ok = ok && (!reads || run_requests(self, requests, count));
+        PyObject_GC_Track(tensors);
+        if (!ok) Py_CLEAR(tensors);
+    }
+    PyMem_Free(requests);
+    return tensors;
+}
+
+static tl_tensor *new_target(tl_py_entries *self, tl_read_request *request, PyObject *unused) {
+    const tl_entry *entry = request->entry;
+    tl_tensor *tensor = tl_py_new(self->state, entry->dtype, entry->ndim,
+                                  tl_entry_shape(&self->table, entry), false);
+    if (tensor) request->to = tensor->storage->data;
+    return tensor;
+}
+
+static PyObject *entries_read(tl_py_entries *self, PyObject *numbers) {
+    return make_tensors(self, numbers, new_target, NULL, true);
+}
+
+static PyObject *entries_verify(tl_py_entries *self, PyObject *numbers) {
+    int64_t count = 0;
+    tl_read_request *requests = request_whole(self, numbers, &count);
+    bool ok = requests && run_requests(self, requests, count);
+    PyMem_Free(requests);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+/* A mapping is a capsule whose pointer is its start and whose context is its end. */
+static void unmap(PyObject *mapping) {
+    char *start = PyCapsule_GetPointer(mapping, NULL), *end = PyCapsule_GetContext(mapping);
+    tl_pages_unmap(start, end - start);
+}
+
+/* Each tensor gets a storage of just its own bytes, so that no view of it reaches a neighbour. */
+static tl_tensor *new_mapped(tl_py_entries *self, tl_read_request *request, PyObject *mapping) {
+    const tl_entry *entry = request->entry;
+    if (entry->nbytes == 0) return new_target(self, request, NULL);
+    char *data = (char *)PyCapsule_GetContext(mapping) - self->available + entry->offset;
+    if (entry->codec != TL_CODEC_RAW || (uintptr_t)data % tl_dtypes[entry->dtype].alignment)
+        return tl_py_fail(PyExc_ValueError, "cannot map %s. Load it without mmap, or use open()",
+                          entry->codec != TL_CODEC_RAW
+                              ? "a compressed file"
+                              : "an object at a misaligned place in its file");
+    tl_layout layout;
+    tl_error cannot_fail;
+    tl_layout_contiguous(&layout, entry->dtype, entry->ndim, tl_entry_shape(&self->table, entry),
+                         &cannot_fail);
+    return tl_py_wrap(self->state, data, &layout, false, NULL, tl_py_owner(mapping));
+}
+
+static PyObject *entries_map(tl_py_entries *self, PyObject *numbers) {
+    const int descriptor = PyObject_AsFileDescriptor(self->source);
+    if (descriptor < 0) return NULL;
+    const int64_t skipped = self->start % tl_page_size(), size = skipped + self->available;
+    char *start = tl_file_map(descriptor, self->start - skipped, size);
+    if (!start) return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *mapping = PyCapsule_New(start, NULL, unmap);
+    if (!mapping) {
+        tl_pages_unmap(start, size);
+        return NULL;
+    }
+    PyCapsule_SetContext(mapping, start + size);
+    PyObject *tensors = make_tensors(self, numbers, new_mapped, mapping, false);
+    Py_DECREF(mapping);
+    return tensors;
+}
+
+/* `order` lists the runs by ascending start, so that neighbours merge into one read. */
+static bool read_runs_into(tl_py_entries *self, const tl_entry *entry, const tl_tensor *starts,
+                           const tl_tensor *order, const tl_tensor *target) {
+    const int64_t count = tl_py_count(starts), size = count ? tl_py_nbytes(target) / count : 0;
+    bool ok = entry->codec == TL_CODEC_RAW && starts->dtype == TL_INT64 &&
+              order->dtype == TL_INT64 && tl_py_count(order) == count &&
+              tl_py_is_contiguous(starts) && tl_py_is_contiguous(order) &&
+              tl_py_is_contiguous(target) && !(target->flags & TL_READONLY);
+    tl_read_request *requests = ok ? PyMem_New(tl_read_request, (size_t)count) : NULL;
+    if (ok && !requests) return PyErr_NoMemory();
+    for (int64_t i = 0; ok && i < count; i++) {
+        const int64_t run = ((const int64_t *)tl_py_array(order).data)[i];
+        const int64_t begin =
+            run >= 0 && run < count ? ((const int64_t *)tl_py_array(starts).data)[run] : -1;
+        ok = begin >= 0 && begin <= entry->nbytes - size;
+        if (ok)
+            requests[i] = (tl_read_request){entry, begin, begin + size,
+                                            tl_py_array(target).data + run * size};
+    }
+    ok = ok ? run_requests(self, requests, count)
+            : tl_py_fail(PyExc_ValueError, "the runs do not fit the tensor") != NULL;
     PyMem_Free(requests);
     return ok;
 }
 
-static PyObject *entries_read(tl_py_entries *self, PyObject *unused) {
-    PyObject *tensors = PyList_New(tl_entries_count(&self->table));
-    if (!tensors) return NULL;
-    /* Hidden from the collector, so that no Python code can reach the tensors while they fill. */
-    PyObject_GC_UnTrack(tensors);
-    bool ok =
-        !PyList_GET_SIZE(tensors) || read_all(self, (tl_tensor **)PySequence_Fast_ITEMS(tensors));
-    PyObject_GC_Track(tensors);
-    if (!ok) Py_CLEAR(tensors);
-    return tensors;
+static PyObject *entries_read_runs(tl_py_entries *self, PyObject *args) {
+    PyTypeObject *type = self->state->tensor_type;
+    PyObject *number;
+    tl_tensor *given[3], *pins[3] = {0};
+    if (!PyArg_ParseTuple(args, "OO!O!O!", &number, type, &given[0], type, &given[1], type,
+                          &given[2]))
+        return NULL;
+    const tl_entry *entry = entry_numbered(self, number);
+    bool ok = entry != NULL;
+    for (int i = 0; ok && i < 3; i++) ok = (pins[i] = tl_py_pin(given[i])) != NULL;
+    ok = ok && read_runs_into(self, entry, pins[0], pins[1], pins[2]);
+    for (int i = 0; i < 3; i++) Py_XDECREF(pins[i]);
+    return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *entries_verify(tl_py_entries *self, PyObject *unused) {
-    return read_all(self, NULL) ? Py_NewRef(Py_None) : NULL;
+static bool read_block_into(tl_py_entries *self, const tl_entry *entry, int64_t block, char *to,
+                            int64_t *size) {
+    tl_py_access access;
+    tl_error error;
+    if (!tl_py_access_begin(&access, self)) return false;
+    tl_status status = tl_read_coded_block(&access.medium, entry, block, to, size, &error);
+    tl_py_access_end(&access);
+    if (status == TL_ERROR_FORMAT)
+        raise_for_entry(self, &error, entry);
+    else if (status)
+        tl_py_raise(self->state, &error);
+    return !status;
+}
+
+static tl_tensor *entries_coded_block(tl_py_entries *self, PyObject *args) {
+    PyObject *number;
+    long block;
+    const tl_entry *entry =
+        PyArg_ParseTuple(args, "Ol", &number, &block) ? entry_numbered(self, number) : NULL;
+    if (!entry) return NULL;
+    if (entry->codec == TL_CODEC_RAW || block < 0 || block >= tl_entry_blocks(entry))
+        return tl_py_fail(PyExc_IndexError, "there is no such block");
+    int64_t size = tl_min(entry->nbytes, INT64_C(1) << entry->block_shift);
+    tl_tensor *stored = tl_py_new(self->state, TL_UINT8, 1, &size, false);
+    if (stored && !read_block_into(self, entry, block, stored->storage->data, &stored->dims[0]))
+        Py_CLEAR(stored);
+    return stored;
+}
+
+static PyObject *entries_describe(tl_py_entries *self, PyObject *number) {
+    const tl_entry *entry = entry_numbered(self, number);
+    PyArray_Descr *descr = entry ? tl_py_descr(self->state, entry->dtype) : NULL;
+    PyObject *shape = descr ? tl_py_tuple(entry->ndim, tl_entry_shape(&self->table, entry)) : NULL;
+    PyObject *result = shape ? Py_BuildValue("(OOlllO)", descr, shape, (long)entry->nbytes,
+                                             (long)entry->stored, 1L << entry->block_shift,
+                                             entry->codec == TL_CODEC_RAW ? Py_False : Py_True)
+                             : NULL;
+    Py_XDECREF(shape);
+    return result;
+}
+
+static PyObject *get_any_coded(tl_py_entries *self, void *unused) {
+    for (int64_t number = 0; number < tl_entries_count(&self->table); number++)
+        if (tl_entry_at(&self->table, number)->codec != TL_CODEC_RAW) Py_RETURN_TRUE;
+    Py_RETURN_FALSE;
 }
 
 static Py_ssize_t entries_length(tl_py_entries *self) { return tl_entries_count(&self->table); }
 
 static bool init(PyObject *module, tl_py_state *state) {
     static PyMethodDef methods[] = {
-        {"read", TL_PY_NOARGS(entries_read), "read($self, /)\n--\n\nAll the tensors, verified."},
-        {"verify", TL_PY_NOARGS(entries_verify), "verify($self, /)\n--\n\nCheck every block."},
+        {"describe", TL_PY_ONEARG(entries_describe),
+         "describe($self, number, /)\n--\n\n(dtype, shape, nbytes, stored bytes, block size, is "
+         "coded)."},
+        {"read", TL_PY_ONEARG(entries_read),
+         "read($self, numbers, /)\n--\n\nThe listed tensors, or all. Coded ones are left "
+         "unfilled."},
+        {"verify", TL_PY_ONEARG(entries_verify),
+         "verify($self, numbers, /)\n--\n\nCheck the raw ones among the listed tensors, or all."},
+        {"map", TL_PY_ONEARG(entries_map),
+         "map($self, numbers, /)\n--\n\nThe listed tensors, or all, mapped copy-on-write."},
+        {"read_runs", TL_PY_CAST(entries_read_runs), METH_VARARGS,
+         "read_runs($self, number, starts, order, target, /)\n--\n\nFill target with equal runs of "
+         "a raw tensor's bytes."},
+        {"coded_block", TL_PY_CAST(entries_coded_block), METH_VARARGS,
+         "coded_block($self, number, block, /)\n--\n\nOne block as it is stored, verified."},
+        {0},
+    };
+    static PyGetSetDef properties[] = {
+        {"any_coded", (getter)get_any_coded, NULL, "True if any tensor is compressed.", NULL},
         {0},
     };
     PyType_Slot slots[] = {
         {Py_tp_doc, "The tensors stored in a file, by number."},
         {Py_tp_dealloc, entries_dealloc},
         {Py_tp_methods, methods},
+        {Py_tp_getset, properties},
         {Py_sq_length, entries_length},
         {0},
     };

@@ -3,6 +3,7 @@
 #include "python/tree.h"
 
 #include "io/index.h"
+#include "io/tree.h"
 
 typedef struct {
     PyObject_HEAD
@@ -18,6 +19,7 @@ static bool read_frame(index_object *self) {
     tl_status status = tl_index_read(&self->index, &access.medium, entries->available, &error);
     tl_py_access_end(&access);
     if (status) return tl_py_raise(entries->state, &error);
+    entries->available = self->index.length;
     entries->table = self->index.entries;
     self->index.entries = (tl_entries){0};
     return true;
@@ -44,9 +46,74 @@ static void index_dealloc(index_object *self) {
     Py_DECREF(type);
 }
 
-static PyObject *index_tree(index_object *self, PyObject *leaves) {
-    tl_cursor tree = self->index.tree;
+/* A value is known by its position in the tree's encoding. The root is at 0. */
+static bool seek(const index_object *self, Py_ssize_t position, tl_cursor *tree) {
+    *tree = self->index.tree;
+    if (position < 0 || position >= tree->end - tree->at)
+        return tl_py_fail(PyExc_IndexError, "there is no such value");
+    tree->at += position;
+    return true;
+}
+
+static PyObject *position_of(const index_object *self, const tl_cursor *tree) {
+    return PyLong_FromSsize_t(tree->at - self->index.tree.at);
+}
+
+static PyObject *index_tree(index_object *self, PyObject *args) {
+    PyObject *leaves;
+    Py_ssize_t position = 0;
+    tl_cursor tree;
+    if (!PyArg_ParseTuple(args, "O|n", &leaves, &position) || !seek(self, position, &tree))
+        return NULL;
     return tl_py_decode_tree(self->entries->state, &tree, leaves);
+}
+
+static PyObject *index_peek(index_object *self, PyObject *args) {
+    Py_ssize_t position;
+    tl_cursor tree;
+    if (!PyArg_ParseTuple(args, "n", &position) || !seek(self, position, &tree)) return NULL;
+    tl_cursor start = tree;
+    const tl_node node = tl_node_read(&start);
+    PyObject *type = node.tag == TL_NODE_DICT     ? (PyObject *)&PyDict_Type
+                     : tl_node_is_container(node) ? (PyObject *)&PyList_Type
+                                                  : Py_None;
+    return Py_BuildValue("(OlO)", type, (long)node.number,
+                         tl_tree_skip(&tree, true) ? Py_True : Py_False);
+}
+
+static PyObject *index_find(index_object *self, PyObject *args) {
+    Py_ssize_t position, size;
+    const char *key;
+    tl_cursor tree;
+    if (!PyArg_ParseTuple(args, "ny#", &position, &key, &size) || !seek(self, position, &tree))
+        return NULL;
+    for (int64_t left = tl_node_read(&tree).number; left > 0 && !tree.failed; left--) {
+        const tl_node name = tl_node_read(&tree);
+        if (name.tag == TL_NODE_STR && name.number == size &&
+            memcmp(name.bytes, key, (size_t)size) == 0)
+            return position_of(self, &tree);
+        tl_tree_skip(&tree, false);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *index_members(index_object *self, PyObject *args) {
+    tl_py_state *state = self->entries->state;
+    Py_ssize_t position;
+    tl_cursor tree;
+    if (!PyArg_ParseTuple(args, "n", &position) || !seek(self, position, &tree)) return NULL;
+    const tl_node node = tl_node_read(&tree);
+    PyObject *members = PyDict_New();
+    for (int64_t i = 0; members && tl_node_is_container(node) && i < node.number; i++) {
+        PyObject *key = node.tag == TL_NODE_DICT ? tl_py_decode_tree(state, &tree, Py_None)
+                                                 : PyLong_FromLong(i);
+        PyObject *place = key ? position_of(self, &tree) : NULL;
+        if (!place || !tl_py_add_member(state, members, key, place)) Py_CLEAR(members);
+        Py_XDECREF(place);
+        Py_XDECREF(key);
+        tl_tree_skip(&tree, false);
+    }
+    return members;
 }
 
 static PyObject *get_metadata(index_object *self, void *unused) {
@@ -73,8 +140,17 @@ static PyObject *object_length(PyObject *module, PyObject *header) {
 
 static bool init(PyObject *module, tl_py_state *state) {
     static PyMethodDef methods[] = {
-        {"tree", TL_PY_ONEARG(index_tree),
-         "tree($self, leaves, /)\n--\n\nThe saved object, with leaves[n] for tensor number n."},
+        {"tree", TL_PY_CAST(index_tree), METH_VARARGS,
+         "tree($self, leaves, position=0, /)\n--\n\nA saved value, with leaves[n] for tensor "
+         "number n."},
+        {"peek", TL_PY_CAST(index_peek), METH_VARARGS,
+         "peek($self, position, /)\n--\n\n(dict, list or None; its length; whether it holds a "
+         "tensor)."},
+        {"find", TL_PY_CAST(index_find), METH_VARARGS,
+         "find($self, position, key, /)\n--\n\nWhere a dict has a UTF-8 key's value, or None."},
+        {"members", TL_PY_CAST(index_members), METH_VARARGS,
+         "members($self, position, /)\n--\n\nWhere each member of a container is, by key or "
+         "number."},
         {0},
     };
     static PyGetSetDef properties[] = {

@@ -9,8 +9,9 @@
 
 /* A zeroed tl_py_leaves is empty. */
 typedef struct {
-    tl_bytes pins;       /* strong references, in the order of first appearance */
-    PyObject *converted; /* identity of a foreign view -> (it, the copy that had to be made) */
+    int64_t first_number; /* what the tree calls the first of them */
+    tl_bytes pins;        /* strong references, in the order of first appearance */
+    PyObject *converted;  /* identity of a foreign view -> (it, the copy that had to be made) */
     int64_t *slots, slot_count; /* a hash table of positions in `pins`, each plus one */
 } tl_py_leaves;
 

@@ -10,7 +10,7 @@ extern const tl_py_family tl_py_runtime_family, tl_py_dtypes_family, tl_py_objec
     tl_py_copies_family, tl_py_resize_family, tl_py_create_family, tl_py_convert_family,
     tl_py_ndarray_family, tl_py_buffer_family, tl_py_dlpack_family, tl_py_pickle_family,
     tl_py_values_family, tl_py_operators_family, tl_py_image_family, tl_py_index_family,
-    tl_py_entries_family;
+    tl_py_entries_family, tl_py_builder_family;
 
 static const tl_py_family *const FAMILIES[] = {
     &tl_py_runtime_family,   &tl_py_dtypes_family,  &tl_py_object_family,   &tl_py_facts_family,
@@ -18,6 +18,7 @@ static const tl_py_family *const FAMILIES[] = {
     &tl_py_resize_family,    &tl_py_create_family,  &tl_py_convert_family,  &tl_py_ndarray_family,
     &tl_py_buffer_family,    &tl_py_dlpack_family,  &tl_py_pickle_family,   &tl_py_values_family,
     &tl_py_operators_family, &tl_py_image_family,   &tl_py_index_family,    &tl_py_entries_family,
+    &tl_py_builder_family,
 };
 
 enum {

@@ -25,7 +25,7 @@ enum { TL_PY_SPARE_TENSORS = 64 };
 
 typedef struct {
     /* Strong references only, up to `spare`: the module visits and clears them as one array. */
-    PyTypeObject *tensor_type, *pin_type, *image_type, *index_type, *entries_type;
+    PyTypeObject *tensor_type, *pin_type, *image_type, *index_type, *entries_type, *builder_type;
     PyObject *format_error, *copy_error, *copy_warning, *axis_error, *complex_warning;
     PyObject *numpy, *copy_mode, *from_pickle;
     PyObject *repr_class;                  /* made on first use */

@@ -10,6 +10,9 @@ bool tl_py_encode_tree(tl_py_state *state, PyObject *object, tl_bytes *tree, tl_
 /* Appends a dict of strings, unless it is None or empty. */
 bool tl_py_encode_metadata(tl_py_state *state, PyObject *metadata, tl_bytes *section);
 
+/* Adds a decoded key to a dict, which must not have it yet. */
+bool tl_py_add_member(tl_py_state *state, PyObject *dict, PyObject *key, PyObject *value);
+
 /* Builds the next value of a checked tree. Tensor number n becomes `leaves[n]`. */
 PyObject *tl_py_decode_tree(tl_py_state *state, tl_cursor *tree, PyObject *leaves);
 

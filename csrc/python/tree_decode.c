@@ -37,16 +37,19 @@ static PyObject *decode_list(tl_py_state *state, tl_cursor *tree, PyObject *leav
     return list;
 }
 
+bool tl_py_add_member(tl_py_state *state, PyObject *dict, PyObject *key, PyObject *value) {
+    const Py_ssize_t before = PyDict_GET_SIZE(dict);
+    return PyDict_SetItem(dict, key, value) == 0 &&
+           (PyDict_GET_SIZE(dict) > before ||
+            tl_py_fail(state->format_error, "the index is malformed: a dict has one key twice"));
+}
+
 static PyObject *decode_dict(tl_py_state *state, tl_cursor *tree, PyObject *leaves, int64_t count) {
     PyObject *dict = PyDict_New();
     for (int64_t i = 0; dict && i < count; i++) {
         PyObject *key = check_signals(i) ? tl_py_decode_tree(state, tree, leaves) : NULL;
         PyObject *value = key ? tl_py_decode_tree(state, tree, leaves) : NULL;
-        bool ok =
-            value && PyDict_SetItem(dict, key, value) == 0 &&
-            (PyDict_GET_SIZE(dict) == i + 1 ||
-             PyErr_Format(state->format_error, "the index is malformed: a dict has one key twice"));
-        if (!ok) Py_CLEAR(dict);
+        if (!value || !tl_py_add_member(state, dict, key, value)) Py_CLEAR(dict);
         Py_XDECREF(value);
         Py_XDECREF(key);
     }
@@ -77,7 +80,11 @@ PyObject *tl_py_decode_tree(tl_py_state *state, tl_cursor *tree, PyObject *leave
         return items;
     }
     case TL_NODE_DICT: return decode_dict(state, tree, leaves, node.number);
-    case TL_NODE_TENSOR: return PySequence_GetItem(leaves, node.number);
+    case TL_NODE_TENSOR: {
+        PyObject *number = PyLong_FromLong(node.number);
+        if (number) Py_SETREF(number, PyObject_GetItem(leaves, number));
+        return number;
+    }
     }
     Py_RETURN_NONE;
 }

@@ -165,7 +165,9 @@ static bool encode_dict(encoder *e, PyObject *dict) {
 
 static bool encode_leaf(encoder *e, PyObject *object) {
     int64_t number = tl_py_leaves_add(e->leaves, e->state, object);
-    if (number >= 0) return emit(e, (tl_node){.tag = TL_NODE_TENSOR, .number = number});
+    if (number >= 0)
+        return emit(e,
+                    (tl_node){.tag = TL_NODE_TENSOR, .number = e->leaves->first_number + number});
     if (number == TL_NOT_A_LEAF)
         return fail_at(e, e->depth, PyExc_TypeError,
                        PyUnicode_FromFormat("it is a %.100s. Only tensors, arrays, None, numbers, "

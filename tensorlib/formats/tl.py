@@ -1,26 +1,29 @@
-"""The .tl format, as docs/format.md specifies it. Its encoding and parsing are in C."""
+"""Reading the tree of a .tl object, as docs/format.md specifies it. The parsing is in C."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .. import _core
-from .._core import FormatError
+from .._core import FormatError, Index
+
+Key = str | int
 
 
-def load(index: _core.Index) -> Any:
-    try:
-        tensors = index.entries.read()
-    except FormatError as error:
-        raise _located(error, index) from None
-    return index.tree(tensors)
+def select(index: Index, keys: Iterable[Key]) -> tuple[dict[Key, int], list[int]]:
+    """Where the values of some top-level keys are, and the numbers of the tensors in them."""
+    if index.peek(0)[0] is not dict:
+        raise TypeError("keys= needs a file that holds a dict")
+    members = index.members(0)
+    positions = {key: members[key] for key in keys}
+    seen: dict[int, bool] = defaultdict(bool)
+    for position in positions.values():
+        index.tree(seen, position)
+    return positions, sorted(seen)
 
 
-def verify(index: _core.Index) -> None:
-    try:
-        index.entries.verify()
-    except FormatError as error:
-        raise _located(error, index) from None
-    index.tree([None] * len(index.entries))
+def shown(key: Key) -> str:
+    """A key as it is written in messages, with control characters escaped."""
+    return hex(key) if isinstance(key, int) and key.bit_length() > 64 else repr(key)
 
 
 class _Numbered:
@@ -32,23 +35,25 @@ class _Numbered:
         self.number = number
 
 
-def _paths(node: Any, path: str = "") -> Iterator[tuple[int, str]]:
+def _walk(node: Any, path: str) -> Iterator[tuple[int, str]]:
     if isinstance(node, _Numbered):
         yield node.number, path or "the tensor"
     elif isinstance(node, dict | list | tuple):
         for key, member in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _paths(member, f"{path}[{_shown(key)}]")
+            yield from _walk(member, f"{path}[{shown(key)}]")
 
 
-def _shown(key: str | int) -> str:
-    return hex(key) if isinstance(key, int) and key.bit_length() > 64 else repr(key)
+def paths(index: Index) -> dict[int, str]:
+    """The first path to each tensor."""
+    found: dict[int, str] = {}
+    for number, path in _walk(index.tree([_Numbered(n) for n in range(len(index.entries))]), ""):
+        found.setdefault(number, path)
+    return found
 
 
-def _located(error: FormatError, index: _core.Index) -> FormatError:
-    """The engine knows a tensor by its number. This puts in its path in the tree."""
+def explain(error: FormatError, index: Index, known: dict[int, str] | None = None) -> str:
+    """The engine knows a tensor by its number. This puts its path in the message."""
     number = getattr(error, "entry", None)
     if number is None:
-        return error
-    tree = index.tree([_Numbered(n) for n in range(len(index.entries))])
-    path = next((path for n, path in _paths(tree) if n == number), f"tensor {number}")
-    return FormatError(str(error).replace("{tensor}", path))
+        return str(error)
+    return str(error).replace("{tensor}", (known or paths(index)).get(number, f"tensor {number}"))

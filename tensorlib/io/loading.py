@@ -1,40 +1,39 @@
 """load, loads and verify."""
 
-import io
-import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
-from .. import _core
-from .._core import FormatError
-from ..formats import choice, tl
-from . import sources
-from .files import Path, Readable, as_path, name_of, require_binary
-from .sources import Source
+from .._core import FormatError, Index, Tensor
+from ..formats import tl
+from . import engine, objects
+from .files import Path, Readable
 
-_Action = Callable[[_core.Index], Any]
+Framework = Literal["numpy", "torch"] | None
 
 
-class _EmptyFileError(FormatError, EOFError):
-    """A file object with nothing in it: no valid file, and also a stream of no objects."""
+def load(
+    file: Path | Readable,
+    *,
+    keys: Iterable[str | int] | None = None,
+    mmap: bool = False,
+    framework: Framework = None,
+) -> Any:
+    """Load what ``save`` wrote, verifying what is read. Raises FormatError on damage.
 
-
-def load(file: Path | Readable) -> Any:
-    """Load what ``save`` wrote, verifying every byte. Raises FormatError if any is wrong.
+    ``keys`` picks top-level keys of a dict. ``framework`` gives NumPy arrays or PyTorch tensors.
+    ``mmap`` maps the file copy-on-write and checks only its index; if another program truncates the
+    file, touching such a tensor kills the process with SIGBUS.
 
     From a file object it consumes exactly one saved object, and raises EOFError after the last.
     """
-    return _apply(tl.load, file, "load", every_object=False)
+    return objects.apply(_loader(keys, mmap, framework), file, "load", needs_file=mmap)
 
 
-def loads(data: Any) -> Any:
+def loads(
+    data: Any, *, keys: Iterable[str | int] | None = None, framework: Framework = None
+) -> Any:
     """Load from bytes or any other contiguous buffer. The result shares no memory with it."""
-    with memoryview(data) as view, view.cast("B") if view.nbytes else memoryview(b"") as flat:
-        try:
-            return _apply_to_whole(tl.load, Source(flat, 0, len(flat)), every_object=False)
-        except FormatError as error:
-            raise FormatError(f"<bytes>: {error}") from None
+    return objects.apply_to_buffer(_loader(keys, False, framework), data)
 
 
 def verify(file: Path | Readable) -> None:
@@ -42,81 +41,44 @@ def verify(file: Path | Readable) -> None:
 
     Of a path it checks every object in the file; of a file object, the next one.
     """
-    _apply(tl.verify, file, "verify", every_object=True)
+    objects.apply(_verify, file, "verify", every_object=True)
 
 
-def _apply(action: _Action, file: Any, operation: str, *, every_object: bool) -> Any:
-    if isinstance(file, bytes) and file.startswith(_core.MAGIC):
-        raise TypeError(f"{operation} takes a path or a file object. loads() takes the bytes")
-    path = as_path(file)
+def _verify(index: Index) -> None:
     try:
-        if path is None:
-            require_binary(file, "read", operation)
-            return _apply_to_next(action, file)
-        with io.FileIO(path) as opened:
-            source = sources.in_place(opened)
-            if source:
-                return _apply_to_whole(action, source, every_object=every_object)
-            result = _apply_to_stream(action, opened, may_end=False)
-            with suppress(EOFError):
-                while every_object:
-                    _apply_to_stream(action, opened, may_end=True)
-            return result
+        engine.verify(index.entries, None)
     except FormatError as error:
-        raise type(error)(f"{name_of(file)}: {error}") from None
+        raise FormatError(tl.explain(error, index)) from None
+    index.tree(range(len(index.entries)))
 
 
-def _head(source: Source) -> bytes:
-    size = min(choice.HEAD_SIZE, source.end - source.start)
-    if hasattr(source.data, "fileno"):
-        return os.pread(source.data.fileno(), size, source.start)
-    return bytes(source.data[source.start : source.start + size])
+def _converter(framework: Framework) -> Callable[[Tensor], Any] | None:
+    if framework is None:
+        return None
+    if framework == "numpy":
+        return Tensor.numpy
+    if framework != "torch":
+        raise ValueError(f"framework is None, 'numpy' or 'torch', not {framework!r}")
+    from_dlpack: Callable[[Tensor], Any] = __import__("torch").from_dlpack
+    return from_dlpack
 
 
-def _index(source: Source) -> _core.Index:
-    try:
-        return _core.Index(*source)
-    except FormatError:
-        choice.check_is_tl(_head(source))  # which has more to say about a foreign file
-        raise
+def _loader(keys: Iterable[str | int] | None, mmap: bool, framework: Framework) -> objects.Action:
+    if isinstance(keys, str | bytes):
+        raise TypeError(f"keys takes a list of keys, such as [{keys!r}]")
+    wanted = None if keys is None else list(keys)
+    convert = _converter(framework)
 
+    def load_object(index: Index) -> Any:
+        positions, numbers = (None, None) if wanted is None else tl.select(index, wanted)
+        try:
+            tensors = index.entries.map(numbers) if mmap else engine.read(index.entries, numbers)
+        except FormatError as error:
+            raise FormatError(tl.explain(error, index)) from None
+        leaves = list(map(convert, tensors)) if convert else tensors
+        if positions is None or numbers is None:
+            return index.tree(leaves)
+        by_number = dict(zip(numbers, leaves, strict=True))
+        return {key: index.tree(by_number, position) for key, position in positions.items()}
 
-def _apply_to_whole(action: _Action, source: Source, *, every_object: bool) -> Any:
-    """The source is a whole file, so nothing but further objects may follow the first."""
-    while True:
-        index = _index(source)
-        source = Source(source.data, source.start + index.length, source.end)
-        left = source.end - source.start
-        if left and not _head(source).startswith(_core.MAGIC):
-            raise FormatError(f"the file is damaged: {left} stray bytes follow its last object")
-        result = action(index)
-        if not (left and every_object):
-            return result
-
-
-def _apply_to_next(action: _Action, file: Any) -> Any:
-    source = sources.in_place(file)
-    if source is None:
-        return _apply_to_stream(action, file, may_end=True)
-    if source.start == source.end:
-        raise _end_of(file)
-    index = _index(source)
-    result = action(index)
-    file.seek(source.start + index.length)
-    return result
-
-
-def _apply_to_stream(action: _Action, file: Readable, *, may_end: bool) -> Any:
-    head = sources.read_up_to(file, _core.HEADER_SIZE)
-    if not head and may_end:
-        raise _end_of(file)
-    choice.check_is_tl(head)
-    with ExitStack() as cleanup:
-        return action(_index(sources.collect(file, head, _core.object_length(head), cleanup)))
-
-
-def _end_of(file: Any) -> EOFError:
-    with suppress(AttributeError, OSError):
-        if file.tell() == 0:
-            return _EmptyFileError("the file is empty")
-    return EOFError(f"{name_of(file)}: no more objects")
+    return load_object

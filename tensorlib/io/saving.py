@@ -1,11 +1,21 @@
-"""save and dumps."""
+"""save, dumps and Writer."""
 
-from typing import Any
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from threading import RLock
+from typing import Any, Self
+
+import numpy as np
 
 from .. import _core
 from ..formats import choice
+from ..formats.tl_stream import Encoder, Payload
+from .compression import Codec, Compression
 from .files import Path, Writable, as_path, require_binary
-from .sinks import Replacement, write_all
+from .output import Output
+from .sinks import Replacement, sync, write_all
 
 _STREAM_CHUNK = 1 << 20
 
@@ -15,52 +25,218 @@ def save(
     file: Path | Writable,
     *,
     format: str | None = None,
+    compression: Compression = None,
     metadata: dict[str, str] | None = None,
+    durable: bool = False,
 ) -> None:
     """Save a tensor, or a tree of dicts, lists and tuples, to a path or a binary file object.
 
     Only visible elements are written, and tensors that are the same view are stored once. A save to
-    a path is atomic: after any failure the old file is still there, whole.
+    a path is atomic: after any failure the old file is still there, whole. ``durable`` extends that
+    to a power cut. ``compression`` is ``"zstd"`` or ``("zstd", level)``.
     """
-    path = as_path(file)
-    if path is None:
-        _check_destination(obj, file)
-    choice.check_can_write(path, format)
-    image = _core.Image(obj, metadata)
-    try:
-        if path is None:
-            _stream(image, file)
-            return
-        with Replacement(path) as replacement:
-            opened = replacement.open(image.length)
-            if replacement.is_direct:
-                _stream(image, opened)
-            else:
-                image.write_to(opened.fileno())
-    finally:
-        del image  # a traceback would keep it, and so keep the tensors pinned
-
-
-def dumps(obj: Any, *, format: str | None = None, metadata: dict[str, str] | None = None) -> bytes:
-    """The bytes that ``save`` would write."""
-    choice.check_can_write(None, format)
-    return _core.Image(obj, metadata).read(-1)
-
-
-def _check_destination(obj: object, file: object) -> None:
-    if not hasattr(file, "write") and (as_path(obj) is not None or hasattr(obj, "write")):
+    is_file = as_path(file) is not None or hasattr(file, "write")
+    if not is_file and (as_path(obj) is not None or hasattr(obj, "write")):
         raise TypeError(
             "save takes the object first and the file second, as torch.save does. "
             "np.save has the opposite order"
         )
-    require_binary(file, "write", "save")
-
-
-def _stream(image: _core.Image, file: Any) -> None:
+    codec = _check_options(file, format, compression, durable, "save")
+    if codec:
+        encoder = Encoder(metadata, codec)
+        tensors = encoder.describe(obj, as_member=False)
+        with _encoding(encoder, file, durable):
+            encoder.write(tensors)
+        return
+    image = _core.Image(obj, metadata)
     try:
-        while chunk := image.read(_STREAM_CHUNK):
-            write_all(file, chunk)
+        with _destination(file, durable, image.length) as (opened, folder):
+            if folder:
+                image.write_to(opened.fileno())
+            else:
+                while chunk := image.read(_STREAM_CHUNK):
+                    write_all(opened, chunk)
     finally:
-        del image
+        del image  # a traceback would keep it, and so keep the tensors pinned
+
+
+def dumps(
+    obj: Any,
+    *,
+    format: str | None = None,
+    compression: Compression = None,
+    metadata: dict[str, str] | None = None,
+) -> bytes:
+    """The bytes that ``save`` would write."""
+    choice.check_can_write(None, format)
+    codec = Codec.named(compression)
+    if codec is None:
+        return _core.Image(obj, metadata).read(-1)
+    encoder, output = Encoder(metadata, codec), Output(None)
+    encoder.start(output)
+    encoder.write(encoder.describe(obj, as_member=False))
+    encoder.finish()
+    return bytes(output.buffer)
+
+
+class Writer:
+    """Writes a dict piece by piece, in bounded memory. It takes ``save``'s options.
+
+    The file appears, atomically, on ``close`` or at the clean end of a ``with`` block. After an
+    exception in that block, or if the writer is dropped unclosed, it does not appear at all.
+    """
+
+    def __init__(
+        self,
+        file: Path | Writable,
+        *,
+        format: str | None = None,
+        compression: Compression = None,
+        metadata: dict[str, str] | None = None,
+        durable: bool = False,
+    ) -> None:
+        encoder = Encoder(metadata, _check_options(file, format, compression, durable, "Writer"))
+        self._encoder: Encoder | None = encoder
+        self._failed = False
+        self._keys: dict[str | int, Payload | None] = {}  # None for a key that was assigned
+        self._lock, self._owner = RLock(), os.getpid()
+        self._file = _encoding(encoder, file, durable)
+        self._file.__enter__()
+
+    def __setitem__(self, key: str | int, value: Any) -> None:
+        """Write anything that ``save`` takes. Later changes to ``value`` do not reach the file."""
+        with self._lock:
+            encoder = self._usable()
+            if _plain(key) in self._keys:
+                raise ValueError(f"the key {key!r} has already been written")
+            tensors = encoder.describe({key: value}, as_member=True)
+            self._keys[_plain(key)] = None
+            self._or_fail(encoder.write, tensors)
+
+    def append(self, key: str | int, batch: Any) -> None:
+        """Add rows to the tensor at ``key``. The first batch sets its dtype and trailing shape."""
+        if isinstance(batch, np.ndarray) and hasattr(batch, "mask"):
+            raise TypeError(f"cannot append to {key!r}: a masked array would lose its mask")
+        rows = _core.operand(batch.cpu() if hasattr(batch, "is_cpu") else batch)[...]
+        if rows.ndim == 0:
+            raise ValueError(f"cannot append to {key!r}: a batch needs an axis of rows")
+        with self._lock:
+            encoder = self._usable()
+            if _plain(key) not in self._keys:
+                encoder.describe({key: rows}, as_member=True)
+                self._keys[_plain(key)] = encoder.open(rows)
+            payload = self._keys[_plain(key)]
+            if payload is None:
+                raise ValueError(f"cannot append to {key!r}: it was written by assignment")
+            if rows.dtype != payload.dtype:
+                raise TypeError(f"cannot append {rows.dtype} to {key!r}, which is {payload.dtype}")
+            if rows.shape[1:] != payload.shape[1:]:
+                raise ValueError(
+                    f"cannot append shape {rows.shape} to {key!r}, "
+                    f"whose rows have shape {payload.shape[1:]}"
+                )
+            self._or_fail(partial(encoder.append, payload), rows)
+
+    def close(self) -> None:
+        """Finish the file. Closing again does nothing."""
+        with self._lock:
+            if self._encoder or self._failed:
+                self._usable()
+                self._encoder, self._failed = None, True
+                self._file.__exit__(None, None, None)
+                self._failed = False
+
+    def __enter__(self) -> Self:
+        self._usable()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._abandon()
+
+    def _usable(self) -> Encoder:
+        if self._failed:
+            raise ValueError("the writer was abandoned after an error, and its file discarded")
+        if self._encoder is None:
+            raise ValueError("the writer is closed")
+        if os.getpid() != self._owner:
+            raise RuntimeError("a forked child cannot use its parent's writer")
+        return self._encoder
+
+    def _or_fail(self, write: Callable[[Any], None], data: Any) -> None:
+        """A write that stops half way leaves nothing that could be finished."""
+        try:
+            write(data)
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        with self._lock:
+            if self._encoder:
+                self._encoder, self._failed = None, True
+                self._file.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+def _plain(key: object) -> str | int:
+    """The key as it will be loaded."""
+    if isinstance(key, str | int):
+        return str.__str__(key) if isinstance(key, str) else int.__index__(key)
+    raise TypeError(f"a key is a str or an int, not {type(key).__name__}")
+
+
+def _check_options(
+    file: object, format: str | None, compression: Compression, durable: bool, operation: str
+) -> Codec | None:
+    path = as_path(file)
+    if path is None:
+        require_binary(file, "write", operation)
+        if durable:
+            _descriptor_of(file)
+    choice.check_can_write(path, format)
+    return Codec.named(compression)
+
+
+def _descriptor_of(file: Any) -> int:
+    try:
+        return int(file.fileno())
+    except (AttributeError, OSError):
+        raise ValueError("durable=True needs a path, or a file with a descriptor") from None
+
+
+@contextmanager
+def _destination(file: Any, durable: bool, size: int) -> Iterator[tuple[Any, str | None]]:
+    """A new file and its folder; or a stream, to be written in order, and None."""
+    path = as_path(file)
+    if path is not None:
+        with Replacement(path, durable) as replacement:
+            opened = replacement.open(size)
+            yield opened, None if replacement.is_direct else replacement.folder
+        return
+    yield file, None
     if hasattr(file, "flush"):
         file.flush()  # whoever reads the other end of a pipe waits for the last bytes
+    if durable:
+        sync(_descriptor_of(file))
+
+
+@contextmanager
+def _encoding(encoder: Encoder, file: Any, durable: bool) -> Iterator[None]:
+    """Starts an encoder, and finishes it unless there is an exception."""
+    with _destination(file, durable, 0) as (opened, folder), ExitStack() as cleanup:
+
+        def new_spool() -> Output:
+            import tempfile  # slow to import, and seldom needed
+
+            spool = cleanup.enter_context(tempfile.TemporaryFile(dir=folder, buffering=0))
+            return Output(spool.fileno())
+
+        # The header comes first but is known last, so a stream gets a copy of a finished spool.
+        output = Output(opened.fileno()) if folder else new_spool()
+        encoder.start(output, new_spool)
+        yield
+        encoder.finish()
+        if not folder:
+            output.copy_to(partial(write_all, opened), 0, output.size)

@@ -22,7 +22,8 @@ class Replacement:
     cannot be replaced, such as a FIFO or a device, is written directly.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, durable: bool = False) -> None:
+        self._durable = durable
         self._path = path
         self._target = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._temporary: str | None = None
@@ -47,6 +48,10 @@ class Replacement:
                 error.filename = self._path  # not the temporary's name
                 del error.filename2
 
+    @property
+    def folder(self) -> str:
+        return self._target[: self._target.rindex("/") + 1]
+
     def open(self, size: int) -> io.FileIO:
         old = self._resolve_target()
         self.is_direct = not stat.S_ISREG(old.st_mode) if old else self._target.endswith("/")
@@ -56,8 +61,7 @@ class Replacement:
         if old and not os.access(self._target, os.W_OK, effective_ids=True):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
-        folder = self._target[: self._target.rindex("/")]
-        self._temporary = f"{folder}/.tl-{os.urandom(8).hex()}.tmp"
+        self._temporary = f"{self.folder}.tl-{os.urandom(8).hex()}.tmp"
         # A private file's new contents are never readable by others, not even for a moment.
         mode = 0o600 if old else 0o666
         self._file = io.FileIO(self._temporary, "x", opener=lambda p, how: os.open(p, how, mode))
@@ -72,10 +76,14 @@ class Replacement:
         if os.getpid() != self._owner:
             raise RuntimeError("a forked child cannot finish its parent's save")
         if self._file:
+            if self._durable:
+                sync(self._file.fileno())
             self._file.close()  # network file systems report a failed write only now
         if self._temporary:
             os.replace(self._temporary, self._target)
             self._temporary = None
+            if self._durable:
+                _sync_folder(self.folder)
 
     def discard(self) -> None:
         if self._temporary and os.getpid() == self._owner:
@@ -97,6 +105,22 @@ class Replacement:
                 return found
             self._target = os.path.join(os.path.dirname(self._target), os.readlink(self._target))
         raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+
+
+def sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # a pipe or a terminal has nothing to sync
+            raise
+
+
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _is_in_proc(link: str) -> bool:

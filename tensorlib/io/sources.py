@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -19,6 +20,26 @@ class Source(NamedTuple):
     data: Any
     start: int
     end: int
+
+
+class Descriptor:
+    """Owns a descriptor. Each read holds a reference, so it cannot be closed under one."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def fileno(self) -> int:
+        return self._number
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self._number)
+
+
+def lasting(source: Source) -> Source:
+    """The same bytes, for after the file that they are in has been closed."""
+    if not hasattr(source.data, "fileno"):
+        return source
+    return source._replace(data=Descriptor(os.dup(source.data.fileno())))
 
 
 def in_place(file: Any) -> Source | None:

@@ -1,0 +1,117 @@
+"""Turns a format's entries into tensors. C reads raw blocks; compressed ones are unpacked here."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._core import Entries, FormatError, Tensor
+from .compression import decompress
+from .threads import batched, ordered_map
+
+_TASK_BYTES = 1 << 20
+
+
+class Entry(NamedTuple):
+    number: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    nbytes: int
+    stored_nbytes: int
+    block_size: int
+    is_compressed: bool
+
+    def size_of_block(self, block: int) -> int:
+        return min(self.block_size, self.nbytes - block * self.block_size)
+
+
+def describe(entries: Entries, number: int) -> Entry:
+    return Entry(number, *entries.describe(number))
+
+
+def read(entries: Entries, numbers: list[int] | None) -> list[Tensor]:
+    """The listed tensors, or all."""
+    tensors = entries.read(numbers)
+    if entries.any_coded:
+        targets = dict(zip(_listed(entries, numbers), tensors, strict=True))
+
+        def fill(entry: Entry, block: int) -> None:
+            start = block * entry.block_size
+            whole = _as_bytes(targets[entry.number])
+            _inflate(entries, entry, block, whole[start : start + entry.block_size])
+
+        _for_blocks(fill, _compressed_blocks(entries, targets))
+    return tensors
+
+
+def verify(entries: Entries, numbers: list[int] | None) -> None:
+    entries.verify(numbers)
+    if entries.any_coded:
+        blocks = _compressed_blocks(entries, _listed(entries, numbers))
+        _for_blocks(lambda entry, block: _inflated(entries, entry, block), blocks)
+
+
+def read_runs(entries: Entries, entry: Entry, starts: np.ndarray[Any, Any], target: Tensor) -> None:
+    """Fills a contiguous target with equal runs of an entry's bytes, one from each start."""
+    order = np.argsort(starts)
+    if not entry.is_compressed:
+        entries.read_runs(entry.number, _core.from_numpy(starts), _core.from_numpy(order), target)
+        return
+    runs, starts = _as_bytes(target).view(len(starts), -1), starts[order]
+    size, block_size = runs.shape[1], entry.block_size
+
+    def scatter(entry: Entry, block: int) -> None:
+        begin = block * block_size
+        end = begin + entry.size_of_block(block)
+        low, high = np.searchsorted(starts, (begin - size + 1, end))
+        data = _inflated(entries, entry, block)
+        for start, run in zip(starts[low:high].tolist(), order[low:high].tolist(), strict=True):
+            first, last = max(start, begin), min(start + size, end)
+            runs[run, first - start : last - start] = data[first - begin : last - begin]
+
+    def touched() -> Iterator[tuple[Entry, int]]:
+        done = 0
+        for start in starts.tolist():
+            end = (start + size - 1) // block_size + 1
+            yield from ((entry, block) for block in range(max(start // block_size, done), end))
+            done = end
+
+    _for_blocks(scatter, touched())
+
+
+def _listed(entries: Entries, numbers: list[int] | None) -> Sequence[int]:
+    return range(len(entries)) if numbers is None else numbers
+
+
+def _as_bytes(t: Tensor) -> Tensor:
+    return t.view(-1).view("uint8")
+
+
+def _compressed_blocks(entries: Entries, numbers: Iterable[int]) -> Iterator[tuple[Entry, int]]:
+    for number in numbers:
+        entry = describe(entries, number)
+        if entry.is_compressed:
+            yield from ((entry, block) for block in range(-(-entry.nbytes // entry.block_size)))
+
+
+def _for_blocks(work: Callable[[Entry, int], object], blocks: Iterable[tuple[Entry, int]]) -> None:
+    def run(batch: list[tuple[Entry, int]]) -> None:
+        for entry, block in batch:
+            work(entry, block)
+
+    sized = (((entry, block), entry.size_of_block(block)) for entry, block in blocks)
+    for _ in ordered_map(run, batched(sized, _TASK_BYTES)):
+        pass
+
+
+def _inflate(entries: Entries, entry: Entry, block: int, target: Tensor) -> Tensor:
+    if decompress(entries.coded_block(entry.number, block), entry.dtype.itemsize, target):
+        return target
+    error = FormatError(f"block {block} of {{tensor}} does not decompress to its recorded size")
+    vars(error)["entry"] = entry.number
+    raise error
+
+
+def _inflated(entries: Entries, entry: Entry, block: int) -> Tensor:
+    return _inflate(entries, entry, block, _core.empty(entry.size_of_block(block), "uint8"))

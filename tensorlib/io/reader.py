@@ -1,0 +1,163 @@
+"""open: a file's tree, built only as far as it is looked at."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from .._core import FormatError
+from .files import Path, Readable
+from .handle import Handle
+from .lazy import LazyTensor
+
+# Scanning for a key builds nothing, but takes as long as a fraction of listing them all.
+_SCANS_BEFORE_LISTING = 8
+
+
+def open(file: Path | Readable) -> "Reader":
+    """Open a saved file without reading its tensors. Use it in a ``with`` block, or close it."""
+    return Reader(Handle(file))
+
+
+class Reader:
+    """An open file. Indexing, ``len``, ``in`` and iteration act on ``root``.
+
+    It may be shared by threads and forked children, and pickles as a reference to its file.
+    """
+
+    format = "tl"
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._root = _value_at(handle, 0)
+
+    @property
+    def root(self) -> Any:
+        """The saved object. Tensors are LazyTensors, and what holds them is a read-only view."""
+        _ = self._handle.index  # which refuses if the file is closed
+        return self._root
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._handle.index.metadata
+
+    @property
+    def closed(self) -> bool:
+        return self._handle.closed
+
+    def close(self) -> None:
+        """Reads that have begun still finish. Any later use raises ValueError."""
+        self._handle.close()
+
+    def keys(self) -> Any:
+        """The keys of a saved dict."""
+        return self.root.keys()
+
+    def values(self) -> Any:
+        """The values of a saved dict."""
+        return self.root.values()
+
+    def items(self) -> Any:
+        """The keys and values of a saved dict."""
+        return self.root.items()
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.root[key]
+
+    def __len__(self) -> int:
+        return len(self.root)
+
+    def __iter__(self) -> Iterator[Any]:
+        members: Iterator[Any] = iter(self.root)
+        return members
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.root
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, (self._handle,)
+
+    def __repr__(self) -> str:
+        return f"<tensorlib.Reader of {self._handle.name!r}{', closed' if self.closed else ''}>"
+
+
+class _Leaves:
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+
+    def __getitem__(self, number: int) -> LazyTensor:
+        return LazyTensor(self._handle, number)
+
+
+def _value_at(handle: Handle, position: int) -> Any:
+    kind, length, has_tensors = handle.index.peek(position)
+    if kind and has_tensors:
+        return (_LazyDict if kind is dict else _LazyList)(handle, position, length)
+    try:
+        return handle.index.tree(_Leaves(handle), position)
+    except FormatError as error:
+        raise FormatError(f"{handle.name}: {error}") from None
+
+
+class _Container:
+    def __init__(self, handle: Handle, position: int, length: int) -> None:
+        self._handle, self._position, self._length = handle, position, length
+        self._listing: dict[str | int, int] | None = None
+        self._containers: dict[int, _Container] = {}  # kept, so that their listings are
+        self._scans = 0
+
+    def __len__(self) -> int:
+        _ = self._handle.index
+        return self._length
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _value_at, (self._handle, self._position)
+
+    def _members(self) -> dict[str | int, int]:
+        index = self._handle.index
+        if self._listing is None:
+            try:
+                self._listing = index.members(self._position)
+            except FormatError as error:
+                raise FormatError(f"{self._handle.name}: {error}") from None
+        return self._listing
+
+    def _member_at(self, position: int) -> Any:
+        if position in self._containers:
+            return self._containers[position]
+        value = _value_at(self._handle, position)
+        if isinstance(value, _Container):
+            self._containers[position] = value
+        return value
+
+
+class _LazyDict(_Container, Mapping[str | int, Any]):
+    def __getitem__(self, key: str | int) -> Any:
+        if self._listing or self._scans >= _SCANS_BEFORE_LISTING or not isinstance(key, str):
+            return self._member_at(self._members()[key])
+        self._scans += 1
+        position = self._handle.index.find(self._position, key.encode("utf-8", "surrogatepass"))
+        if position is None:
+            raise KeyError(key)
+        return self._member_at(position)
+
+    def __iter__(self) -> Iterator[str | int]:
+        return iter(self._members())
+
+    def __repr__(self) -> str:
+        return f"<lazy dict of {self._length} keys>"
+
+
+class _LazyList(_Container, Sequence[Any]):
+    def __getitem__(self, index: Any) -> Any:
+        members = self._members()
+        if isinstance(index, slice):
+            return [self._member_at(members[i]) for i in range(self._length)[index]]
+        return self._member_at(members[range(self._length)[index]])
+
+    def __repr__(self) -> str:
+        return f"<lazy list of {self._length} items>"

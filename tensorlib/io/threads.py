@@ -1,0 +1,53 @@
+"""Python threads, for work that releases the GIL but cannot run on the C pool."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import TypeVar
+
+from .. import _core
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_MAX_THREADS = 16
+
+
+def ordered_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """``map`` on all cores, working only a few items ahead. No thread outlives it."""
+    items = iter(items)
+    first = list(islice(items, 2))
+    threads = min(_core.get_num_threads(), _MAX_THREADS)
+    if threads == 1 or len(first) < 2:
+        yield from map(function, chain(first, items))
+        return
+    try:
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        executor = ThreadPoolExecutor(threads, "tensorlib")
+        pending: deque[Future[_Result]] = deque([executor.submit(function, first[0])])
+    except RuntimeError:  # no new threads at interpreter exit, where checkpoints are often saved
+        yield from map(function, chain(first, items))
+        return
+    try:
+        for item in chain(first[1:], items):
+            pending.append(executor.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def batched(items: Iterable[tuple[_Item, int]], size: int) -> Iterator[list[_Item]]:
+    """Groups (item, bytes) pairs into lists of about ``size`` bytes."""
+    batch, total = [], 0
+    for item, nbytes in items:
+        batch.append(item)
+        total += nbytes + 256  # even an empty item costs something
+        if total >= size:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
