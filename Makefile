@@ -7,13 +7,14 @@ WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
 CORE := $(wildcard csrc/kernels/*.c csrc/core/*.c csrc/io/*.c)
 BINDING := $(wildcard csrc/python/*.c)
 C_TESTS := $(wildcard tests/c/*.c)
+FUZZER := tests/fuzz/fuzz_reader.c
 HEADERS := $(wildcard csrc/*/*.h tests/c/*.h)
 C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
 PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test test-all bench lint format sanitize clean
+.PHONY: demo test test-all bench lint format sanitize fuzz clean
 .DELETE_ON_ERROR:
 
 demo: .venv/built
@@ -35,13 +36,13 @@ lint: .venv/built .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/stubtest tensorlib --allowlist tests/stubtest-allowlist.txt --ignore-unused-allowlist
-	@$(BIN)/clang-format --dry-run --Werror $(CORE) $(BINDING) $(C_TESTS) $(HEADERS)
-	@echo $(CORE) $(BINDING) $(C_TESTS) | xargs -n 1 -P $(JOBS) sh -c \
+	@$(BIN)/clang-format --dry-run --Werror $(CORE) $(BINDING) $(C_TESTS) $(FUZZER) $(HEADERS)
+	@echo $(CORE) $(BINDING) $(C_TESTS) $(FUZZER) | xargs -n 1 -P $(JOBS) sh -c \
 		'$(BIN)/clang-tidy --quiet "$$0" -- $(C_FLAGS) $(PYTHON_INCLUDES)'
 
 format: .venv/has-lint
 	$(BIN)/ruff format .
-	@$(BIN)/clang-format -i $(CORE) $(BINDING) $(C_TESTS) $(HEADERS)
+	@$(BIN)/clang-format -i $(CORE) $(BINDING) $(C_TESTS) $(FUZZER) $(HEADERS)
 
 # The interpreter is not built with ASan, so its runtime is preloaded. CPython frees little at exit,
 # so leaks are left to the C tests and to tests/test_leaks.py.
@@ -53,6 +54,13 @@ sanitize: .venv/built build/asan/core-tests build/tsan/core-tests build/asan/_co
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 		PYTHONPATH=$(CURDIR)/build/asan/site $(BIN)/pytest -q --capture=sys --sanitized
+
+# Needs clang with libFuzzer.
+FUZZ_OPTIONS ?= -max_total_time=600
+fuzz: .venv/built build/fuzz/fuzzer
+	$(BIN)/python tests/fuzz/write_seeds.py build/fuzz/corpus
+	build/fuzz/fuzzer -artifact_prefix=build/fuzz/ -max_len=4096 -timeout=10 -verbosity=0 \
+		-print_final_stats=1 $(FUZZ_OPTIONS) build/fuzz/corpus
 
 clean:
 	rm -rf .venv build tensorlib/*.so *.egg-info
@@ -88,3 +96,8 @@ $(BINDING:%.c=build/asan/%.o): | .venv/has-test
 
 build/asan/_core.so: $(patsubst %.c,build/asan/%.o,$(CORE) $(BINDING))
 	@$(CC) $(FLAGS_asan) -shared $^ -o $@ -pthread -lm
+
+build/fuzz/fuzzer: $(CORE) $(FUZZER) $(HEADERS)
+	@mkdir -p $(@D)
+	@clang $(C_FLAGS) $(WARNINGS) -O1 -g -fsanitize=fuzzer,address,undefined \
+		-fno-sanitize-recover=all $(CORE) $(FUZZER) -o $@ -pthread -lm

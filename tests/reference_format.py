@@ -3,9 +3,15 @@
 import io
 import math
 import struct
+import sys
 
 import numpy as np
 from support import DTYPES
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAGIC = b"\x89TLB\r\n\x1a\n"
 
@@ -71,21 +77,37 @@ def _read_value(stream, tensors):
     }[tag]()
 
 
+def _read_block(table, payload, position, size, codec, itemsize):
+    """The block's elements, and where the next block starts in the payload."""
+    end = struct.unpack("<Q", table.read(8))[0] if codec else position + size
+    stored = payload[position:end]
+    assert table.read(4) == crc(stored)
+    if len(stored) < size:
+        planes = np.frombuffer(zstd.decompress(stored), "u1")
+        stored = planes.reshape(itemsize, -1).T.tobytes()
+    assert len(stored) == size
+    return stored, end
+
+
 def _read_tensors(entries, body):
     payloads = []
     for _ in range(_read_varint(entries)):
         code, codec, shift, ndim = entries.read(4)
         dtype, shape = DTYPES[code], [_read_varint(entries) for _ in range(ndim)]
-        assert codec == 0
         nbytes = math.prod(shape) * dtype.itemsize
         alignment = 64 if nbytes >= 64 else dtype.itemsize if nbytes else 1
         assert not any(body.read(-body.tell() % alignment))
-        payloads.append((body.read(nbytes), 1 << shift, dtype, shape))
+        payload = body.read(_read_varint(entries) if codec else nbytes)
+        payloads.append((payload, nbytes, codec, 1 << shift, dtype, shape))
     tensors = []
-    for payload, block, dtype, shape in payloads:
-        for start in range(0, len(payload), block):
-            assert body.read(4) == crc(payload[start : start + block])
-        tensors.append(np.frombuffer(payload, dtype).reshape(shape))
+    for payload, nbytes, codec, block, dtype, shape in payloads:
+        elements, position = b"", 0
+        for start in range(0, nbytes, block):
+            size = min(block, nbytes - start)
+            data, position = _read_block(body, payload, position, size, codec, dtype.itemsize)
+            elements += data
+        assert position == len(payload)
+        tensors.append(np.frombuffer(elements, dtype).reshape(shape))
     return tensors
 
 

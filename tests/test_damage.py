@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reference_format import frame, section, varint
+from reference_format import crc, frame, section, varint, zstd
 
 import tensorlib as tl
 
@@ -37,11 +37,15 @@ def test_every_truncation_is_refused_as_one():
             tl.load(Stream(SMALL[:size]))
 
 
-def test_every_change_of_a_single_byte_is_refused():
-    for position in range(len(SMALL)):
-        data = bytearray(SMALL)
+COMPRESSED = tl.dumps([tl.ones(1, "u1"), tl.zeros(40_000), tl.ones(3)], compression="zstd")
+
+
+@pytest.mark.parametrize("good", [SMALL, COMPRESSED], ids=["raw", "zstd"])
+def test_every_change_of_a_single_byte_is_refused(good):
+    for position in range(len(good)):
+        data = bytearray(good)
         for change in range(1, 256):
-            data[position] = SMALL[position] ^ change
+            data[position] = good[position] ^ change
             with pytest.raises(tl.FormatError):
                 tl.loads(data)
         assert_refused(data, "damaged|checksum mismatch")
@@ -108,6 +112,7 @@ MALFORMED = {
     r"blocks of 2\*\*63": with_entry(b"\0\0\x3f\0"),
     "too big": with_entry(b"\0\0\x0e\2" + varint(2**62) * 2),
     "do not add up": with_entry(b"\0\0\x0e\1" + varint(2**45)),
+    "impossible compressed size": with_entry(b"\0\1\x12\1" + varint(2**45) + b"\1"),
     "ends too soon": with_tree(b"\x09" + varint(2**40)),
     "unknown type": with_tree(b"\x63"),
     "not in the file": with_tree(b"\x0c\0"),
@@ -123,6 +128,23 @@ MALFORMED = {
 @pytest.mark.parametrize("words", MALFORMED)
 def test_a_malformed_file_with_good_checksums_is_refused(words):
     assert_refused(MALFORMED[words], words)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        zstd.compress(bytes(10**7)),
+        zstd.compress(bytes(999)),
+        zstd.compress(bytes(1000)) + b"more",
+        zstd.compress(bytes(1000))[:-1],
+        b"no frame",
+    ],
+    ids=["bomb", "short", "trailing", "cut", "foreign"],
+)
+def test_a_block_must_inflate_to_exactly_its_recorded_size(block):
+    entry = b"\5\1\x12\1" + varint(1000) + varint(len(block))
+    body = bytes(32) + block + len(block).to_bytes(8, "little") + crc(block)
+    assert_refused(frame(section(1, b"\1" + entry) + section(3, b"\x0c\0"), body), "recorded size")
 
 
 def test_unknown_even_sections_are_skipped():

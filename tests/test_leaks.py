@@ -26,6 +26,7 @@ SUCCEEDING = [
     "tl.from_dlpack(a.__dlpack__()), np.from_dlpack(t), t.__dlpack__(copy=True)",
     "pickle.loads(pickle.dumps(t, 5)).resize_(99), pickle.dumps(t.T, 4), copy.copy(t)",
     "tl.loads(tl.dumps(tree, metadata=metadata))",
+    "reader['t'][1:, ::2], reader[2**70][0].shape",
 ]
 
 FAILING = [
@@ -54,6 +55,7 @@ def test_nothing_leaks(statement):
     names["tree"] = {"t": t, 2**70: (a, names["swapped"], 1.5, "é", b"x")}
     names["metadata"] = {"key": "value"}
     names["damaged"] = tl.dumps({"t": t}).replace(t.tobytes(), bytes(t.nbytes))
+    names["reader"] = tl.open(io.BytesIO(tl.dumps(names["tree"])))
     watched = [*names.values(), t.dtype, tl.float32, tl.Tensor, tl.FormatError, NotImplemented]
     names |= {"tl": tl, "np": np, "pickle": pickle, "copy": copy, "io": io}
     code = compile(statement, "<statement>", "exec")
@@ -82,6 +84,8 @@ def test_no_descriptor_leaks():
     for _ in range(20):
         tl.save(tl.ones(3), "good.tl")
         tl.load("good.tl")
+        tl.open("good.tl").root.read()
+        tl.Writer("dropped.tl").append("x", [1])
         with pytest.raises(tl.FormatError):
             tl.load(__file__)
         with pytest.raises(OSError, match="No space"):

@@ -17,13 +17,14 @@ def round_trip(obj):
     return tl.loads(tl.dumps(obj))
 
 
-def test_random_trees_come_back_and_follow_the_specification(rng):
+@pytest.mark.parametrize("compression", [None, "zstd", ("zstd", 5)])
+def test_random_trees_come_back_and_follow_the_specification(rng, compression):
     for _ in range(300):
         tree = random_tree(rng)
         metadata = rng.choice([None, {}, {"step": "1", "é": ""}])
-        tl.save(tree, "a.tl", metadata=metadata)
+        tl.save(tree, "a.tl", metadata=metadata, compression=compression)
         data = Path("a.tl").read_bytes()
-        assert data == tl.dumps(tree, metadata=metadata)
+        assert data == tl.dumps(tree, metadata=metadata, compression=compression)
         assert tl.verify("a.tl") is None
         assert_same_tree(tl.load(Path("a.tl")), tree)
         by_the_book, found_metadata = reference_format.read(data)
@@ -147,6 +148,13 @@ def test_cycles_and_deep_nesting_are_refused():
         ("tl.save(t, 'a.tl', metadata={'step': 1})", TypeError, "'step': 1"),
         ("tl.save(t, 'a.tl', metadata='x')", TypeError, "dict of strings"),
         ("tl.save(t, 'a.tl', format='hdf5')", ValueError, "hdf5"),
+        ("tl.save(t, 'a.tl', compression='gzip')", ValueError, "gzip"),
+        ("tl.save(t, 'a.tl', compression=('zstd', 99))", ValueError, "levels"),
+        ("tl.save({1: set()}, 'a.tl', compression='zstd')", TypeError, "set"),
+        ("tl.load('a.tl', keys='weight')", TypeError, "list of keys"),
+        ("tl.load('a.tl', framework='jax')", ValueError, "jax"),
+        ("tl.loads(tl.dumps([t]), keys=[0])", TypeError, "holds a dict"),
+        ("tl.loads(tl.dumps({'a': t}), keys=['b'])", KeyError, "b"),
         ("tl.save(t.bfloat16(), 'a.npy')", ValueError, r"\.tl"),
         ("tl.save(t.expand(2**59), 'a.tl')", ValueError, "limit"),
         ("tl.save(t, 'missing/a.tl')", FileNotFoundError, "missing/a.tl"),

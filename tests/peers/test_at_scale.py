@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
-from support import ROOT
+from support import ROOT, run_python
 
 import tensorlib as tl
 
@@ -29,3 +29,23 @@ def test_the_checkpoint_example_runs_on_the_real_model():
     output = subprocess.check_output([sys.executable, ROOT / "examples/checkpoint.py"], text=True)
     assert "104 tensors" in output
     assert "bit-identical" in output
+
+
+def test_3_gb_are_appended_and_read_back_in_slices_in_little_memory():
+    code = """
+        from support import resident_bytes
+        with tl.Writer("a.tl") as w:
+            for n in range(750):
+                w.append("x", tl.full((1000, 1000), n, "f4"))
+                w.append("y", tl.full(1000, n))
+        with tl.open("a.tl") as f:
+            for n in range(750):
+                rows = f["x"][1000 * n : 1000 * (n + 1)].numpy()
+                assert rows.min() == rows.max() == n
+            assert np.array_equal(f["x"][:, 999], f["y"].read())
+        print(os.path.getsize("a.tl"), resident_bytes("VmHWM:"))
+        os.remove("a.tl")
+    """
+    size, resident = map(int, run_python(code).split())
+    assert size > 3e9
+    assert resident < 200e6

@@ -114,3 +114,28 @@ def test_pytorchs_names_mean_what_they_do_there(call):
     t, p = (eval(f"x.{call}", {"x": x}) for x in (tl.from_numpy(a), torch.from_numpy(a)))
     assert_same(t, p.numpy())
     assert (t.stride(), t.storage_offset()) == (p.stride(), p.storage_offset())
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_state_dict_loads_straight_into_a_model(mmap):
+    saved, fresh = (torch.nn.Linear(4, 4, dtype=torch.bfloat16) for _ in range(2))
+    tl.save(saved.state_dict(), "a.tl")
+    fresh.load_state_dict(tl.load("a.tl", framework="torch", mmap=mmap))
+    assert torch.equal(fresh.weight, saved.weight)
+
+
+def as_torch(rows):
+    return torch.stack([torch.from_dlpack(row) for row in rows])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:This DataLoader will")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_lazy_tensor_is_a_dataset_for_dataloader_workers(method):
+    rows = torch.arange(4000.0).view(400, 10)
+    with tl.Writer("a.tl") as w:
+        w.append("x", rows)
+    with tl.open("a.tl") as f:
+        loader = torch.utils.data.DataLoader(
+            f["x"], 50, num_workers=2, multiprocessing_context=method, collate_fn=as_torch
+        )
+        assert torch.equal(torch.cat(list(loader)), rows)
