@@ -2,10 +2,13 @@
 
 import gc
 import math
+import subprocess
+import sys
 import time
 import timeit
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 OURS = "tensorlib"
@@ -13,6 +16,12 @@ Call = Callable[[], object]
 
 # Long enough for any library's workers to stop spinning, so that none takes a core from the next.
 SETTLE_SECONDS = 0.02
+
+PRELUDE = """
+def resident(field):
+    with open("/proc/self/status") as status:
+        return int(status.read().split(field)[1].split()[0]) * 1024
+"""
 
 
 @dataclass
@@ -37,7 +46,8 @@ class Speed:
         return self.ratio >= self.floor
 
     def summary(self) -> str:
-        return f"{self.ratio:.2f}x {self.peer} (floor {self.floor}x)"
+        floor = f"floor {self.floor}x" if self.floor else "no floor"
+        return f"{self.ratio:.2f}x {self.peer} ({floor})"
 
     def details(self) -> str:
         return ", ".join(f"{name} {duration(s)}" for name, s in self.seconds.items())
@@ -98,3 +108,9 @@ def race_statements(
 def geometric_mean(results: Iterable[dict[str, float]]) -> dict[str, float]:
     rows = list(results)
     return {name: math.prod(row[name] for row in rows) ** (1 / len(rows)) for name in rows[0]}
+
+
+def run_script(script: str, *arguments: object) -> list[float]:
+    """The numbers that a script prints, run in a process of its own."""
+    command = [sys.executable, "-c", PRELUDE + script, *map(str, arguments)]
+    return [float(n) for n in subprocess.check_output(command, cwd=Path(__file__).parent).split()]

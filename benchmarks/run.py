@@ -8,13 +8,14 @@ from pathlib import Path
 import calls
 import copies
 import files
+import large_files
 import safetensors
 import sizes
 import torch
 
 import tensorlib as tl
 
-ROWS = {**calls.ROWS, **copies.ROWS, **files.ROWS, **sizes.ROWS}
+ROWS = {**calls.ROWS, **copies.ROWS, **files.ROWS, **large_files.ROWS, **sizes.ROWS}
 
 
 def main() -> int:

@@ -1,13 +1,11 @@
 """File sizes, extra memory and import time."""
 
 import compileall
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import torch
-from harness import OURS, Size
+from harness import OURS, Size, run_script
 from libraries import FOR_MANY, FOR_ONE, LIBRARIES, many_tensors, one_tensor
 
 import tensorlib as tl
@@ -19,9 +17,6 @@ PEAK_MEMORY = """
 import sys
 from pathlib import Path
 from libraries import *
-
-def resident(field):
-    return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) * 1024
 
 library, path = LIBRARIES[sys.argv[1]], Path(sys.argv[2])
 {setup}
@@ -40,8 +35,7 @@ print(time.perf_counter() - start)
 
 
 def _run(script: str, *arguments: object) -> float:
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return float(subprocess.check_output(command, cwd=Path(__file__).parent))
+    return run_script(script, *arguments)[0]
 
 
 def slice_size(folder: Path) -> Size:

@@ -38,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # as from `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return int(arguments.command == "verify")  # which did not get to its verdict
     except (OSError, ValueError, MemoryError) as error:
         return _complain(error)
     except KeyboardInterrupt:
@@ -145,21 +146,23 @@ def _verify(path: str) -> int:
     return 0
 
 
-def _damage(index: Index) -> Iterator[str]:
+def _damage(index: Index) -> list[str]:
     """One message for each damaged tensor."""
-    entries, paths = _entries(index), tl.paths(index)
+    entries = _entries(index)
+    index.tree(entries)
+    errors: list[FormatError] = []
     total = sum(entry.stored_nbytes for entry in entries)
     with tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None) as progress:
         for batch in batched(((entry, entry.stored_nbytes) for entry in entries), _VERIFY_STEP):
             if len(batch) == 1 or _error_in(index, batch):
-                errors = (_error_in(index, [entry]) for entry in batch)
-                yield from (tl.explain(error, index, paths) for error in errors if error)
+                errors += filter(None, (_error_in(index, [entry]) for entry in batch))
             progress.update(sum(entry.stored_nbytes for entry in batch))
+    return tl.explain_all(errors, index)
 
 
 def _error_in(index: Index, batch: list[Entry]) -> FormatError | None:
     try:
         engine.verify(index.entries, [entry.number for entry in batch])
     except FormatError as error:
-        return error
+        return error.with_traceback(None)
     return None

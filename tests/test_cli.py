@@ -66,6 +66,15 @@ def test_an_error_is_one_line(capsys, command, path, words):
     assert words in line
 
 
+def test_verify_fails_even_if_nobody_reads_its_report():
+    Path("a.tl").write_bytes(tl.dumps(W)[:-1])
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    command = [sys.executable, "-m", "tensorlib", "verify", "a.tl"]
+    assert subprocess.call(command, stdout=write_end, stderr=write_end) != 0
+    os.close(write_end)
+
+
 def test_the_module_runs_and_shows_progress_on_a_terminal():
     tl.save(W, "a.tl")
     ours, theirs = pty.openpty()

@@ -148,7 +148,7 @@ def test_a_block_must_inflate_to_exactly_its_recorded_size(block):
 
 
 def test_unknown_even_sections_are_skipped():
-    assert tl.loads(frame(NO_TENSORS + section(3, b"\2") + section(4, b"news"))) is True
+    assert tl.loads(frame(NO_TENSORS + section(3, b"\2") + section(6, b"news"))) is True
 
 
 def test_a_stream_that_claims_to_be_huge_costs_nothing():

@@ -156,6 +156,27 @@ def test_the_tree_is_browsed_like_the_saved_one():
             f["nothing"]
 
 
+def test_a_lazy_tensor_answers_as_a_tensor_does():
+    with opened([tl.zeros(1), tl.tensor(1), tl.arange(2), ["names"]]) as f:
+        assert (bool(f[0]), bool(f[1]), [int(x) for x in f[2]]) == (False, True, [0, 1])
+        assert ((f[2] == f[2].read()).tolist(), (f[2] != 1).tolist()) == (
+            [True, True],
+            [True, False],
+        )
+        assert f[3] is f[3]  # not decoded again on each access
+        with pytest.raises(TypeError, match="0-d"):
+            list(f[1])
+        with pytest.raises(ValueError, match="broadcast"):
+            f[2].read(tl.zeros(1, "i8").as_strided((2,), (0,)))
+
+
+def test_every_object_in_a_stream_can_be_mapped():
+    objects = [{"k" * n: tl.arange(n + 1.0)} for n in range(10)]
+    Path("a.tl").write_bytes(b"".join(map(tl.dumps, objects)))
+    with open("a.tl", "rb") as file:
+        assert_same_tree([tl.load(file, mmap=True) for _ in objects], objects)
+
+
 def test_opening_builds_no_object_per_tensor():
 
     tl.save({"model": {f"t{i}": tl.full(1, i) for i in range(20_000)}}, "a.tl")

@@ -121,6 +121,51 @@ def test_a_failed_write_cannot_be_ignored_into_a_damaged_file():
     assert os.listdir() == []
 
 
+@pytest.mark.parametrize("handler", ["raise KeyboardInterrupt", "w.close()"])
+@pytest.mark.parametrize("write", ["w[n] = many", "w.append('x', big)"])
+def test_a_signal_in_mid_write_never_leads_to_a_damaged_file(handler, write):
+    code = f"""
+        import contextlib, itertools, signal
+        many, big = [np.ones(2) for _ in range(5000)], np.ones(10**6)
+        def handle(*unused):
+            {handler}
+        signal.signal(signal.SIGALRM, handle)
+        for delay in range(1, 12):
+            tl.save("old", "a.tl")
+            w = tl.Writer("a.tl")
+            with contextlib.suppress(KeyboardInterrupt, RuntimeError, ValueError):
+                signal.setitimer(signal.ITIMER_REAL, delay / 2000)
+                for n in itertools.count():
+                    {write}
+            with contextlib.suppress(ValueError):
+                w.close()
+            tl.verify("a.tl")
+    """
+    run_python(code)
+    assert os.listdir() == ["a.tl"]
+
+
+def test_a_row_count_that_would_overflow_is_refused_at_once():
+    rows = tl.empty(2**62, 0, "u1")
+    with tl.Writer("a.tl") as w:
+        w.append("x", rows)
+        with pytest.raises(ValueError, match="too big"):
+            w.append("x", rows)
+    assert tl.load("a.tl")["x"].shape == rows.shape
+
+
+def test_a_compressed_save_in_a_thread_outlasts_the_main_thread():
+    code = """
+        import threading, time
+        options = {"compression": ("zstd", 9)}
+        threading.Thread(target=tl.save, args=(tl.arange(6e6), "a.tl"), kwargs=options).start()
+        while threading.active_count() < 3:
+            time.sleep(0.001)
+    """
+    run_python(code, TENSORLIB_NUM_THREADS="2")
+    assert tl.load("a.tl").size == 6_000_000
+
+
 def test_a_forked_child_that_exits_leaves_the_writer_whole():
     code = """
         w = tl.Writer("a.tl")

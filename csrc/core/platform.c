@@ -153,6 +153,8 @@ char *tl_file_map(int descriptor, int64_t offset, int64_t size) {
     return start == MAP_FAILED ? NULL : start;
 }
 
+void tl_file_unmap(char *start, int64_t size) { munmap(start, (size_t)size); }
+
 int tl_file_preallocate(int descriptor, int64_t size) {
 #ifdef __linux__
     if (fallocate(descriptor, 0, 0, size) != 0 &&

@@ -35,6 +35,7 @@ void tl_pages_discard(char *start, int64_t size);
 
 /* Maps part of a file copy-on-write, from a page boundary. NULL, with errno set, on failure. */
 char *tl_file_map(int descriptor, int64_t offset, int64_t size);
+void tl_file_unmap(char *start, int64_t size);
 
 /* Reserves disk blocks ahead of writing. Returns 0, or the errno if they cannot be had. */
 int tl_file_preallocate(int descriptor, int64_t size);

@@ -24,6 +24,7 @@ typedef struct {
 /* A zeroed tl_entries is empty. */
 typedef struct {
     tl_bytes entries, extents;
+    bool any_coded;
 } tl_entries;
 
 static inline int64_t tl_entries_count(const tl_entries *table) {
@@ -44,6 +45,7 @@ static inline int64_t tl_entry_blocks(const tl_entry *entry) {
 
 static inline tl_status tl_entries_add(tl_entries *table, tl_entry entry, const int64_t *shape,
                                        tl_error *error) {
+    table->any_coded |= entry.codec != TL_CODEC_RAW;
     entry.shape_index = table->extents.size / (int64_t)sizeof *shape;
     if (tl_bytes_append(&table->extents, shape, entry.ndim * (int64_t)sizeof *shape) &&
         tl_bytes_append(&table->entries, &entry, sizeof entry))

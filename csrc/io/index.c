@@ -3,10 +3,22 @@
 #include "io/tree.h"
 #include "kernels/kernels.h"
 
-enum { VERSION = 1, PAYLOAD_ALIGNMENT = 64, MIN_BLOCK_SHIFT = 8, MAX_BLOCK_SHIFT = 22 };
+enum {
+    VERSION = 1,
+    PAYLOAD_ALIGNMENT = 64,
+    OBJECT_ALIGNMENT = 8,
+    MIN_BLOCK_SHIFT = 8,
+    MAX_BLOCK_SHIFT = 22
+};
 
 /* A reader must know every section with an odd number, and skips unknown even ones. */
-enum { SECTION_TENSORS = 1, SECTION_METADATA = 2, SECTION_TREE = 3, SECTIONS_KNOWN };
+enum {
+    SECTION_TENSORS = 1,
+    SECTION_METADATA = 2,
+    SECTION_TREE = 3,
+    SECTION_PADDING = 4,
+    SECTIONS_KNOWN
+};
 
 static const int64_t MAX_LENGTH = INT64_C(1) << 60;
 
@@ -85,6 +97,15 @@ static void append_section(tl_bytes *encoded, int number, const tl_bytes *sectio
     tl_bytes_append(encoded, section->data, section->size);
 }
 
+/* Rounds the object's length up, so that the next one in a stream is aligned and can be mapped. */
+static void append_padding(tl_bytes *encoded, int64_t length) {
+    static const char zeros[OBJECT_ALIGNMENT];
+    if (length % OBJECT_ALIGNMENT == 0) return;
+    const uint8_t start[] = {SECTION_PADDING, (uint8_t)(-(length + 2) & (OBJECT_ALIGNMENT - 1))};
+    tl_bytes_append(encoded, start, sizeof start);
+    tl_bytes_append(encoded, zeros, start[1]);
+}
+
 tl_status tl_index_encode(tl_index *index, const tl_bytes *tree, const tl_bytes *metadata,
                           char header[TL_HEADER_SIZE], tl_error *error) {
     tl_bytes tensors = {0}, *encoded = &index->encoded;
@@ -93,13 +114,14 @@ tl_status tl_index_encode(tl_index *index, const tl_bytes *tree, const tl_bytes 
     append_section(encoded, SECTION_METADATA, metadata);
     append_section(encoded, SECTION_TREE, tree);
     tl_bytes_free(&tensors);
+    const int64_t index_offset = settle_tables(index);
+    append_padding(encoded, index_offset + encoded->size + TL_CHECKSUM_SIZE);
     uint32_t checksum = tl_kernels.crc32c(0, encoded->data, encoded->size);
     tl_bytes_append(encoded, &checksum, sizeof checksum);
     if (encoded->out_of_memory) return tl_fail_memory(error, tree->size + metadata->size);
     if (encoded->size > TL_MAX_INDEX_SIZE)
         return tl_fail(error, TL_ERROR_VALUE, "the index takes more than its limit of 1 GiB");
 
-    int64_t index_offset = settle_tables(index);
     index->length = index_offset + encoded->size;
     header_fields fields = {"", VERSION, (uint64_t)index->length, (uint64_t)index_offset, 0};
     memcpy(fields.magic, TL_MAGIC, sizeof fields.magic);

@@ -11,10 +11,14 @@
 /* File systems admit one writer at a time; the others only keep it supplied. */
 enum { MAX_WRITERS = 4 };
 
+/* The page cache keeps an aligned write in one piece. If that is a huge page, the file is several
+ * times quicker to map afterwards. */
+enum { HUGE_CHUNKS_FROM = 16 * TL_HUGE_PAGE };
+
 typedef struct {
     const tl_medium *medium;
     const tl_piece *pieces;
-    int64_t count, start, end;
+    int64_t count, start, end, chunk;
     char *scratch;
     int64_t scratch_size;
 } write_job;
@@ -50,9 +54,8 @@ static const tl_piece *first_piece_past(const write_job *job, int64_t position) 
 static tl_status write_chunk(void *context, int64_t number, int seat, tl_error *error) {
     const write_job *job = context;
     const tl_medium *medium = job->medium;
-    const int64_t aligned = (job->start / TL_WRITE_CHUNK + number) * TL_WRITE_CHUNK;
-    const int64_t start = tl_max(aligned, job->start),
-                  end = tl_min(aligned + TL_WRITE_CHUNK, job->end);
+    const int64_t aligned = (job->start / job->chunk + number) * job->chunk;
+    const int64_t start = tl_max(aligned, job->start), end = tl_min(aligned + job->chunk, job->end);
     char *buffer = medium->memory ? medium->memory + (medium->start + start)
                                   : job->scratch + seat * job->scratch_size;
     int64_t done = start;
@@ -72,8 +75,10 @@ static tl_status write_chunk(void *context, int64_t number, int seat, tl_error *
 tl_status tl_write(const tl_medium *medium, const tl_piece *pieces, int64_t count, int64_t start,
                    int64_t end, bool in_order, tl_interrupt *interrupt, tl_error *error) {
     if (start >= end) return TL_OK;
-    write_job job = {medium, pieces, count, start, end, NULL, tl_min(end - start, TL_WRITE_CHUNK)};
-    int64_t chunks = tl_ceil_div(end, TL_WRITE_CHUNK) - start / TL_WRITE_CHUNK;
+    const bool is_huge = !medium->memory && end - start >= HUGE_CHUNKS_FROM;
+    const int64_t chunk = is_huge ? TL_HUGE_PAGE : TL_WRITE_CHUNK;
+    write_job job = {medium, pieces, count, start, end, chunk, NULL, tl_min(end - start, chunk)};
+    int64_t chunks = tl_ceil_div(end, chunk) - start / chunk;
     tl_job tasks = {write_chunk, &job, chunks, 1, interrupt};
     if (chunks > 1 && !in_order)
         tasks.threads = (int)tl_min(tl_pool_threads(), medium->memory ? chunks : MAX_WRITERS);

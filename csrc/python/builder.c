@@ -102,6 +102,8 @@ static PyObject *builder_place(builder_object *self, PyObject *args) {
 }
 
 static PyObject *builder_finish(builder_object *self, PyObject *unused) {
+    if (self->tensors != tl_entries_count(&self->index.entries))
+        return tl_py_fail(PyExc_RuntimeError, "some tensors of the tree were never written");
     tl_bytes tree = {0};
     if (!self->has_root)
         tl_node_write(&tree, (tl_node){.tag = TL_NODE_DICT, .number = self->members});
@@ -118,6 +120,10 @@ static PyObject *builder_finish(builder_object *self, PyObject *unused) {
 static PyObject *get_block_size(builder_object *self, void *unused) {
     return PyLong_FromLong(
         1L << (self->codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_CODED_BLOCK_SHIFT));
+}
+
+static PyObject *get_members(builder_object *self, void *unused) {
+    return PyLong_FromLong(self->members);
 }
 
 static tl_tensor *pack(PyObject *module, PyObject *args) {
@@ -174,6 +180,7 @@ static bool init(PyObject *module, tl_py_state *state) {
         {0},
     };
     static PyGetSetDef properties[] = {
+        {"members", (getter)get_members, NULL, "How many have been added.", NULL},
         {"block_size", (getter)get_block_size, NULL, "Bytes of elements per block.", NULL},
         {0},
     };

@@ -147,7 +147,7 @@ static PyObject *entries_verify(tl_py_entries *self, PyObject *numbers) {
 /* A mapping is a capsule whose pointer is its start and whose context is its end. */
 static void unmap(PyObject *mapping) {
     char *start = PyCapsule_GetPointer(mapping, NULL), *end = PyCapsule_GetContext(mapping);
-    tl_pages_unmap(start, end - start);
+    tl_file_unmap(start, end - start);
 }
 
 /* Each tensor gets a storage of just its own bytes, so that no view of it reaches a neighbour. */
@@ -175,7 +175,7 @@ static PyObject *entries_map(tl_py_entries *self, PyObject *numbers) {
     if (!start) return PyErr_SetFromErrno(PyExc_OSError);
     PyObject *mapping = PyCapsule_New(start, NULL, unmap);
     if (!mapping) {
-        tl_pages_unmap(start, size);
+        tl_file_unmap(start, size);
         return NULL;
     }
     PyCapsule_SetContext(mapping, start + size);
@@ -266,9 +266,7 @@ static PyObject *entries_describe(tl_py_entries *self, PyObject *number) {
 }
 
 static PyObject *get_any_coded(tl_py_entries *self, void *unused) {
-    for (int64_t number = 0; number < tl_entries_count(&self->table); number++)
-        if (tl_entry_at(&self->table, number)->codec != TL_CODEC_RAW) Py_RETURN_TRUE;
-    Py_RETURN_FALSE;
+    return PyBool_FromLong(self->table.any_coded);
 }
 
 static Py_ssize_t entries_length(tl_py_entries *self) { return tl_entries_count(&self->table); }

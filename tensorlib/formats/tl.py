@@ -1,12 +1,14 @@
 """Reading the tree of a .tl object, as docs/format.md specifies it. The parsing is in C."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from .._core import FormatError, Index
 
 Key = str | int
+
+_LONGEST_KEY = 200
 
 
 def select(index: Index, keys: Iterable[Key]) -> tuple[dict[Key, int], list[int]]:
@@ -14,7 +16,11 @@ def select(index: Index, keys: Iterable[Key]) -> tuple[dict[Key, int], list[int]
     if index.peek(0)[0] is not dict:
         raise TypeError("keys= needs a file that holds a dict")
     members = index.members(0)
-    positions = {key: members[key] for key in keys}
+    try:
+        positions = {key: members[key] for key in keys}
+    except KeyError as error:
+        error.add_note("It was asked for with keys=, but is no top-level key of the file.")
+        raise
     seen: dict[int, bool] = defaultdict(bool)
     for position in positions.values():
         index.tree(seen, position)
@@ -35,25 +41,35 @@ class _Numbered:
         self.number = number
 
 
-def _walk(node: Any, path: str) -> Iterator[tuple[int, str]]:
-    if isinstance(node, _Numbered):
-        yield node.number, path or "the tensor"
-    elif isinstance(node, dict | list | tuple):
-        for key, member in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _walk(member, f"{path}[{shown(key)}]")
-
-
-def paths(index: Index) -> dict[int, str]:
-    """The first path to each tensor."""
+def _paths(index: Index, numbers: set[int]) -> dict[int, str]:
+    """The first path to each of some tensors."""
     found: dict[int, str] = {}
-    for number, path in _walk(index.tree([_Numbered(n) for n in range(len(index.entries))]), ""):
-        found.setdefault(number, path)
+    keys: list[Key] = []
+
+    def visit(node: Any) -> None:
+        if isinstance(node, _Numbered):
+            if node.number in numbers and node.number not in found:
+                path = "".join(f"[{shown(key)[:_LONGEST_KEY]}]" for key in keys)
+                found[node.number] = path or "the tensor"
+        elif isinstance(node, dict | list | tuple):
+            for key, member in node.items() if isinstance(node, dict) else enumerate(node):
+                keys.append(key)
+                visit(member)
+                keys.pop()
+
+    visit(index.tree([_Numbered(number) for number in range(len(index.entries))]))
     return found
 
 
-def explain(error: FormatError, index: Index, known: dict[int, str] | None = None) -> str:
-    """The engine knows a tensor by its number. This puts its path in the message."""
-    number = getattr(error, "entry", None)
-    if number is None:
-        return str(error)
-    return str(error).replace("{tensor}", (known or paths(index)).get(number, f"tensor {number}"))
+def explain_all(errors: list[FormatError], index: Index) -> list[str]:
+    """The engine knows a tensor by its number. This puts its path in each message."""
+    numbers = [getattr(error, "entry", -1) for error in errors]
+    paths = _paths(index, set(numbers)) if errors else {}
+    return [
+        str(error).replace("{tensor}", paths.get(number, f"tensor {number}"))
+        for error, number in zip(errors, numbers, strict=True)
+    ]
+
+
+def explain(error: FormatError, index: Index) -> str:
+    return explain_all([error], index)[0]

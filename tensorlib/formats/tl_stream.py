@@ -46,7 +46,12 @@ class Encoder:
         self._new_spool: Callable[[], Output] | None = None
         self._tables = bytearray()
         self._waiting: list[Payload] = []  # from the first one open for appending on
-        self._held = 0
+        self._held = self._appends = 0
+
+    @property
+    def changes(self) -> int:
+        """Goes up at the very start of each change."""
+        return self._builder.members + self._appends
 
     def start(self, output: Output, new_spool: Callable[[], Output] | None = None) -> None:
         self._output, self._new_spool = output, new_spool
@@ -65,7 +70,10 @@ class Encoder:
         return payload
 
     def append(self, payload: Payload, batch: Tensor) -> None:
-        payload.shape = (payload.shape[0] + len(batch), *payload.shape[1:])
+        shape = (payload.shape[0] + len(batch), *payload.shape[1:])
+        _core.broadcast_to(_core.empty((), payload.dtype), shape)  # refuses one that overflows
+        self._appends += 1
+        payload.shape = shape
         payload.nbytes += batch.nbytes
         before, size = len(payload.held), batch.nbytes
         if before + size < (_HELD_PER_PAYLOAD if self._held < _HELD_IN_ALL else self._block):

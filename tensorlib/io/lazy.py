@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,22 @@ class LazyTensor:
             raise TypeError("len() of a 0-d tensor")
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"a truth value needs exactly one element, not shape {self.shape}")
+        return bool(self[...])
+
+    def __eq__(self, other: object) -> Any:
+        return self[...] == (other[...] if isinstance(other, LazyTensor) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return self[...] != (other[...] if isinstance(other, LazyTensor) else other)
+
+    __hash__ = None  # type: ignore[assignment]
+
     def __repr__(self) -> str:
         return f"LazyTensor(shape={self.shape}, dtype={self.dtype})"
 
@@ -78,8 +95,9 @@ class LazyTensor:
         target = _core.asarray(out, copy=False)
         if target.dtype != self.dtype:
             raise TypeError(f"read: out holds {target.dtype}, but the tensor holds {self.dtype}")
-        if target.readonly:
-            raise ValueError("read: out is read-only")
+        repeats = any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True))
+        if target.readonly or (repeats and target.size):
+            raise ValueError("read: out is read-only or broadcast")
         _ = self._handle.index  # a closed file must not get as far as resizing
         if target is out and target.size == 0:
             target.resize_(self.shape)

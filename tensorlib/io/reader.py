@@ -107,7 +107,7 @@ class _Container:
     def __init__(self, handle: Handle, position: int, length: int) -> None:
         self._handle, self._position, self._length = handle, position, length
         self._listing: dict[str | int, int] | None = None
-        self._containers: dict[int, _Container] = {}  # kept, so that their listings are
+        self._built: dict[int, Any] = {}  # all but tensors, which cost little to build again
         self._scans = 0
 
     def __len__(self) -> int:
@@ -127,11 +127,12 @@ class _Container:
         return self._listing
 
     def _member_at(self, position: int) -> Any:
-        if position in self._containers:
-            return self._containers[position]
+        _ = self._handle.index
+        if position in self._built:
+            return self._built[position]
         value = _value_at(self._handle, position)
-        if isinstance(value, _Container):
-            self._containers[position] = value
+        if not isinstance(value, LazyTensor):
+            self._built[position] = value
         return value
 
 
@@ -157,6 +158,8 @@ class _LazyList(_Container, Sequence[Any]):
         members = self._members()
         if isinstance(index, slice):
             return [self._member_at(members[i]) for i in range(self._length)[index]]
+        if not -self._length <= index < self._length:
+            raise IndexError(f"index {index} is out of range for a list of {self._length}")
         return self._member_at(members[range(self._length)[index]])
 
     def __repr__(self) -> str:

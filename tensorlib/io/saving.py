@@ -97,7 +97,7 @@ class Writer:
     ) -> None:
         encoder = Encoder(metadata, _check_options(file, format, compression, durable, "Writer"))
         self._encoder: Encoder | None = encoder
-        self._failed = False
+        self._failed = self._busy = False
         self._keys: dict[str | int, Payload | None] = {}  # None for a key that was assigned
         self._lock, self._owner = RLock(), os.getpid()
         self._file = _encoding(encoder, file, durable)
@@ -105,13 +105,7 @@ class Writer:
 
     def __setitem__(self, key: str | int, value: Any) -> None:
         """Write anything that ``save`` takes. Later changes to ``value`` do not reach the file."""
-        with self._lock:
-            encoder = self._usable()
-            if _plain(key) in self._keys:
-                raise ValueError(f"the key {key!r} has already been written")
-            tensors = encoder.describe({key: value}, as_member=True)
-            self._keys[_plain(key)] = None
-            self._or_fail(encoder.write, tensors)
+        self._change(self._assign, _plain(key), value)
 
     def append(self, key: str | int, batch: Any) -> None:
         """Add rows to the tensor at ``key``. The first batch sets its dtype and trailing shape."""
@@ -120,22 +114,7 @@ class Writer:
         rows = _core.operand(batch.cpu() if hasattr(batch, "is_cpu") else batch)[...]
         if rows.ndim == 0:
             raise ValueError(f"cannot append to {key!r}: a batch needs an axis of rows")
-        with self._lock:
-            encoder = self._usable()
-            if _plain(key) not in self._keys:
-                encoder.describe({key: rows}, as_member=True)
-                self._keys[_plain(key)] = encoder.open(rows)
-            payload = self._keys[_plain(key)]
-            if payload is None:
-                raise ValueError(f"cannot append to {key!r}: it was written by assignment")
-            if rows.dtype != payload.dtype:
-                raise TypeError(f"cannot append {rows.dtype} to {key!r}, which is {payload.dtype}")
-            if rows.shape[1:] != payload.shape[1:]:
-                raise ValueError(
-                    f"cannot append shape {rows.shape} to {key!r}, "
-                    f"whose rows have shape {payload.shape[1:]}"
-                )
-            self._or_fail(partial(encoder.append, payload), rows)
+        self._change(self._extend, _plain(key), rows)
 
     def close(self) -> None:
         """Finish the file. Closing again does nothing."""
@@ -163,15 +142,48 @@ class Writer:
             raise ValueError("the writer is closed")
         if os.getpid() != self._owner:
             raise RuntimeError("a forked child cannot use its parent's writer")
+        if self._busy:
+            raise RuntimeError("the writer was interrupted in mid-write, as by a signal handler")
         return self._encoder
 
-    def _or_fail(self, write: Callable[[Any], None], data: Any) -> None:
-        """A write that stops half way leaves nothing that could be finished."""
-        try:
-            write(data)
-        except BaseException:
-            self._abandon()
-            raise
+    def _assign(self, encoder: Encoder, key: str | int, value: Any) -> None:
+        if key in self._keys:
+            raise ValueError(f"the key {key!r} has already been written")
+        encoder.write(encoder.describe({key: value}, as_member=True))
+        self._keys[key] = None
+
+    def _extend(self, encoder: Encoder, key: str | int, rows: _core.Tensor) -> None:
+        if key not in self._keys:
+            encoder.describe({key: rows}, as_member=True)
+            self._keys[key] = encoder.open(rows)
+        payload = self._keys[key]
+        if payload is None:
+            raise ValueError(f"cannot append to {key!r}: it was written by assignment")
+        if rows.dtype != payload.dtype:
+            raise TypeError(f"cannot append {rows.dtype} to {key!r}, which is {payload.dtype}")
+        if rows.shape[1:] != payload.shape[1:]:
+            raise ValueError(
+                f"cannot append shape {rows.shape} to {key!r}, "
+                f"whose rows have shape {payload.shape[1:]}"
+            )
+        encoder.append(payload, rows)
+
+    def _change(
+        self, step: Callable[[Encoder, Any, Any], None], key: str | int, value: Any
+    ) -> None:
+        """A step that is refused leaves the writer usable. One that stops half way cannot."""
+        with self._lock:
+            encoder = self._usable()
+            before = encoder.changes
+            try:
+                self._busy = True
+                step(encoder, key, value)
+            except BaseException:
+                if encoder.changes != before:
+                    self._abandon()
+                raise
+            finally:
+                self._busy = False
 
     def _abandon(self) -> None:
         with self._lock:
@@ -231,10 +243,10 @@ def _encoding(encoder: Encoder, file: Any, durable: bool) -> Iterator[None]:
             import tempfile  # slow to import, and seldom needed
 
             spool = cleanup.enter_context(tempfile.TemporaryFile(dir=folder, buffering=0))
-            return Output(spool.fileno())
+            return Output(spool)
 
         # The header comes first but is known last, so a stream gets a copy of a finished spool.
-        output = Output(opened.fileno()) if folder else new_spool()
+        output = Output(opened) if folder else new_spool()
         encoder.start(output, new_spool)
         yield
         encoder.finish()

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -22,20 +23,22 @@ def ordered_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) ->
         yield from map(function, chain(first, items))
         return
     try:
-        from concurrent.futures import Future, ThreadPoolExecutor
-
-        executor = ThreadPoolExecutor(threads, "tensorlib")
-        pending: deque[Future[_Result]] = deque([executor.submit(function, first[0])])
-    except RuntimeError:  # no new threads at interpreter exit, where checkpoints are often saved
+        from concurrent.futures import ThreadPoolExecutor
+    except RuntimeError:  # it declines at interpreter exit, when checkpoints are often saved
         yield from map(function, chain(first, items))
         return
+    executor = ThreadPoolExecutor(threads, "tensorlib")
+    pending: deque[Callable[[], _Result]] = deque()
     try:
-        for item in chain(first[1:], items):
-            pending.append(executor.submit(function, item))
+        for item in chain(first, items):
+            try:
+                pending.append(executor.submit(function, item).result)
+            except RuntimeError:  # the exit has begun meanwhile
+                pending.append(partial(function, item))
             if len(pending) > 2 * threads:
-                yield pending.popleft().result()
+                yield pending.popleft()()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()()
     finally:
         executor.shutdown(cancel_futures=True)
 

@@ -1,0 +1,142 @@
+"""Reading parts of files, cold files, compression, and files of very many tensors."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import safetensors
+import safetensors.numpy
+import safetensors.torch
+from harness import OURS, Size, Speed, duration, race, run_script
+from huggingface_hub import hf_hub_download
+from libraries import FOR_ONE, LIBRARIES, many_tensors, one_tensor
+
+import tensorlib as tl
+
+# Real float32 weights, whose low bits are as random as training leaves them.
+MODEL = "distilbert/distilgpt2"
+
+SCALING = """
+import sys, time, tensorlib as tl
+
+count, path, t = int(sys.argv[1]), sys.argv[2], tl.ones(4)
+before, start = resident("VmHWM:"), time.perf_counter()
+with tl.Writer(path) as writer:
+    for i in range(count):
+        writer[f"t{i}"] = t
+with tl.open(path) as f:
+    f[f"t{count - 1}"].read()
+tl.save(tl.load(path), path + ".copy")
+print(time.perf_counter() - start, resident("VmHWM:") - before)
+"""
+
+
+def load_mapped(folder: Path) -> Speed:
+    paths = {name: LIBRARIES[name].write(one_tensor(), folder) for name in (OURS, "safetensors")}
+    os.sync()
+    loaders = {OURS: partial(tl.load, mmap=True), "safetensors": safetensors.torch.load_file}
+
+    def touch_every_page(name: str) -> float:
+        return loaders[name](paths[name])["x"].numpy()[::1024].sum()
+
+    seconds = race({name: partial(touch_every_page, name) for name in loaders}, 15)
+    return Speed("map one 256 MB tensor, one read per page", seconds, ["safetensors"], 0.9)
+
+
+def open_one(folder: Path) -> Speed:
+    arrays = many_tensors()
+    paths = {name: LIBRARIES[name].write(arrays, folder) for name in (OURS, "safetensors")}
+    os.sync()
+
+    def ours() -> tl.Tensor:
+        with tl.open(paths[OURS]) as f:
+            return f["t14999"].read()  # the last key is the slowest to find
+
+    def theirs() -> np.ndarray:
+        with safetensors.safe_open(paths["safetensors"], "numpy") as f:
+            return f.get_tensor("t14999")
+
+    assert np.array_equal(ours(), theirs())
+    seconds = race({OURS: ours, "safetensors": theirs}, 15)
+    return Speed("open a file of 15,000 tensors, read one", seconds, ["safetensors"], 10)
+
+
+def random_rows(folder: Path) -> Speed:
+    rng = np.random.default_rng(0)
+    data = rng.random((250_000, 1000), np.float32)
+    tl.save({"x": data}, folder / "a.tl")
+    np.save(folder / "a.npy", data)
+    with h5py.File(folder / "a.h5", "w") as f:
+        f["x"] = data
+    os.sync()
+    rows = np.empty(1000, np.int64)
+
+    def draw() -> None:
+        rows[:] = np.sort(rng.choice(len(data), len(rows), replace=False))  # h5py needs them sorted
+
+    with tl.open(folder / "a.tl") as ours, h5py.File(folder / "a.h5") as hdf5:
+        lazy, dataset, mapped = ours["x"], hdf5["x"], np.load(folder / "a.npy", mmap_mode="r")
+        draw()
+        assert np.array_equal(lazy[rows], data[rows])
+        calls = {
+            OURS: lambda: lazy[rows],
+            "h5py": lambda: dataset[rows],
+            "h5py, row by row": lambda: np.stack([dataset[row] for row in rows.tolist()]),
+            "NumPy mmap": lambda: mapped[rows],
+        }
+        seconds = race(calls, 15, prepare=draw)
+    work = "1,000 random rows of 1,000 float32 out of a 1 GB file"
+    return Speed(work, seconds, ["h5py", "h5py, row by row"], 2)
+
+
+def load_cold(folder: Path) -> Speed:
+    paths = {name: LIBRARIES[name].write(one_tensor(), folder) for name in FOR_ONE}
+    os.sync()
+
+    def forget() -> None:
+        for path in paths.values():
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    seconds = race({n: partial(LIBRARIES[n].load, paths[n]) for n in paths}, 5, prepare=forget)
+    return Speed("one 256 MB tensor, cold page cache", seconds, FOR_ONE[1:], floor=0)
+
+
+def _compression(folder: Path, dtype: str, ceiling: float) -> Size:
+    arrays = safetensors.numpy.load_file(hf_hub_download(MODEL, "model.safetensors"))
+    # Its attention masks are constants, not weights, and would flatter the result.
+    weights = {k: tl.asarray(a, dtype) for k, a in arrays.items() if not k.endswith(".attn.bias")}
+    nbytes = sum(t.nbytes for t in weights.values())
+    ours, npz = folder / "a.tl", folder / "a.npz"
+    as_bits = {name: t.view(f"u{t.itemsize}").numpy() for name, t in weights.items()}
+    save = partial(tl.save, weights, ours, compression="zstd")
+    seconds = race({"save": save}, 3, prepare=partial(ours.unlink, missing_ok=True))
+    seconds |= race({"load": partial(tl.load, ours)}, 3)
+    seconds |= race({"savez_compressed": partial(np.savez_compressed, npz, **as_bits)}, 1)
+    seconds |= race({"its load": partial(LIBRARIES["NumPy .npz"].load, npz)}, 1)
+    times = ", ".join(f"{name} {duration(s)}" for name, s in seconds.items())
+    amounts = {OURS: ours.stat().st_size, "NumPy .npz": npz.stat().st_size}
+    amounts = {name: 100 * size / nbytes for name, size in amounts.items()}
+    return Size(f"{MODEL} as {dtype}, {nbytes / 1e6:.0f} MB: {times}", amounts, "%", ceiling)
+
+
+def scaling(folder: Path) -> Size:
+    few, many = (run_script(SCALING, count, folder / f"{count}") for count in (10**5, 10**6))
+    work = (
+        "Writer, open, load and save, from 100,000 tensors to 1,000,000: "
+        f"{few[0]:.1f} to {many[0]:.1f} s, {few[1] / 1e6:.0f} to {many[1] / 1e6:.0f} MB"
+    )
+    return Size(work, {OURS: max(many[0] / few[0], many[1] / few[1])}, "times as much", 13)
+
+
+ROWS = {
+    "load-mapped": load_mapped,
+    "open-one": open_one,
+    "random-rows": random_rows,
+    "load-cold": load_cold,
+    "zstd-float32": partial(_compression, dtype="float32", ceiling=86),
+    "zstd-bfloat16": partial(_compression, dtype="bfloat16", ceiling=70),
+    "scaling": scaling,
+}
