@@ -53,7 +53,8 @@ tl_span tl_array_span(const tl_array *array) {
     return span;
 }
 
-static tl_status check_shape(tl_dtype dtype, int ndim, const int64_t *shape, tl_error *error) {
+tl_status tl_shape_nbytes(tl_dtype dtype, int ndim, const int64_t *shape, int64_t *result,
+                          tl_error *error) {
     if (ndim < 0 || ndim > TL_MAX_DIMS)
         return tl_fail(error, TL_ERROR_VALUE, "a tensor has at most %d dimensions, not %d",
                        TL_MAX_DIMS, ndim);
@@ -67,12 +68,14 @@ static tl_status check_shape(tl_dtype dtype, int ndim, const int64_t *shape, tl_
                            "shape %s of %s is too big: its size in bytes overflows 64 bits",
                            tl_tuple(ndim, shape).text, tl_dtypes[dtype].name);
     }
+    *result = tl_count(ndim, shape) * tl_itemsize(dtype);
     return TL_OK;
 }
 
 tl_status tl_layout_contiguous(tl_layout *layout, tl_dtype dtype, int ndim, const int64_t *shape,
                                tl_error *error) {
-    if (check_shape(dtype, ndim, shape, error)) return error->status;
+    int64_t nbytes;
+    if (tl_shape_nbytes(dtype, ndim, shape, &nbytes, error)) return error->status;
     int64_t stride = tl_itemsize(dtype);
     for (int axis = ndim - 1; axis >= 0; axis--) {
         layout->shape[axis] = shape[axis];
@@ -88,7 +91,8 @@ tl_status tl_layout_contiguous(tl_layout *layout, tl_dtype dtype, int ndim, cons
 tl_status tl_layout_strided(tl_layout *layout, tl_dtype dtype, int ndim, const int64_t *shape,
                             const int64_t *strides, int64_t unit, tl_error *error) {
     if (!strides) return tl_layout_contiguous(layout, dtype, ndim, shape, error);
-    if (check_shape(dtype, ndim, shape, error)) return error->status;
+    int64_t nbytes;
+    if (tl_shape_nbytes(dtype, ndim, shape, &nbytes, error)) return error->status;
     int64_t span = 0;
     for (int axis = 0; axis < ndim; axis++) {
         int64_t stride, reach;

@@ -73,6 +73,10 @@ typedef struct {
 
 tl_span tl_array_span(const tl_array *array);
 
+/* Checks a shape, and gives the size of its elements. */
+tl_status tl_shape_nbytes(tl_dtype dtype, int ndim, const int64_t *shape, int64_t *result,
+                          tl_error *error);
+
 /* These two make valid layouts, at offset 0, from numbers that nobody has checked. */
 tl_status tl_layout_contiguous(tl_layout *layout, tl_dtype dtype, int ndim, const int64_t *shape,
                                tl_error *error);

@@ -4,8 +4,7 @@
 
 #include "core/layout.h"
 
-bool tl_bytes_reserve(tl_bytes *bytes, int64_t more) {
-    if (more <= bytes->capacity - bytes->size) return true;
+bool tl_bytes_grow(tl_bytes *bytes, int64_t more) {
     int64_t capacity = tl_max(tl_max(bytes->size + more, 2 * bytes->capacity), 256);
     char *data = realloc(bytes->data, (size_t)capacity);
     if (!data) {

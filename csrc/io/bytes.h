@@ -13,11 +13,15 @@ typedef struct {
     bool out_of_memory;
 } tl_bytes;
 
-bool tl_bytes_reserve(tl_bytes *bytes, int64_t more);
+bool tl_bytes_grow(tl_bytes *bytes, int64_t more);
 void tl_bytes_free(tl_bytes *bytes);
 
+static inline bool tl_bytes_reserve(tl_bytes *bytes, int64_t more) {
+    return more <= bytes->capacity - bytes->size || tl_bytes_grow(bytes, more);
+}
+
 static inline bool tl_bytes_append(tl_bytes *bytes, const void *data, int64_t size) {
-    if (size > bytes->capacity - bytes->size && !tl_bytes_reserve(bytes, size)) return false;
+    if (!tl_bytes_reserve(bytes, size)) return false;
     if (size) memcpy(bytes->data + bytes->size, data, (size_t)size);
     bytes->size += size;
     return true;

@@ -39,18 +39,33 @@ static inline const int64_t *tl_entry_shape(const tl_entries *table, const tl_en
     return entry->ndim ? (const int64_t *)table->extents.data + entry->shape_index : NULL;
 }
 
-static inline int64_t tl_entry_blocks(const tl_entry *entry) {
-    return entry->nbytes ? ((entry->nbytes - 1) >> entry->block_shift) + 1 : 0;
+static inline int64_t tl_block_count(int64_t nbytes, int block_shift) {
+    return nbytes ? ((nbytes - 1) >> block_shift) + 1 : 0;
 }
 
-static inline tl_status tl_entries_add(tl_entries *table, tl_entry entry, const int64_t *shape,
-                                       tl_error *error) {
-    table->any_coded |= entry.codec != TL_CODEC_RAW;
-    entry.shape_index = table->extents.size / (int64_t)sizeof *shape;
-    if (tl_bytes_append(&table->extents, shape, entry.ndim * (int64_t)sizeof *shape) &&
-        tl_bytes_append(&table->entries, &entry, sizeof entry))
-        return TL_OK;
-    return tl_fail_memory(error, 2 * table->entries.size);
+static inline int64_t tl_entry_blocks(const tl_entry *entry) {
+    return tl_block_count(entry->nbytes, entry->block_shift);
+}
+
+/* Adds an entry with only its shape and codec set, for the caller to fill in place. */
+static inline tl_entry *tl_entries_add(tl_entries *table, int ndim, const int64_t *shape,
+                                       tl_codec codec, tl_error *error) {
+    const int64_t shape_size = ndim * (int64_t)sizeof *shape;
+    if (!tl_bytes_reserve(&table->extents, shape_size) ||
+        !tl_bytes_reserve(&table->entries, sizeof(tl_entry))) {
+        tl_fail_memory(error, 2 * table->entries.size);
+        return NULL;
+    }
+    tl_entry *entry = tl_entry_at(table, tl_entries_count(table));
+    entry->shape_index = table->extents.size / (int64_t)sizeof *shape;
+    entry->ndim = (uint8_t)ndim;
+    entry->codec = codec;
+    for (int axis = 0; axis < ndim; axis++)
+        ((int64_t *)table->extents.data)[entry->shape_index + axis] = shape[axis];
+    table->extents.size += shape_size;
+    table->entries.size += sizeof *entry;
+    table->any_coded |= codec != TL_CODEC_RAW;
+    return entry;
 }
 
 static inline void tl_entries_free(tl_entries *table) {

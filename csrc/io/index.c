@@ -39,26 +39,40 @@ int tl_index_padding(const tl_index *index, tl_dtype dtype, int64_t nbytes) {
     return nbytes ? (int)(-tl_index_tables_offset(index) & (alignment - 1)) : 0;
 }
 
-/* `entry` has its dtype, rank, codec, block size and, if coded, stored size. Table offsets count
- * from the first table. */
-static tl_status place(tl_index *index, tl_entry entry, const int64_t *shape, tl_error *error) {
-    tl_layout layout;
-    if (tl_layout_contiguous(&layout, entry.dtype, entry.ndim, shape, error)) return error->status;
-    entry.nbytes = tl_layout_nbytes(&layout);
-    if (entry.nbytes > MAX_LENGTH - index->element_bytes)
+/* What the index says of a tensor; the rest follows from where it comes. */
+typedef struct {
+    int dtype, codec, block_shift, ndim;
+    const int64_t *shape;
+    int64_t stored; /* only if coded */
+} description;
+
+/* Table offsets count from the first table. */
+static tl_status place(tl_index *index, const description *tensor, tl_error *error) {
+    int64_t nbytes;
+    if (tl_shape_nbytes(tensor->dtype, tensor->ndim, tensor->shape, &nbytes, error))
+        return error->status;
+    if (nbytes > MAX_LENGTH - index->element_bytes)
         return tl_fail(error, TL_ERROR_VALUE,
                        "the tensors take more than the limit of 2**60 bytes");
-    const bool is_raw = entry.codec == TL_CODEC_RAW;
-    const int64_t blocks = tl_entry_blocks(&entry);
-    if (is_raw) entry.stored = entry.nbytes;
-    if (entry.stored < blocks || entry.stored > entry.nbytes)
+    const bool is_raw = tensor->codec == TL_CODEC_RAW;
+    const int64_t blocks = tl_block_count(nbytes, tensor->block_shift);
+    const int64_t stored = is_raw ? nbytes : tensor->stored;
+    if (stored < blocks || stored > nbytes)
         return malformed(error, "a tensor has an impossible compressed size");
-    entry.padding = (uint8_t)tl_index_padding(index, entry.dtype, entry.nbytes);
-    entry.offset = tl_index_tables_offset(index) + entry.padding;
-    entry.table_offset = index->table_bytes;
-    if (tl_entries_add(&index->entries, entry, shape, error)) return error->status;
-    index->element_bytes += entry.nbytes;
-    index->payload_bytes += entry.padding + entry.stored;
+    const int padding = tl_index_padding(index, tensor->dtype, nbytes);
+
+    tl_entry *entry =
+        tl_entries_add(&index->entries, tensor->ndim, tensor->shape, tensor->codec, error);
+    if (!entry) return TL_ERROR_MEMORY;
+    entry->dtype = (uint8_t)tensor->dtype;
+    entry->block_shift = (uint8_t)tensor->block_shift;
+    entry->padding = (uint8_t)padding;
+    entry->nbytes = nbytes;
+    entry->stored = stored;
+    entry->offset = tl_index_tables_offset(index) + padding;
+    entry->table_offset = index->table_bytes;
+    index->element_bytes += nbytes;
+    index->payload_bytes += padding + stored;
     index->table_bytes += blocks * (is_raw ? TL_CHECKSUM_SIZE : TL_CODED_ROW_SIZE);
     return TL_OK;
 }
@@ -72,9 +86,8 @@ static int64_t settle_tables(tl_index *index) {
 
 tl_status tl_index_add(tl_index *index, tl_dtype dtype, int ndim, const int64_t *shape,
                        tl_codec codec, int64_t stored, tl_error *error) {
-    tl_entry entry = {.stored = stored, .dtype = dtype, .ndim = (uint8_t)ndim, .codec = codec};
-    entry.block_shift = codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_CODED_BLOCK_SHIFT;
-    return place(index, entry, shape, error);
+    const int shift = codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_CODED_BLOCK_SHIFT;
+    return place(index, &(description){dtype, codec, shift, ndim, shape, stored}, error);
 }
 
 static void encode_entries(tl_bytes *section, const tl_entries *table) {
@@ -167,7 +180,8 @@ tl_status tl_header_length(const char *header, int64_t available, int64_t *lengt
 }
 
 static tl_status parse_entry(tl_index *index, tl_cursor *section, tl_error *error) {
-    tl_entry entry = {0};
+    int64_t shape[TL_MAX_DIMS];
+    description entry = {.shape = shape};
     entry.dtype = tl_cursor_byte(section);
     entry.codec = tl_cursor_byte(section);
     entry.block_shift = tl_cursor_byte(section);
@@ -178,13 +192,12 @@ static tl_status parse_entry(tl_index *index, tl_cursor *section, tl_error *erro
                        entry.dtype >= TL_DTYPE_COUNT ? "dtype" : "codec",
                        entry.dtype >= TL_DTYPE_COUNT ? entry.dtype : entry.codec);
     if (entry.ndim > TL_MAX_DIMS) return malformed(error, "a tensor has %d dimensions", entry.ndim);
-    int64_t shape[TL_MAX_DIMS];
     for (int axis = 0; axis < entry.ndim; axis++) shape[axis] = tl_cursor_size(section, INT64_MAX);
     if (entry.codec != TL_CODEC_RAW) entry.stored = tl_cursor_size(section, INT64_MAX);
     if (section->failed) return malformed(error, "its list of tensors ends too soon");
     if (entry.block_shift < MIN_BLOCK_SHIFT || entry.block_shift > MAX_BLOCK_SHIFT)
         return malformed(error, "a tensor has blocks of 2**%d bytes", entry.block_shift);
-    tl_status status = place(index, entry, shape, error);
+    tl_status status = place(index, &entry, error);
     if (status != TL_ERROR_VALUE) return status;
     return malformed(error, "a tensor of shape %s is too big", tl_tuple(entry.ndim, shape).text);
 }

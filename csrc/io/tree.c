@@ -21,7 +21,7 @@ static tl_node with_body(tl_cursor *tree, tl_node_tag tag, int64_t size) {
     return (tl_node){tag, body.end - body.at, body.at};
 }
 
-tl_node tl_node_read(tl_cursor *tree) {
+static inline __attribute__((always_inline)) tl_node read_node(tl_cursor *tree) {
     const tl_node_tag tag = tl_cursor_byte(tree);
     switch (tag) {
     case TL_NODE_NONE:
@@ -46,9 +46,11 @@ tl_node tl_node_read(tl_cursor *tree) {
     return (tl_node){.tag = tag};
 }
 
+tl_node tl_node_read(tl_cursor *tree) { return read_node(tree); }
+
 bool tl_tree_skip(tl_cursor *tree, bool to_first_tensor) {
     for (int64_t pending = 1; pending && !tree->failed; pending--) {
-        tl_node node = tl_node_read(tree);
+        tl_node node = read_node(tree);
         if (to_first_tensor && node.tag == TL_NODE_TENSOR) return true;
         if (tl_node_is_container(node)) pending += node.number * (node.tag == TL_NODE_DICT ? 2 : 1);
     }
@@ -61,7 +63,7 @@ static bool is_key(tl_node_tag tag) {
 
 /* Returns what is wrong with the next value, or NULL. */
 static const char *check_value(tl_cursor *tree, int64_t tensors, int depth) {
-    tl_node node = tl_node_read(tree);
+    tl_node node = read_node(tree);
     if (tree->failed)
         return node.tag > TL_NODE_TENSOR ? "has a value of an unknown type" : "ends too soon";
     if (node.tag == TL_NODE_TENSOR && node.number >= tensors)
@@ -70,7 +72,7 @@ static const char *check_value(tl_cursor *tree, int64_t tensors, int depth) {
     if (depth == TL_MAX_NESTING) return "is nested more than 256 deep";
     const char *fault = NULL;
     for (int64_t i = 0; i < node.number && !fault; i++) {
-        if (node.tag == TL_NODE_DICT && !is_key(tl_node_read(tree).tag))
+        if (node.tag == TL_NODE_DICT && !is_key(read_node(tree).tag))
             return "has a dict key that is no str or int";
         fault = check_value(tree, tensors, depth + 1);
     }

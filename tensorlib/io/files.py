@@ -16,8 +16,11 @@ class Writable(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
 
-def as_path(file: object) -> str | None:
-    return os.fsdecode(file) if isinstance(file, str | bytes | os.PathLike) else None
+def as_path(file: Any) -> str | None:
+    try:
+        return os.fsdecode(file)
+    except TypeError:
+        return None
 
 
 def name_of(file: object) -> str:

@@ -35,12 +35,13 @@ def save(
     a path is atomic: after any failure the old file is still there, whole. ``durable`` extends that
     to a power cut. ``compression`` is ``"zstd"`` or ``("zstd", level)``.
     """
-    is_file = as_path(file) is not None or hasattr(file, "write")
-    if not is_file and (as_path(obj) is not None or hasattr(obj, "write")):
+    path = as_path(file)
+    if path is None and not hasattr(file, "write") and (as_path(obj) or hasattr(obj, "write")):
         raise TypeError(
             "save takes the object first and the file second, as torch.save does. "
             "np.save has the opposite order"
         )
+    file = file if path is None else path
     codec = _check_options(file, format, compression, durable, "save")
     if codec:
         encoder = Encoder(metadata, codec)

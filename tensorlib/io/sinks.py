@@ -25,7 +25,7 @@ class Replacement:
     def __init__(self, path: str, durable: bool = False) -> None:
         self._durable = durable
         self._path = path
-        self._target = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        self._target = path if path.startswith("/") else os.path.join(os.getcwd(), path)
         self._temporary: str | None = None
         self._file: io.FileIO | None = None
         self._owner = os.getpid()
@@ -63,8 +63,7 @@ class Replacement:
 
         self._temporary = f"{self.folder}.tl-{os.urandom(8).hex()}.tmp"
         # A private file's new contents are never readable by others, not even for a moment.
-        mode = 0o600 if old else 0o666
-        self._file = io.FileIO(self._temporary, "x", opener=lambda p, how: os.open(p, how, mode))
+        self._file = io.FileIO(self._temporary, "x", opener=_open_privately if old else None)
         if old:
             _copy_permissions(old, self._file.fileno())
         elif size >= _WORTH_PREALLOCATING:
@@ -105,6 +104,10 @@ class Replacement:
                 return found
             self._target = os.path.join(os.path.dirname(self._target), os.readlink(self._target))
         raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def sync(descriptor: int) -> None:
