@@ -47,7 +47,7 @@ def load(folder: Path) -> Speed:
 
 
 def save_many(folder: Path) -> Speed:
-    seconds = _race_saves(many_tensors(), FOR_MANY, folder, 5)
+    seconds = _race_saves(many_tensors(), FOR_MANY, folder, 9)
     return Speed("15,000 float32 tensors of 2 x 300 x 20", seconds, ["safetensors"], 1.5)
 
 

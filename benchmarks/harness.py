@@ -2,6 +2,7 @@
 
 import gc
 import math
+import random
 import subprocess
 import sys
 import time
@@ -84,8 +85,10 @@ def duration(seconds: float) -> str:
 def race(calls: Mapping[str, Call], rounds: int, prepare: Call | None = None) -> dict[str, float]:
     """The best time of each call, taking turns. Freeing its result is inside the timing."""
     best = dict.fromkeys(calls, math.inf)
+    order, shuffler = list(calls.items()), random.Random(0)
     for _ in range(rounds):
-        for name, call in calls.items():
+        shuffler.shuffle(order)  # a call inherits the state of memory from the one before it
+        for name, call in order:
             if prepare:
                 prepare()
             gc.collect(1)

@@ -12,7 +12,8 @@
 enum { MAX_WRITERS = 4 };
 
 /* The page cache keeps an aligned write in one piece. If that is a huge page, the file is several
- * times quicker to map afterwards. */
+ * times quicker to map afterwards. But a free huge page can be slow to come by, so only large files
+ * of large tensors, which are what gets mapped, are written that way. */
 enum { HUGE_CHUNKS_FROM = 16 * TL_HUGE_PAGE };
 
 typedef struct {
@@ -75,7 +76,8 @@ static tl_status write_chunk(void *context, int64_t number, int seat, tl_error *
 tl_status tl_write(const tl_medium *medium, const tl_piece *pieces, int64_t count, int64_t start,
                    int64_t end, bool in_order, tl_interrupt *interrupt, tl_error *error) {
     if (start >= end) return TL_OK;
-    const bool is_huge = !medium->memory && end - start >= HUGE_CHUNKS_FROM;
+    const bool is_huge =
+        !medium->memory && end - start >= tl_max(HUGE_CHUNKS_FROM, count * TL_WRITE_CHUNK);
     const int64_t chunk = is_huge ? TL_HUGE_PAGE : TL_WRITE_CHUNK;
     write_job job = {medium, pieces, count, start, end, chunk, NULL, tl_min(end - start, chunk)};
     int64_t chunks = tl_ceil_div(end, chunk) - start / chunk;
