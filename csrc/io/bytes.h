@@ -22,7 +22,7 @@ static inline bool tl_bytes_reserve(tl_bytes *bytes, int64_t more) {
 
 static inline bool tl_bytes_append(tl_bytes *bytes, const void *data, int64_t size) {
     if (!tl_bytes_reserve(bytes, size)) return false;
-    if (size) memcpy(bytes->data + bytes->size, data, (size_t)size);
+    if (size > 0) memcpy(bytes->data + bytes->size, data, (size_t)size);
     bytes->size += size;
     return true;
 }
