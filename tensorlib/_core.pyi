@@ -1,19 +1,22 @@
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from types import EllipsisType
 from typing import Any, ClassVar, Literal, Self, SupportsIndex, TypeAlias, final, overload
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 _DType: TypeAlias = DTypeLike | None
 _Device: TypeAlias = Literal["cpu"] | None
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Order: TypeAlias = Literal["C", "F", "A", "K"] | None
 _CopyOrder: TypeAlias = Literal["C", "A", "K"] | None
-_IndexItem: TypeAlias = SupportsIndex | slice | EllipsisType | None
+_IndexItem: TypeAlias = SupportsIndex | slice | EllipsisType | ArrayLike | None
 _Index: TypeAlias = _IndexItem | tuple[_IndexItem, ...]
+_Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+_Mode: TypeAlias = Literal["raise", "wrap", "clip"]
+_Out: TypeAlias = Tensor | NDArray[Any] | None  # an ndarray is returned as it is
 
 # Inside Tensor these names are methods.
 _Int: TypeAlias = int
@@ -124,10 +127,18 @@ class Tensor:
         self,
         dtype: _DType,
         order: _CopyOrder = "K",
-        casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "unsafe",
+        casting: _Casting = "unsafe",
         *,
         copy: _Bool = True,
     ) -> Tensor: ...
+    def take(
+        self,
+        indices: Any,
+        axis: SupportsIndex | None = None,
+        out: _Out = None,
+        mode: _Mode = "raise",
+    ) -> Tensor: ...
+    def index_select(self, dim: SupportsIndex, index: Any, *, out: _Out = None) -> Tensor: ...
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: object, /) -> Tensor: ...
     def new_empty(
@@ -258,6 +269,32 @@ def frombuffer(
     buffer: Any, dtype: _DType = None, count: SupportsIndex = -1, offset: SupportsIndex = 0
 ) -> Tensor: ...
 def broadcast_to(x: Any, shape: _Shape) -> Tensor: ...
+def take(
+    x: Any,
+    /,
+    indices: Any,
+    axis: SupportsIndex | None = None,
+    out: _Out = None,
+    mode: _Mode = "raise",
+) -> Tensor: ...
+def index_select(input: Any, /, dim: SupportsIndex, index: Any, *, out: _Out = None) -> Tensor: ...
+def concat(
+    arrays: Iterable[Any],
+    axis: SupportsIndex | None = 0,
+    out: _Out = None,
+    *,
+    dtype: _DType = None,
+    casting: _Casting = "same_kind",
+) -> Tensor: ...
+def cat(tensors: Iterable[Any], dim: SupportsIndex = 0, *, out: _Out = None) -> Tensor: ...
+def stack(
+    arrays: Iterable[Any],
+    axis: SupportsIndex = 0,
+    out: _Out = None,
+    *,
+    dtype: _DType = None,
+    casting: _Casting = "same_kind",
+) -> Tensor: ...
 def _from_pickle(code: int, shape: _Shape, data: Any, /) -> Tensor: ...
 
 # Runtime

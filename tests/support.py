@@ -128,3 +128,14 @@ def random_tree(rng, depth=3):
     if kind == 3:
         return dict(zip(rng.sample(KEYS, len(members)), members, strict=True))
     return rng.choice([list, tuple])(members)
+
+
+def scrambled(rng, a):
+    """A copy whose axes lie in a random order, with gaps and reversals."""
+    a = np.asarray(a)
+    order = rng.sample(range(a.ndim), a.ndim)
+    steps = [rng.choice([1, 1, 1, 2, -1]) for _ in order]
+    room = np.zeros([a.shape[axis] * abs(steps[i]) for i, axis in enumerate(order)], a.dtype)
+    copy = room[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
+    copy[...] = a
+    return copy

@@ -25,4 +25,12 @@ static inline bool tl_is_minifloat(tl_dtype dtype) {
     return tl_dtypes[dtype].kind == 'f' && tl_dtypes[dtype].itemsize < 4;
 }
 
+static inline bool tl_is_float8(tl_dtype dtype) {
+    return tl_dtypes[dtype].kind == 'f' && tl_dtypes[dtype].itemsize == 1;
+}
+
+static inline bool tl_is_integer(tl_dtype dtype) {
+    return tl_dtypes[dtype].kind == 'i' || tl_dtypes[dtype].kind == 'u';
+}
+
 #endif

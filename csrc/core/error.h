@@ -9,6 +9,7 @@
 typedef enum {
     TL_OK = 0,
     TL_ERROR_VALUE,
+    TL_ERROR_INDEX,
     TL_ERROR_MEMORY,
     TL_ERROR_BUFFER, /* the storage cannot move */
     TL_ERROR_FORMAT,

@@ -53,6 +53,39 @@ tl_span tl_array_span(const tl_array *array) {
     return span;
 }
 
+bool tl_arrays_may_overlap(const tl_array *a, const tl_array *b) {
+    tl_span in_a = tl_array_span(a), in_b = tl_array_span(b);
+    return (uintptr_t)(a->data + in_a.low) < (uintptr_t)(b->data + in_b.high) &&
+           (uintptr_t)(b->data + in_b.low) < (uintptr_t)(a->data + in_a.high);
+}
+
+bool tl_array_may_overlap_itself(const tl_array *array) {
+    for (int axis = 0; axis < array->ndim; axis++) {
+        if (array->shape[axis] < 2) continue;
+        int64_t step = llabs(array->strides[axis]), reach = tl_itemsize(array->dtype);
+        for (int other = 0; other < array->ndim; other++)
+            if (other != axis && array->shape[other] > 1 && llabs(array->strides[other]) <= step)
+                reach += (array->shape[other] - 1) * llabs(array->strides[other]);
+        if (step < reach) return true;
+    }
+    return false;
+}
+
+bool tl_shape_broadcast(tl_shape *shape, int ndim, const int64_t *other) {
+    const int added = ndim - shape->ndim;
+    if (added > 0) {
+        for (int axis = ndim - 1; axis >= 0; axis--)
+            shape->extents[axis] = axis < added ? 1 : shape->extents[axis - added];
+        shape->ndim = ndim;
+    }
+    int64_t *extents = shape->extents + shape->ndim - ndim;
+    for (int axis = 0; axis < ndim; axis++) {
+        if (extents[axis] == 1) extents[axis] = other[axis];
+        if (other[axis] != 1 && other[axis] != extents[axis]) return false;
+    }
+    return true;
+}
+
 tl_status tl_shape_nbytes(tl_dtype dtype, int ndim, const int64_t *shape, int64_t *result,
                           tl_error *error) {
     if (ndim < 0 || ndim > TL_MAX_DIMS)

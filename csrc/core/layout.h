@@ -73,6 +73,14 @@ typedef struct {
 
 tl_span tl_array_span(const tl_array *array);
 
+/* Both err towards true. The first compares spans by address; the second asks whether each axis
+ * steps past all that the closer ones reach. */
+bool tl_arrays_may_overlap(const tl_array *a, const tl_array *b);
+bool tl_array_may_overlap_itself(const tl_array *array);
+
+/* Widens `shape` so that `other` broadcasts to it. Returns false if no shape suits both. */
+bool tl_shape_broadcast(tl_shape *shape, int ndim, const int64_t *other);
+
 /* Checks a shape, and gives the size of its elements. */
 tl_status tl_shape_nbytes(tl_dtype dtype, int ndim, const int64_t *shape, int64_t *result,
                           tl_error *error);

@@ -57,16 +57,6 @@ static void merge_axes(tl_loop *loop) {
     loop->ndim = kept;
 }
 
-/* Errs towards true: it asks only whether each axis steps past all that the inner ones reach. */
-static bool overlaps_itself(const tl_loop *loop, int itemsize) {
-    int64_t reach = itemsize;
-    for (int axis = loop->ndim - 1; axis >= 0; axis--) {
-        if (loop->axes[axis].strides[0] < reach) return true;
-        reach += (loop->axes[axis].extent - 1) * loop->axes[axis].strides[0];
-    }
-    return false;
-}
-
 static void pad_to_two_axes(tl_loop *loop, const tl_array *operands) {
     if (loop->ndim == 0) {
         loop->axes[loop->ndim++] = (tl_loop_axis){.extent = 1};
@@ -92,7 +82,7 @@ void tl_loop_init(tl_loop *loop, const tl_array *operands, int count) {
     for (int axis = 0; axis < operands[0].ndim; axis++)
         if (operands[0].shape[axis] > 1) insert_axis(loop, broadcast_axis(operands, count, axis));
     merge_axes(loop);
-    loop->target_overlaps_itself = overlaps_itself(loop, tl_itemsize(operands[0].dtype));
+    loop->in_order = tl_array_may_overlap_itself(&operands[0]);
     pad_to_two_axes(loop, operands);
 
     const tl_loop_axis *columns = columns_of(loop);
@@ -199,18 +189,34 @@ tl_status tl_loop_run(const tl_loop *loop, tl_tile_function *function, void *con
                          loop->bytes_per_element;
     grid.tiles_per_task = tl_max(TASK_BYTES / tl_max(tile_bytes, TL_CACHE_LINE), 1);
     tl_job job = {run_tiles, &grid, tl_ceil_div(grid.tiles, grid.tiles_per_task), 1, interrupt};
-    if (job.count > 2 && !loop->target_overlaps_itself) job.threads = tl_pool_threads();
+    if (job.count > 2 && !loop->in_order) job.threads = tl_pool_threads();
     return tl_pool_run(&job, error);
 }
 
-void tl_tile_run(const tl_tile *tile, tl_inner_loop *inner, void *context) {
-    bool downwards = tile->columns.extent < SHORT_ROW && tile->rows.extent > tile->columns.extent;
-    const tl_loop_axis *along = downwards ? &tile->rows : &tile->columns;
-    const tl_loop_axis *across = downwards ? &tile->columns : &tile->rows;
+static void run_lines(const tl_tile *tile, const tl_loop_axis *along, const tl_loop_axis *across,
+                      tl_inner_loop *inner, void *context) {
     char *data[TL_MAX_OPERANDS];
     for (int64_t line = 0; line < across->extent; line++) {
         for (int i = 0; i < tile->operands; i++)
             data[i] = tile->data[i] + line * across->strides[i];
         inner(data, &along->extent, along->strides, context);
     }
+}
+
+void tl_tile_run_rows(const tl_tile *tile, tl_inner_loop *inner, void *context) {
+    run_lines(tile, &tile->columns, &tile->rows, inner, context);
+}
+
+void tl_tile_run(const tl_tile *tile, tl_inner_loop *inner, void *context) {
+    bool downwards = tile->columns.extent < SHORT_ROW && tile->rows.extent > tile->columns.extent;
+    run_lines(tile, downwards ? &tile->rows : &tile->columns,
+              downwards ? &tile->columns : &tile->rows, inner, context);
+}
+
+tl_tile tl_tile_merged(tl_tile tile) {
+    if (can_merge(&tile.rows, &tile.columns, tile.operands)) {
+        tile.columns.extent *= tile.rows.extent;
+        tile.rows.extent = 1;
+    }
+    return tile;
 }

@@ -17,7 +17,7 @@ typedef struct {
     int operands, ndim;
     char *data[TL_MAX_OPERANDS];
     tl_loop_axis axes[TL_MAX_DIMS];
-    bool target_overlaps_itself; /* then one thread does all the work, in a fixed order */
+    bool in_order; /* one thread does all the work, as a target that overlaps itself needs */
     int64_t tile_rows, tile_columns;
     bool down_first;           /* the next tile is the one below, not the one to the right */
     int64_t bytes_per_element; /* memory traffic, for sizing tasks */
@@ -46,8 +46,12 @@ bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements);
 tl_status tl_loop_run(const tl_loop *loop, tl_tile_function *function, void *context,
                       tl_interrupt *interrupt, tl_error *error);
 
-/* Runs an inner loop over a tile: along its rows, or down its columns if the rows are very short.
- */
+/* Both run an inner loop over a tile, along its rows. The second goes down the columns instead if
+ * the rows are very short. */
+void tl_tile_run_rows(const tl_tile *tile, tl_inner_loop *inner, void *context);
 void tl_tile_run(const tl_tile *tile, tl_inner_loop *inner, void *context);
+
+/* The same elements as one row, if every operand's rows follow each other. */
+tl_tile tl_tile_merged(tl_tile tile);
 
 #endif

@@ -21,6 +21,7 @@ static bool has_avx2(void) {
 bool tl_kernels_select(tl_kernel_table *table, const char *name) {
     table->name = "portable";
     tl_install_copy_portable(table);
+    tl_install_gather_portable(table);
     tl_install_cast_portable(table);
     tl_install_crc32c_portable(table);
 #ifdef __x86_64__

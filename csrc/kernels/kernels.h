@@ -13,6 +13,18 @@
 
 #define TL_ALWAYS_INLINE static inline __attribute__((always_inline))
 
+/* `scatter` skips a run that has this offset. */
+#define TL_SUPERSEDED INT64_MIN
+
+typedef struct {
+    char *to;
+    const char *from;
+    const int64_t *offsets;
+    int64_t to_stride, from_stride, offsets_step; /* the last counts offsets, not bytes */
+    int64_t count, nbytes;
+    int64_t known; /* at least `count`: how many offsets may be read, to prefetch their runs */
+} tl_indexed_runs;
+
 typedef struct {
     const char *name;
 
@@ -25,6 +37,10 @@ typedef struct {
 
     void (*copy_strided)(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                          int64_t count, int itemsize);
+
+    /* Copy runs of any length, from and to places that lie `offsets` further on. */
+    void (*gather)(const tl_indexed_runs *runs);
+    void (*scatter)(const tl_indexed_runs *runs);
 
     /* to[row * to_stride + column * itemsize] = from[column * from_stride + row * itemsize] */
     void (*transpose)(char *to, int64_t to_stride, const char *from, int64_t from_stride,

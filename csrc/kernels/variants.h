@@ -5,6 +5,7 @@
 #include "kernels/kernels.h"
 
 void tl_install_copy_portable(tl_kernel_table *table);
+void tl_install_gather_portable(tl_kernel_table *table);
 void tl_install_cast_portable(tl_kernel_table *table);
 void tl_install_crc32c_portable(tl_kernel_table *table);
 

@@ -132,8 +132,7 @@ bool tl_py_copy_argument(PyObject *copy, tl_py_copy_mode *mode) {
 
 bool tl_py_device_argument(PyObject *device) {
     if (!tl_py_given(device)) return true;
-    if (PyUnicode_Check(device) && PyUnicode_CompareWithASCIIString(device, "cpu") == 0)
-        return true;
+    if (tl_py_is_text(device, "cpu")) return true;
     return PyErr_Format(PyExc_ValueError, "tensorlib has only the device 'cpu', not %R", device);
 }
 

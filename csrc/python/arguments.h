@@ -8,7 +8,7 @@
 typedef struct {
     const char *function;
     int required, positional;
-    const char *names[8]; /* ends at the first NULL */
+    const char *names[10]; /* ends at the first NULL */
 } tl_py_signature;
 
 /* Sets one borrowed value per name; NULL where none was passed. */
@@ -21,6 +21,10 @@ bool tl_py_parse_with_list(const tl_py_signature *signature, TL_PY_ARGS, tl_shap
                            PyObject **values);
 
 static inline bool tl_py_given(PyObject *value) { return value && value != Py_None; }
+
+static inline bool tl_py_is_text(PyObject *object, const char *text) {
+    return PyUnicode_Check(object) && PyUnicode_CompareWithASCIIString(object, text) == 0;
+}
 
 /* Leaves `*result` alone if `value` is NULL. */
 bool tl_py_integer(PyObject *value, int64_t *result);
@@ -41,6 +45,11 @@ typedef enum {
 } tl_py_copy_mode;
 
 bool tl_py_copy_argument(PyObject *copy, tl_py_copy_mode *mode);
+
+/* Leaves `*casting` alone if `rule` was not given. */
+static inline bool tl_py_casting_argument(PyObject *rule, NPY_CASTING *casting) {
+    return !tl_py_given(rule) || PyArray_CastingConverter(rule, casting);
+}
 
 /* Refuses all but the CPU. */
 bool tl_py_device_argument(PyObject *device);

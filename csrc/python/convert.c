@@ -142,6 +142,16 @@ tl_tensor *tl_py_asarray(tl_py_state *state, PyObject *object, tl_dtype dtype,
     return tensor;
 }
 
+PyObject *tl_py_call_as_function(PyObject *module, const char *name, tl_py_method *method,
+                                 TL_PY_ARGS) {
+    if (nargs == 0)
+        return tl_py_fail(PyExc_TypeError, "%s() needs a tensor as its first argument", name);
+    tl_tensor *self = tl_py_operand(PyModule_GetState(module), args[0], TL_NO_DTYPE);
+    PyObject *result = self ? method(self, args + 1, nargs - 1, kwnames) : NULL;
+    Py_XDECREF(self);
+    return result;
+}
+
 static tl_tensor *asarray(PyObject *module, TL_PY_ARGS) {
     static const tl_py_signature signature = {"asarray", 1, 2, {"obj", "dtype", "device", "copy"}};
     PyObject *values[4];

@@ -11,6 +11,11 @@ tl_tensor *tl_py_asarray(tl_py_state *state, PyObject *object, tl_dtype dtype,
 /* A tensor to read from during one call. Arrays keep their dtype; Python values take `hint`. */
 tl_tensor *tl_py_operand(tl_py_state *state, PyObject *object, tl_dtype hint);
 
+/* Calls a method as a module's function, whose first argument is anything that asarray() takes. */
+typedef PyObject *tl_py_method(tl_tensor *self, TL_PY_ARGS);
+PyObject *tl_py_call_as_function(PyObject *module, const char *name, tl_py_method *method,
+                                 TL_PY_ARGS);
+
 /* One conversion, as the importers below see it. */
 typedef struct {
     tl_py_state *state;

@@ -1,49 +1,27 @@
 #include "python/copies.h"
 
-#include <fenv.h>
-
 #include "core/copy.h"
 #include "core/views.h"
 #include "python/convert.h"
-
-enum { SMALL_SOURCE = 32 << 10 };
-
-static bool is_text(PyObject *object, const char *text) {
-    return PyUnicode_Check(object) && PyUnicode_CompareWithASCIIString(object, text) == 0;
-}
+#include "python/work.h"
 
 bool tl_py_guard_copy(tl_py_state *state, const char *function, const char *reason) {
     static const char message[] = "%s would copy under copy_guard(): %s";
     PyObject *mode;
     if (PyContextVar_Get(state->copy_mode, NULL, &mode) < 0) return false;
     if (!mode) return true;
-    bool warns = is_text(mode, "warn");
+    bool warns = tl_py_is_text(mode, "warn");
     Py_DECREF(mode);
     if (warns) return PyErr_WarnFormat(state->copy_warning, 1, message, function, reason) == 0;
     return PyErr_Format(state->copy_error, message, function, reason);
 }
 
-static bool warn_of_lost_imaginary_part(tl_py_state *state, tl_dtype to, tl_dtype from) {
-    const char kind = tl_dtypes[to].kind;
-    return tl_dtypes[from].kind != 'c' || kind == 'c' || kind == 'b' ||
-           PyErr_WarnEx(state->complex_warning,
-                        "Casting complex values to real discards the imaginary part", 1) == 0;
-}
-
-/* Both arrays are pinned, or known to nobody else. */
 static bool copy_arrays(tl_py_state *state, const tl_array *target, const tl_array *source,
                         bool interruptible) {
-    const int watched = tl_cast_flags(target->dtype, source->dtype);
-    if (watched && fetestexcept(watched)) feclearexcept(watched);
-    tl_py_unlocked unlocked;
-    tl_error error;
-    tl_py_release_gil(&unlocked, tl_array_nbytes(target));
-    tl_status status = tl_copy(target, source, interruptible ? &unlocked.interrupt : NULL, &error);
-    int raised = watched ? fetestexcept(watched) : 0;
-    tl_py_take_gil(&unlocked);
-    if (status) return tl_py_raise(state, &error);
-    return !raised || PyUFunc_GiveFloatingpointErrors(
-                          "cast", raised == FE_INVALID ? NPY_FPE_INVALID : NPY_FPE_OVERFLOW) == 0;
+    tl_py_work work;
+    tl_py_begin(&work, tl_array_nbytes(target), interruptible,
+                tl_cast_flags(target->dtype, source->dtype));
+    return tl_py_end(&work, state, tl_copy(target, source, work.interrupt, &work.error), "cast");
 }
 
 static tl_tensor *cast_copy(const tl_tensor *source, tl_dtype dtype) {
@@ -60,61 +38,42 @@ static tl_tensor *cast_copy(const tl_tensor *source, tl_dtype dtype) {
 }
 
 tl_tensor *tl_py_clone(tl_tensor *source, tl_dtype dtype) {
-    bool ok = warn_of_lost_imaginary_part(source->state, dtype, source->dtype);
+    bool ok = tl_py_warn_of_cast(source->state, dtype, source->dtype);
     return ok ? cast_copy(source, dtype) : NULL;
 }
 
-/* Returns 1 if np.errstate or a warnings filter may turn a cast's report into an exception. */
-static int cast_report_may_raise(tl_py_state *state) {
-    PyObject *modes = PyObject_CallMethod(state->numpy, "geterr", NULL);
-    PyObject *warnings = modes ? PyImport_ImportModule("warnings") : NULL;
-    PyObject *filters = warnings ? PyObject_GetAttrString(warnings, "filters") : NULL;
-    int may_raise = filters ? !PyDict_Check(modes) || !PyList_Check(filters) : -1;
-    PyObject *mode;
-    for (Py_ssize_t position = 0; !may_raise && PyDict_Next(modes, &position, NULL, &mode);)
-        may_raise = !is_text(mode, "warn") && !is_text(mode, "ignore");
-    for (Py_ssize_t i = 0; !may_raise && i < PyList_GET_SIZE(filters); i++) {
-        PyObject *filter = PyList_GET_ITEM(filters, i);
-        may_raise = PyTuple_Check(filter) && PyTuple_GET_SIZE(filter) &&
-                    is_text(PyTuple_GET_ITEM(filter, 0), "error");
-    }
-    Py_XDECREF(filters);
-    Py_XDECREF(warnings);
-    Py_XDECREF(modes);
-    return may_raise;
+tl_tensor *tl_py_safe_source(tl_tensor *source, tl_dtype dtype, bool must_cast) {
+    if (dtype == source->dtype) return (tl_tensor *)Py_NewRef(source);
+    if (!tl_py_warn_of_cast(source->state, dtype, source->dtype)) return NULL;
+    int aside = must_cast ? 1
+                          : tl_py_cast_may_raise(source->state, tl_cast_flags(dtype, source->dtype),
+                                                 tl_py_nbytes(source));
+    if (aside < 0) return NULL;
+    return aside ? cast_copy(source, dtype) : (tl_tensor *)Py_NewRef(source);
 }
 
-/* A cast that may end in an exception is made on the side, so that it fails before the target
- * changes. For a small source that costs less than finding out. */
-static tl_tensor *safe_source(tl_tensor *source, tl_dtype dtype) {
-    int on_the_side = tl_cast_flags(dtype, source->dtype) != 0;
-    if (on_the_side && tl_py_nbytes(source) > SMALL_SOURCE)
-        on_the_side = cast_report_may_raise(source->state);
-    if (on_the_side < 0) return NULL;
-    return on_the_side ? cast_copy(source, dtype) : (tl_tensor *)Py_NewRef(source);
+bool tl_py_fit_source(tl_array *from, int ndim, const int64_t *shape) {
+    const tl_array given = *from;
+    for (; from->ndim > ndim && from->shape[0] == 1; from->ndim--) from->shape++, from->strides++;
+    bool fits = from->ndim <= ndim;
+    for (int i = 1; fits && i <= from->ndim; i++)
+        fits = from->shape[from->ndim - i] == 1 || from->shape[from->ndim - i] == shape[ndim - i];
+    return fits ||
+           tl_py_fail(PyExc_ValueError,
+                      "could not broadcast input from shape %s into shape %s: counted from the "
+                      "last axis, each extent must match or be 1",
+                      tl_tuple(given.ndim, given.shape).text, tl_tuple(ndim, shape).text);
 }
 
 static bool assign_pinned(const tl_tensor *target, const tl_tensor *source) {
     tl_array to = tl_py_array(target), from = tl_py_array(source);
-    for (; from.ndim > to.ndim && from.shape[0] == 1; from.ndim--) from.shape++, from.strides++;
-    bool fits = from.ndim <= to.ndim;
-    for (int i = 1; fits && i <= from.ndim; i++)
-        fits = from.shape[from.ndim - i] == 1 || from.shape[from.ndim - i] == to.shape[to.ndim - i];
-    if (!fits)
-        return tl_py_fail(PyExc_ValueError,
-                          "could not broadcast input from shape %s into shape %s: counted from the "
-                          "last axis, each extent must match or be 1",
-                          tl_py_shape_text(source).text, tl_py_shape_text(target).text);
-    /* A target that writes its memory many times over has no bound on how long it takes. */
-    tl_span span = tl_array_span(&to);
-    return copy_arrays(target->state, &to, &from, tl_array_nbytes(&to) > span.high - span.low);
+    return tl_py_fit_source(&from, to.ndim, to.shape) &&
+           copy_arrays(target->state, &to, &from, tl_py_is_unbounded(&to));
 }
 
 bool tl_py_assign(tl_tensor *target, tl_tensor *source) {
-    if (!tl_py_check_writable(target) ||
-        !warn_of_lost_imaginary_part(target->state, target->dtype, source->dtype))
-        return false;
-    tl_tensor *safe = safe_source(source, target->dtype);
+    if (!tl_py_check_writable(target)) return false;
+    tl_tensor *safe = tl_py_safe_source(source, target->dtype, false);
     tl_tensor *to = safe ? tl_py_pin(target) : NULL, *from = to ? tl_py_pin(safe) : NULL;
     bool ok = from && assign_pinned(to, from);
     Py_XDECREF(from);
@@ -169,27 +128,18 @@ static tl_tensor *converted(tl_tensor *self, tl_dtype dtype, bool must_copy) {
     return tl_py_clone(self, dtype);
 }
 
-static bool check_casting(tl_tensor *self, tl_dtype dtype, PyObject *rule) {
-    NPY_CASTING casting;
-    if (!tl_py_given(rule)) return true;
-    if (!PyArray_CastingConverter(rule, &casting)) return false;
-    PyArray_Descr *from = tl_py_descr(self->state, self->dtype);
-    PyArray_Descr *to = from ? tl_py_descr(self->state, dtype) : NULL;
-    return to && (PyArray_CanCastTypeTo(from, to, casting) ||
-                  PyErr_Format(PyExc_TypeError, "astype: cannot cast %S to %S under the rule %R",
-                               from, to, rule));
-}
-
 static tl_tensor *astype(tl_tensor *self, TL_PY_ARGS) {
     static const tl_py_signature signature = {
         "astype", 1, 3, {"dtype", "order", "casting", "copy"}};
     PyObject *values[4];
     tl_dtype dtype = TL_FLOAT64;
+    NPY_CASTING casting = NPY_UNSAFE_CASTING;
     char order;
     if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
         !tl_py_dtype_argument(values[0], &dtype) ||
         !tl_py_order_argument("astype", values[1], "CAK", &order) ||
-        !check_casting(self, dtype, values[2]))
+        !tl_py_casting_argument(values[2], &casting) ||
+        !tl_py_check_cast(self->state, "astype", self->dtype, dtype, casting))
         return NULL;
     int must_copy = values[3] ? PyObject_IsTrue(values[3]) : 1;
     if (must_copy < 0) return NULL;

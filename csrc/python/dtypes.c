@@ -49,6 +49,11 @@ void *tl_py_refuse_dtype(PyArray_Descr *descr) {
                         descr);
 }
 
+void *tl_py_refuse_float8(tl_dtype dtype) {
+    return tl_py_fail(PyExc_TypeError, "%s can be stored, viewed and cast only. Use float() first",
+                      tl_dtypes[dtype].name);
+}
+
 bool tl_py_dtype_argument(PyObject *value, tl_dtype *dtype) {
     if (!tl_py_given(value)) return true;
     /* NumPy learns the names of ml_dtypes' types only once that is imported. */
@@ -63,6 +68,40 @@ bool tl_py_dtype_argument(PyObject *value, tl_dtype *dtype) {
     if (*dtype == TL_NO_DTYPE) tl_py_refuse_dtype(descr);
     Py_DECREF(descr);
     return *dtype != TL_NO_DTYPE;
+}
+
+/* NumPy knows no kind for the floats of ml_dtypes. Under same_kind they count as any float does. */
+static tl_dtype stand_in(tl_dtype dtype, NPY_CASTING casting) {
+    return casting == NPY_SAME_KIND_CASTING && tl_is_minifloat(dtype) ? TL_FLOAT16 : dtype;
+}
+
+bool tl_py_check_cast(tl_py_state *state, const char *function, tl_dtype from, tl_dtype to,
+                      NPY_CASTING casting) {
+    static const char *const RULES[] = {"no", "equiv", "safe", "same_kind"};
+    if (from == to || casting >= NPY_UNSAFE_CASTING) return true;
+    PyArray_Descr *source = tl_py_descr(state, stand_in(from, casting));
+    PyArray_Descr *target = source ? tl_py_descr(state, stand_in(to, casting)) : NULL;
+    return target &&
+           (PyArray_CanCastTypeTo(source, target, casting) ||
+            tl_py_fail(PyExc_TypeError, "%s: cannot cast %s to %s under the rule '%s'", function,
+                       tl_dtypes[from].name, tl_dtypes[to].name, RULES[casting]));
+}
+
+tl_dtype tl_py_promote(tl_py_state *state, uint32_t set) {
+    if (!(set & (set - 1))) return (tl_dtype)__builtin_ctz(set);
+    PyArray_Descr *members[TL_DTYPE_COUNT];
+    int count = 0;
+    for (tl_dtype dtype = 0; dtype < TL_DTYPE_COUNT; dtype++) {
+        if (!(set >> dtype & 1)) continue;
+        if (tl_is_float8(dtype)) return tl_py_refuse_float8(dtype), TL_NO_DTYPE;
+        members[count++] = state->descrs[dtype == TL_BFLOAT16 ? TL_FLOAT16 : dtype];
+    }
+    PyArray_Descr *common = PyArray_ResultType(0, NULL, count, members);
+    if (!common) return TL_NO_DTYPE;
+    const tl_dtype result = tl_py_dtype_of(common);
+    Py_DECREF(common);
+    if (result != TL_FLOAT16 || !(set >> TL_BFLOAT16 & 1)) return result;
+    return set >> TL_FLOAT16 & 1 ? TL_FLOAT32 : TL_BFLOAT16;
 }
 
 static PyObject *dtype_function(PyObject *module, PyObject *spelling) {

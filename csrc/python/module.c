@@ -5,21 +5,18 @@
 #include "core/runtime.h"
 #include "python/tensor.h"
 
-extern const tl_py_family tl_py_runtime_family, tl_py_dtypes_family, tl_py_object_family,
-    tl_py_facts_family, tl_py_views_family, tl_py_reshape_family, tl_py_indexing_family,
-    tl_py_copies_family, tl_py_resize_family, tl_py_create_family, tl_py_convert_family,
-    tl_py_ndarray_family, tl_py_buffer_family, tl_py_dlpack_family, tl_py_pickle_family,
-    tl_py_values_family, tl_py_operators_family, tl_py_image_family, tl_py_index_family,
-    tl_py_entries_family, tl_py_builder_family;
+/* One entry for each file that adds to the module, in the order in which they start. */
+/* clang-format off */
+#define EACH_FAMILY(X) \
+    X(runtime) X(dtypes) X(object) X(facts) X(views) X(reshape) X(indexing) X(take) X(join) \
+    X(copies) X(resize) X(create) X(convert) X(ndarray) X(buffer) X(dlpack) X(pickle) X(values) \
+    X(operators) X(image) X(index) X(entries) X(builder)
+/* clang-format on */
 
-static const tl_py_family *const FAMILIES[] = {
-    &tl_py_runtime_family,   &tl_py_dtypes_family,  &tl_py_object_family,   &tl_py_facts_family,
-    &tl_py_views_family,     &tl_py_reshape_family, &tl_py_indexing_family, &tl_py_copies_family,
-    &tl_py_resize_family,    &tl_py_create_family,  &tl_py_convert_family,  &tl_py_ndarray_family,
-    &tl_py_buffer_family,    &tl_py_dlpack_family,  &tl_py_pickle_family,   &tl_py_values_family,
-    &tl_py_operators_family, &tl_py_image_family,   &tl_py_index_family,    &tl_py_entries_family,
-    &tl_py_builder_family,
-};
+#define DECLARE_FAMILY(name) extern const tl_py_family tl_py_##name##_family;
+#define LIST_FAMILY(name) &tl_py_##name##_family,
+EACH_FAMILY(DECLARE_FAMILY)
+static const tl_py_family *const FAMILIES[] = {EACH_FAMILY(LIST_FAMILY)};
 
 enum {
     FAMILY_COUNT = sizeof FAMILIES / sizeof(tl_py_family *),

@@ -25,6 +25,7 @@ void *tl_py_raise(tl_py_state *state, const tl_error *error) {
     switch (error->status) {
     case TL_ERROR_INTERRUPTED: return NULL; /* a signal handler has raised */
     case TL_ERROR_OS: errno = error->os_errno; return PyErr_SetFromErrno(PyExc_OSError);
+    case TL_ERROR_INDEX: type = PyExc_IndexError; break;
     case TL_ERROR_MEMORY: type = PyExc_MemoryError; break;
     case TL_ERROR_BUFFER: type = PyExc_BufferError; break;
     case TL_ERROR_FORMAT: type = state->format_error; break;

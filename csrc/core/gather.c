@@ -1,0 +1,185 @@
+#include "core/gather.h"
+
+#include "core/copy.h"
+#include "core/copy_tiles.h"
+#include "core/platform.h"
+#include "kernels/kernels.h"
+
+/* The loop's operands. A scatter's first only sets the order; its real target comes last. */
+enum { TO, FROM, OFFSETS, SCATTERED };
+
+enum {
+    RUN_BYTES = 4096,         /* a longer row is foreseen by the processor itself */
+    STAGING_BYTES = 4096,     /* so that reading the next runs overlaps with writing these */
+    THREADED_BYTES = 1 << 20, /* a smaller scatter is not worth a search for repeats */
+    WORTH_HASHING_BYTES = 256 /* nor is one that writes less for each offset */
+};
+
+typedef struct {
+    tl_copy_plan copy;
+    tl_tile_function *copy_tile;
+    bool scatters;
+} indexed_plan;
+
+/* The next offset is never prefetched past the end of its line. */
+static tl_indexed_runs runs_along(char *const *data, const int64_t *strides, int64_t count,
+                                  int64_t nbytes) {
+    return (tl_indexed_runs){.to = data[TO],
+                             .from = data[FROM],
+                             .offsets = (const int64_t *)data[OFFSETS],
+                             .to_stride = strides[TO],
+                             .from_stride = strides[FROM],
+                             .offsets_step = strides[OFFSETS] / (int64_t)sizeof(int64_t),
+                             .count = count,
+                             .nbytes = nbytes,
+                             .known = count};
+}
+
+/* Runs that need a cast, or a way past the cache, first gather on the stack. */
+static void gather_staged(tl_indexed_runs runs, const tl_copy_plan *plan, int64_t item_stride) {
+    _Alignas(TL_CACHE_LINE) char staging[STAGING_BYTES];
+    const int64_t items = runs.nbytes / plan->from_size, at_once = STAGING_BYTES / runs.nbytes;
+    tl_tile out = {2,
+                   {runs.to, staging},
+                   {0, {runs.to_stride, runs.nbytes}},
+                   {items, {item_stride, plan->from_size}}};
+    runs.to = staging;
+    runs.to_stride = runs.nbytes;
+    for (; runs.known > 0; runs.known -= runs.count) {
+        out.rows.extent = runs.count = tl_min(at_once, runs.known);
+        tl_kernels.gather(&runs);
+        tl_tile merged = tl_tile_merged(out);
+        tl_copy_tile(&merged, (void *)plan);
+        if (runs.count == runs.known) break;
+        out.data[TO] += runs.count * out.rows.strides[TO];
+        runs.from += runs.count * runs.from_stride;
+        runs.offsets += runs.count * runs.offsets_step;
+    }
+}
+
+/* `item_stride` is that of the elements of one run in the target. */
+static void move_runs(tl_indexed_runs runs, const indexed_plan *plan, int64_t item_stride) {
+    const tl_copy_plan *copy = &plan->copy;
+    if (plan->scatters)
+        tl_kernels.scatter(&runs);
+    else if (copy->to != copy->from || copy->stream || item_stride != copy->to_size)
+        gather_staged(runs, copy, item_stride);
+    else
+        tl_kernels.gather(&runs);
+}
+
+/* Adds the one offset that holds for all of a line or tile. Returns false if that is skipped. */
+static bool apply_offset(char **data, const indexed_plan *plan) {
+    const int64_t offset = *(const int64_t *)data[OFFSETS];
+    if (offset != TL_SUPERSEDED) data[plan->scatters ? TO : FROM] += offset;
+    return offset != TL_SUPERSEDED;
+}
+
+static void move_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
+    const indexed_plan *plan = context;
+    if (strides[OFFSETS])
+        move_runs(runs_along(data, strides, *count, plan->copy.from_size), plan,
+                  plan->copy.to_size);
+    else if (apply_offset(data, plan))
+        tl_copy_line(&plan->copy, data[TO], strides[TO], data[FROM], strides[FROM], *count);
+}
+
+static void move_tile(tl_tile tile, indexed_plan *plan) {
+    const int64_t *across = tile.rows.strides, *along = tile.columns.strides;
+    const int64_t row_bytes = tile.columns.extent * plan->copy.from_size;
+    const bool rows_are_runs = row_bytes <= RUN_BYTES && along[FROM] == plan->copy.from_size &&
+                               (!plan->scatters || along[TO] == along[FROM]);
+    if (!across[OFFSETS] && !along[OFFSETS]) {
+        if (apply_offset(tile.data, plan)) plan->copy_tile(&tile, &plan->copy);
+    } else if (!along[OFFSETS] && rows_are_runs) {
+        move_runs(runs_along(tile.data, across, tile.rows.extent, row_bytes), plan, along[TO]);
+    } else if (plan->scatters && across[OFFSETS] && along[OFFSETS]) {
+        tl_tile_run_rows(&tile, move_line, plan); /* the order decides which write counts */
+    } else {
+        tl_tile_run(&tile, move_line, plan);
+    }
+}
+
+static void gather_tile(const tl_tile *tile, void *plan) { move_tile(*tile, plan); }
+
+static void scatter_tile(const tl_tile *ordered, void *plan) {
+    tl_tile tile = *ordered;
+    tile.operands = SCATTERED;
+    tile.data[TO] = tile.data[SCATTERED];
+    tile.rows.strides[TO] = tile.rows.strides[SCATTERED];
+    tile.columns.strides[TO] = tile.columns.strides[SCATTERED];
+    move_tile(tile, plan);
+}
+
+tl_status tl_gather(const tl_array *target, const tl_selection *source, tl_interrupt *interrupt,
+                    tl_error *error) {
+    const int64_t nbytes = tl_array_nbytes(target);
+    if (nbytes == 0) return TL_OK;
+    tl_loop loop;
+    tl_loop_init(&loop, (tl_array[]){*target, source->base, source->offsets}, 3);
+    indexed_plan plan = {.copy = tl_plan_copy(target->dtype, source->base.dtype, nbytes)};
+    plan.copy_tile = tl_copy_tiling(&loop, &plan.copy);
+    return tl_loop_run(&loop, gather_tile, &plan, interrupt, error);
+}
+
+static bool is_ascending(const int64_t *offsets, int64_t count) {
+    for (int64_t i = 1; i < count; i++)
+        if (offsets[i] <= offsets[i - 1]) return false;
+    return true;
+}
+
+/* Marks each offset that comes again later. Returns false if there is no memory to find out. */
+static bool supersede_repeats(int64_t *offsets, int64_t count) {
+    const int bits = 65 - __builtin_clzll((uint64_t)count);
+    const uint64_t last_slot = (UINT64_C(1) << bits) - 1;
+    tl_block table;
+    tl_error unused;
+    if (tl_block_allocate(&table, (int64_t)sizeof(int64_t) << bits, true, &unused)) return false;
+    int64_t *seen = (int64_t *)table.data; /* offsets with the top bit flipped, so 0 is free */
+    for (int64_t i = count - 1; i >= 0; i--) {
+        const int64_t key = offsets[i] ^ INT64_MIN;
+        uint64_t slot = (uint64_t)key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits);
+        while (seen[slot] && seen[slot] != key) slot = (slot + 1) & last_slot;
+        if (seen[slot]) offsets[i] = TL_SUPERSEDED;
+        seen[slot] = key;
+    }
+    tl_block_free(&table);
+    return true;
+}
+
+/* Threads can share a scatter once no place is written twice. */
+static bool make_order_free(const tl_selection *target, const tl_array *whole) {
+    int64_t *offsets = (int64_t *)target->offsets.data;
+    const int64_t count = tl_count(target->offsets.ndim, target->offsets.shape);
+    const int64_t nbytes = tl_array_nbytes(&target->base);
+    if (nbytes < THREADED_BYTES || tl_array_may_overlap_itself(whole)) return false;
+    return is_ascending(offsets, count) ||
+           (nbytes / count >= WORTH_HASHING_BYTES && supersede_repeats(offsets, count));
+}
+
+static tl_status scatter_apart(const tl_selection *target, const tl_array *whole,
+                               const tl_array *source, tl_interrupt *interrupt, tl_error *error) {
+    const tl_array *base = &target->base;
+    tl_layout c_order;
+    if (tl_layout_contiguous(&c_order, base->dtype, base->ndim, base->shape, error))
+        return error->status;
+    tl_loop loop;
+    tl_loop_init(
+        &loop, (tl_array[]){tl_array_at(base->data, &c_order), *source, target->offsets, *base}, 4);
+    loop.in_order = !make_order_free(target, whole);
+    const int64_t streamed = loop.in_order ? 0 : tl_array_nbytes(base);
+    indexed_plan plan = {tl_plan_copy(base->dtype, base->dtype, streamed), tl_copy_tile, true};
+    return tl_loop_run(&loop, scatter_tile, &plan, interrupt, error);
+}
+
+tl_status tl_scatter(const tl_selection *target, const tl_array *whole, tl_array source,
+                     tl_interrupt *interrupt, tl_error *error) {
+    if (tl_array_nbytes(&target->base) == 0) return TL_OK;
+    if (!tl_arrays_may_overlap(whole, &source))
+        return scatter_apart(target, whole, &source, interrupt, error);
+    tl_aside aside;
+    tl_status status = tl_copy_aside(&aside, &source, interrupt, error);
+    if (!status) status = scatter_apart(target, whole, &source, interrupt, error);
+    tl_block_free(&aside.block);
+    return status;
+}

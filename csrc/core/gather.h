@@ -1,0 +1,26 @@
+/* Copying between an array and chosen places of another. Both directions run on the one loop, with
+ * the offsets as one more operand. */
+#ifndef TL_CORE_GATHER_H
+#define TL_CORE_GATHER_H
+
+#include "core/layout.h"
+
+/* The elements of a tensor that an index chooses. Each is at its place in `base`, plus its offset.
+ * The index's own axes stand still in `base`, and all the others do in `offsets`. */
+typedef struct {
+    tl_array base;
+    tl_array offsets; /* contiguous int64, which broadcast to base's shape */
+} tl_selection;
+
+/* `target` has the selection's shape and lies apart from its tensor. Casts as tl_copy() does, and
+ * fails only if interrupted. */
+tl_status tl_gather(const tl_array *target, const tl_selection *source, tl_interrupt *interrupt,
+                    tl_error *error);
+
+/* `source` has the selection's dtype and broadcasts to its shape. It may overlap `whole`, the
+ * tensor that the selection is of. Of several writes to one place the last in C order counts. The
+ * offsets are spoilt. Fails if interrupted, or with nothing written. */
+tl_status tl_scatter(const tl_selection *target, const tl_array *whole, tl_array source,
+                     tl_interrupt *interrupt, tl_error *error);
+
+#endif

@@ -1,0 +1,45 @@
+/* Turns integer arrays and masks into the byte offsets that a gather or scatter follows.
+ *
+ * Offsets are a checked, private copy of an index. So nothing is written before every position is
+ * known to be good, and no other thread can spoil one afterwards. */
+#ifndef TL_CORE_OFFSETS_H
+#define TL_CORE_OFFSETS_H
+
+#include "core/layout.h"
+
+/* Adjacent axes of a tensor, whose elements are numbered in C order. */
+typedef struct {
+    int first, ndim; /* the number of the first is for messages */
+    const int64_t *shape, *strides;
+} tl_axes;
+
+typedef enum {
+    TL_BOUNDS_RAISE, /* negative positions count from the end */
+    TL_BOUNDS_WRAP,
+    TL_BOUNDS_CLIP
+} tl_bounds;
+
+/* Writes an offset for each of `positions` (integers or bools), in C order. Fails with
+ * TL_ERROR_INDEX at the first that is out of bounds. */
+tl_status tl_offsets_of_positions(int64_t *offsets, const tl_array *positions, tl_axes axes,
+                                  tl_bounds bounds, tl_interrupt *interrupt, tl_error *error);
+
+enum { TL_MASK_PARTS = 256 };
+
+/* How many true elements come before each part of a mask. */
+typedef struct {
+    int64_t part_size, parts, total, before[TL_MASK_PARTS + 1];
+} tl_mask_counts;
+
+tl_status tl_count_mask(tl_mask_counts *counts, const tl_array *mask, tl_interrupt *interrupt,
+                        tl_error *error);
+
+/* Writes `counts->total` offsets. They are within `axes` even if the mask has changed meanwhile. */
+tl_status tl_offsets_of_mask(int64_t *offsets, const tl_array *mask, const tl_mask_counts *counts,
+                             tl_axes axes, tl_interrupt *interrupt, tl_error *error);
+
+/* sum = a + b, broadcast. `sum` may be `a`. */
+tl_status tl_offsets_add(const tl_array *sum, const tl_array *a, const tl_array *b,
+                         tl_interrupt *interrupt, tl_error *error);
+
+#endif
