@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import batches
 import calls
 import copies
 import files
@@ -15,7 +16,7 @@ import torch
 
 import tensorlib as tl
 
-ROWS = {**calls.ROWS, **copies.ROWS, **files.ROWS, **large_files.ROWS, **sizes.ROWS}
+ROWS = {**calls.ROWS, **copies.ROWS, **batches.ROWS, **files.ROWS, **large_files.ROWS, **sizes.ROWS}
 
 
 def main() -> int:

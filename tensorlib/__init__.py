@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as _np
 
 from . import _core
+from ._batches import batches
 from ._config import __version__, show_config
 from ._core import (
     CopyError,
@@ -13,6 +14,8 @@ from ._core import (
     Tensor,
     asarray,
     broadcast_to,
+    cat,
+    concat,
     empty,
     empty_cache,
     from_dlpack,
@@ -20,16 +23,29 @@ from ._core import (
     frombuffer,
     full,
     get_num_threads,
+    index_select,
     memory_stats,
     ones,
     set_cache_limit,
     set_num_threads,
+    stack,
+    take,
     tensor,
     zeros,
 )
 from ._core import _from_pickle as _from_pickle  # stored pickles look it up here
 from ._creation import arange, empty_like, eye, full_like, linspace, ones_like, zeros_like
 from ._guard import copy_guard
+from ._random import (
+    manual_seed,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+)
 from ._views import expand_dims, moveaxis, shares_memory, split, unstack
 from .io.lazy import LazyTensor
 from .io.loading import load, loads, verify
@@ -37,6 +53,7 @@ from .io.reader import Reader, open
 from .io.saving import Writer, dumps, save
 
 array = tensor
+concatenate = concat
 
 bool = _np.dtype(_np.bool)
 int8 = _np.dtype(_np.int8)
@@ -70,13 +87,83 @@ else:
 
 
 __all__ = [
-    "CopyError", "CopyWarning", "FormatError", "LazyTensor", "Reader", "Tensor", "Writer",
-    "__version__", "arange", "array", "asarray", "bfloat16", "bool", "broadcast_to", "complex64",
-    "complex128", "copy_guard", "double", "dumps", "empty", "empty_cache", "empty_like",
-    "expand_dims", "eye", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64",
-    "from_dlpack", "from_numpy", "frombuffer", "full", "full_like", "get_num_threads", "half",
-    "int8", "int16", "int32", "int64", "linspace", "load", "loads", "long", "memory_stats",
-    "moveaxis", "ones", "ones_like", "open", "save", "set_cache_limit", "set_num_threads",
-    "shares_memory", "show_config", "split", "tensor", "uint8", "uint16", "uint32", "uint64",
-    "unstack", "verify", "zeros", "zeros_like",
+    "CopyError",
+    "CopyWarning",
+    "FormatError",
+    "LazyTensor",
+    "Reader",
+    "Tensor",
+    "Writer",
+    "__version__",
+    "arange",
+    "array",
+    "asarray",
+    "batches",
+    "bfloat16",
+    "bool",
+    "broadcast_to",
+    "cat",
+    "complex64",
+    "complex128",
+    "concat",
+    "concatenate",
+    "copy_guard",
+    "double",
+    "dumps",
+    "empty",
+    "empty_cache",
+    "empty_like",
+    "expand_dims",
+    "eye",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float16",
+    "float32",
+    "float64",
+    "from_dlpack",
+    "from_numpy",
+    "frombuffer",
+    "full",
+    "full_like",
+    "get_num_threads",
+    "half",
+    "index_select",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "linspace",
+    "load",
+    "loads",
+    "long",
+    "manual_seed",
+    "memory_stats",
+    "moveaxis",
+    "ones",
+    "ones_like",
+    "open",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "save",
+    "set_cache_limit",
+    "set_num_threads",
+    "shares_memory",
+    "show_config",
+    "split",
+    "stack",
+    "take",
+    "tensor",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "unstack",
+    "verify",
+    "zeros",
+    "zeros_like",
 ]  # fmt: skip

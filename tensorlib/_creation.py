@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ._core import _Device, _DType, _Shape
 
 
-def _checked_dtype(dtype: _DType, device: _Device, out: Tensor | None) -> np.dtype[Any] | None:
+def checked_dtype(dtype: _DType, device: _Device, out: Tensor | None) -> np.dtype[Any] | None:
     """The dtype that the arguments ask for, if any. Refuses bad ones before any work is done."""
     shape = out.shape if isinstance(out, Tensor) else ()
     probe = _core.empty(shape, dtype=dtype, device=device, out=out)
@@ -42,7 +42,7 @@ def arange(
     out: Tensor | None = None,
 ) -> Tensor:
     """Evenly spaced values in ``[start, stop)``; ``arange(n)`` counts from 0."""
-    dtype = _checked_dtype(dtype, device, out)
+    dtype = checked_dtype(dtype, device, out)
     if stop is None:
         start, stop = None, start
     if stop is None:
@@ -64,7 +64,7 @@ def linspace(
     out: Tensor | None = None,
 ) -> Any:
     """``num`` evenly spaced values from ``start`` to ``stop``; with ``retstep``, also the step."""
-    dtype = _checked_dtype(dtype, device, out)
+    dtype = checked_dtype(dtype, device, out)
     ends = _plain(start), _plain(stop)
     values, step = np.linspace(*ends, num, endpoint, retstep=True, dtype=dtype, axis=axis)
     result = _deliver(values, out)
@@ -90,7 +90,9 @@ def eye(
     return result
 
 
-def _like(x: Any, dtype: _DType, shape: _Shape | None, out: Tensor | None) -> tuple[_Shape, _DType]:
+def shape_and_dtype_like(
+    x: Any, dtype: _DType, shape: _Shape | None, out: Tensor | None
+) -> tuple[_Shape, _DType]:
     model = _core.operand(x)
     own_dtype = model.dtype if dtype is None and out is None else dtype
     return model.shape if shape is None else shape, own_dtype
@@ -106,7 +108,7 @@ def empty_like(
     out: Tensor | None = None,
 ) -> Tensor:
     """``empty`` with the shape and dtype of ``x``."""
-    shape, dtype = _like(x, dtype, shape, out)
+    shape, dtype = shape_and_dtype_like(x, dtype, shape, out)
     return _core.empty(shape, dtype=dtype, device=device, out=out)
 
 
@@ -120,7 +122,7 @@ def zeros_like(
     out: Tensor | None = None,
 ) -> Tensor:
     """``zeros`` with the shape and dtype of ``x``."""
-    shape, dtype = _like(x, dtype, shape, out)
+    shape, dtype = shape_and_dtype_like(x, dtype, shape, out)
     return _core.zeros(shape, dtype=dtype, device=device, out=out)
 
 
@@ -148,5 +150,5 @@ def full_like(
     out: Tensor | None = None,
 ) -> Tensor:
     """``full`` with the shape and dtype of ``x``."""
-    shape, dtype = _like(x, dtype, shape, out)
+    shape, dtype = shape_and_dtype_like(x, dtype, shape, out)
     return _core.full(shape, fill_value, dtype, device=device, out=out)
