@@ -103,9 +103,15 @@ TEST(an_interrupt_ends_an_endless_job) {
     CHECK(tl_pool_run(&job, &error) == TL_ERROR_INTERRUPTED);
 }
 
+static void *run_jobs_until(void *done) {
+    while (!*(_Atomic bool *)done) run_and_check_tally();
+    return NULL;
+}
+
 TEST(the_pool_works_on_both_sides_of_a_fork_made_during_a_job) {
     pthread_t busy;
-    CHECK(!pthread_create(&busy, NULL, run_many_jobs, NULL));
+    _Atomic bool done = false;
+    CHECK(!pthread_create(&busy, NULL, run_jobs_until, (void *)&done));
     for (int round = 0; round < 5; round++) {
         pid_t child = fork();
         CHECK(child >= 0);
@@ -116,5 +122,6 @@ TEST(the_pool_works_on_both_sides_of_a_fork_made_during_a_job) {
         int status;
         CHECK(waitpid(child, &status, 0) == child && status == 0);
     }
+    done = true;
     pthread_join(busy, NULL);
 }
