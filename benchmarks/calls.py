@@ -21,7 +21,7 @@ NAMES = {
 SPELLINGS = {OURS: ("tl", "t"), "NumPy": ("np", "a"), "PyTorch": ("torch", "p")}
 
 
-def _each(template: str, libraries: list[str], number: int) -> dict[str, float]:
+def each_library(template: str, libraries: list[str], number: int) -> dict[str, float]:
     statements = {
         name: template.format(lib=SPELLINGS[name][0], x=SPELLINGS[name][1]) for name in libraries
     }
@@ -30,19 +30,19 @@ def _each(template: str, libraries: list[str], number: int) -> dict[str, float]:
 
 def calls(folder: Path) -> Speed:
     templates = ["{x}.reshape(6, 4)", "{x}[1:3, ::2]", "{x}[1]", "{x}.T", "{lib}.empty((4, 6))"]
-    seconds = geometric_mean(_each(template, [*SPELLINGS], 30_000) for template in templates)
+    seconds = geometric_mean(each_library(template, [*SPELLINGS], 30_000) for template in templates)
     return Speed("reshape, t[1:3, ::2], t[1], T, empty on 4 x 6", seconds, ["NumPy"], 1.3)
 
 
 def exchange(folder: Path) -> Speed:
     templates = ["{lib}.from_numpy(a)", "{x}.numpy()"]
-    results = [_each(template, [OURS, "PyTorch"], 30_000) for template in templates]
+    results = [each_library(template, [OURS, "PyTorch"], 30_000) for template in templates]
     worse = min(results, key=lambda seconds: seconds["PyTorch"] / seconds[OURS])
     return Speed("from_numpy and numpy(), whichever wins by less", worse, ["PyTorch"], 3)
 
 
 def pickling(folder: Path) -> Speed:
-    seconds = _each("pickle.loads(pickle.dumps({x}))", [*SPELLINGS], 2_000)
+    seconds = each_library("pickle.loads(pickle.dumps({x}))", [*SPELLINGS], 2_000)
     return Speed("dumps + loads, 4 x 6", seconds, ["NumPy"], 1.5)
 
 

@@ -55,6 +55,29 @@ class Speed:
 
 
 @dataclass
+class Speeds:
+    """Races that each have a floor, and one more for the geometric mean of their ratios."""
+
+    work: str
+    parts: list[Speed]
+    floor: float
+
+    @property
+    def ratio(self) -> float:
+        return math.prod(part.ratio for part in self.parts) ** (1 / len(self.parts))
+
+    @property
+    def passed(self) -> bool:
+        return self.ratio >= self.floor and all(part.passed for part in self.parts)
+
+    def summary(self) -> str:
+        return f"{self.ratio:.2f}x, geometric mean (floor {self.floor}x)"
+
+    def details(self) -> str:
+        return "\n".join(f"{part.work}: {part.summary()}; {part.details()}" for part in self.parts)
+
+
+@dataclass
 class Size:
     """An amount per contestant, of which ours must not exceed ``ceiling``."""
 

@@ -3,8 +3,10 @@
 import argparse
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
+import arithmetic
 import batches
 import calls
 import copies
@@ -16,7 +18,8 @@ import torch
 
 import tensorlib as tl
 
-ROWS = {**calls.ROWS, **copies.ROWS, **batches.ROWS, **files.ROWS, **large_files.ROWS, **sizes.ROWS}
+TOPICS = [calls, copies, batches, arithmetic, files, large_files, sizes]
+ROWS = {name: row for topic in TOPICS for name, row in topic.ROWS.items()}
 
 
 def main() -> int:
@@ -35,7 +38,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
             row = ROWS[name](Path(folder))
         print(f"{name:<14}{'ok  ' if row.passed else 'MISS'}  {row.summary()}")
-        print(f"{'':<20}{row.work}\n{'':<20}{row.details()}", flush=True)
+        print(textwrap.indent(f"{row.work}\n{row.details()}", " " * 20), flush=True)
         if not row.passed:
             missed.append(name)
         tl.empty_cache()

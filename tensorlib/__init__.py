@@ -5,55 +5,54 @@ from typing import TYPE_CHECKING, Any
 import numpy as _np
 
 from . import _core
-from ._batches import batches
+from ._core import _from_pickle as _from_pickle  # stored pickles look it up here
 from ._config import __version__, show_config
 from ._core import (
-    CopyError,
-    CopyWarning,
-    FormatError,
-    Tensor,
-    asarray,
-    broadcast_to,
-    cat,
-    concat,
-    empty,
-    empty_cache,
-    from_dlpack,
-    from_numpy,
-    frombuffer,
-    full,
-    get_num_threads,
-    index_select,
-    memory_stats,
-    ones,
-    set_cache_limit,
-    set_num_threads,
-    stack,
-    take,
-    tensor,
-    zeros,
-)
-from ._core import _from_pickle as _from_pickle  # stored pickles look it up here
+    CopyError, CopyWarning, FormatError, Tensor, abs, acos, acosh, add, all, any, argmax, argmin,
+    asarray, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert, bitwise_left_shift,
+    bitwise_or, bitwise_right_shift, bitwise_xor, broadcast_to, cat, ceil, concat, conj, copysign,
+    cos, cosh, divide, empty, empty_cache, equal, exp, expm1, floor, floor_divide, from_dlpack,
+    from_numpy, frombuffer, full, get_num_threads, greater, greater_equal, hypot, index_select,
+    isfinite, isinf, isnan, less, less_equal, log, log10, log1p, log2, logaddexp, logical_and,
+    logical_not, logical_or, logical_xor, max, maximum, mean, memory_stats, min, minimum, multiply,
+    negative, nextafter, not_equal, ones, positive, pow, prod, reciprocal, remainder,
+    set_cache_limit, set_num_threads, sign, signbit, sin, sinh, sqrt, square, stack, std, subtract,
+    sum, take, tan, tanh, tensor, trunc, var, zeros,
+)  # fmt: skip
 from ._creation import arange, empty_like, eye, full_like, linspace, ones_like, zeros_like
 from ._guard import copy_guard
-from ._random import (
-    manual_seed,
-    rand,
-    rand_like,
-    randint,
-    randint_like,
-    randn,
-    randn_like,
-    randperm,
-)
 from ._views import expand_dims, moveaxis, shares_memory, split, unstack
 from .io.lazy import LazyTensor
 from .io.loading import load, loads, verify
 from .io.reader import Reader, open
 from .io.saving import Writer, dumps, save
 
+e = _np.e
+inf = _np.inf
+nan = _np.nan
+pi = _np.pi
+newaxis = None
+
+# NumPy's spellings
+absolute = abs
+amax = max
+amin = min
+arccos = acos
+arccosh = acosh
+arcsin = asin
+arcsinh = asinh
+arctan = atan
+arctan2 = atan2
+arctanh = atanh
 array = tensor
 concatenate = concat
+conjugate = conj
+invert = bitwise_not = bitwise_invert
+left_shift = bitwise_left_shift
+mod = remainder
+power = pow
+right_shift = bitwise_right_shift
+true_divide = divide
 
 bool = _np.dtype(_np.bool)
 int8 = _np.dtype(_np.int8)
@@ -71,15 +70,45 @@ complex64 = _np.dtype(_np.complex64)
 complex128 = _np.dtype(_np.complex128)
 
 if TYPE_CHECKING:
+    from . import fft, linalg
+    from ._batches import batches
+    from ._math.dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
+    from ._math.elementwise import allclose, array_equal, clip, imag, real, round
+    from ._math.inspection import __array_api_version__, __array_namespace_info__
+    from ._math.manipulation import (
+        broadcast_arrays, broadcast_shapes, flip, matrix_transpose, meshgrid, permute_dims, repeat,
+        reshape, roll, squeeze, take_along_axis, tile, tril, triu, transpose,
+    )  # fmt: skip
+    from ._math.products import matmul, tensordot, vecdot
+    from ._math.searching import (
+        argsort, count_nonzero, isin, nonzero, searchsorted, sort, unique_all, unique_counts,
+        unique_inverse, unique_values, where,
+    )  # fmt: skip
+    from ._math.statistics import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
+    from ._random import (
+        manual_seed, rand, rand_like, randint, randint_like, randn, randn_like, randperm,
+    )  # fmt: skip
+
     bfloat16: _np.dtype[Any]
     float8_e4m3fn: _np.dtype[Any]
     float8_e5m2: _np.dtype[Any]
 else:
+    _LOADED_LATER = (
+        "._random", "._batches", "._math.dtypes", "._math.elementwise", "._math.inspection",
+        "._math.manipulation", "._math.products", "._math.searching", "._math.statistics",
+    )  # fmt: skip
 
-    def __getattr__(name: str) -> _np.dtype[Any]:
-        # These three import ml_dtypes, which takes longer than importing all the rest.
+    def __getattr__(name: str) -> Any:
+        """The names above are loaded on first use, so that importing the package stays quick."""
+        from importlib import import_module
+
         if name in ("bfloat16", "float8_e4m3fn", "float8_e5m2"):
             return globals().setdefault(name, _core.dtype(name))
+        if name in ("fft", "linalg"):
+            return import_module(f".{name}", __name__)
+        for home in _LOADED_LATER if name in __all__ else ():
+            if hasattr(module := import_module(home, __name__), name):
+                return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'tensorlib' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
@@ -87,83 +116,33 @@ else:
 
 
 __all__ = [
-    "CopyError",
-    "CopyWarning",
-    "FormatError",
-    "LazyTensor",
-    "Reader",
-    "Tensor",
-    "Writer",
-    "__version__",
-    "arange",
-    "array",
-    "asarray",
-    "batches",
-    "bfloat16",
-    "bool",
-    "broadcast_to",
-    "cat",
-    "complex64",
-    "complex128",
-    "concat",
-    "concatenate",
-    "copy_guard",
-    "double",
-    "dumps",
-    "empty",
-    "empty_cache",
-    "empty_like",
-    "expand_dims",
-    "eye",
-    "float8_e4m3fn",
-    "float8_e5m2",
-    "float16",
-    "float32",
-    "float64",
-    "from_dlpack",
-    "from_numpy",
-    "frombuffer",
-    "full",
-    "full_like",
-    "get_num_threads",
-    "half",
-    "index_select",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "linspace",
-    "load",
-    "loads",
-    "long",
-    "manual_seed",
-    "memory_stats",
-    "moveaxis",
-    "ones",
-    "ones_like",
-    "open",
-    "rand",
-    "rand_like",
-    "randint",
-    "randint_like",
-    "randn",
-    "randn_like",
-    "randperm",
-    "save",
-    "set_cache_limit",
-    "set_num_threads",
-    "shares_memory",
-    "show_config",
-    "split",
-    "stack",
-    "take",
-    "tensor",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "unstack",
-    "verify",
-    "zeros",
+    "CopyError", "CopyWarning", "FormatError", "LazyTensor", "Reader", "Tensor", "Writer",
+    "__array_api_version__", "__array_namespace_info__", "__version__", "abs", "absolute", "acos",
+    "acosh", "add", "all", "allclose", "amax", "amin", "any", "arange", "arccos", "arccosh",
+    "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "array",
+    "array_equal", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "batches",
+    "bfloat16", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_shapes",
+    "broadcast_to", "can_cast", "cat", "ceil", "clip", "complex64", "complex128", "concat",
+    "concatenate", "conj", "conjugate", "copy_guard", "copysign", "cos", "cosh", "count_nonzero",
+    "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "divide", "double", "dumps",
+    "e", "empty", "empty_cache", "empty_like", "equal", "exp", "expand_dims", "expm1", "eye", "fft",
+    "finfo", "flip", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64", "floor",
+    "floor_divide", "from_dlpack", "from_numpy", "frombuffer", "full", "full_like",
+    "get_num_threads", "greater", "greater_equal", "half", "hypot", "iinfo", "imag", "index_select",
+    "inf", "int8", "int16", "int32", "int64", "invert", "isdtype", "isfinite", "isin", "isinf",
+    "isnan", "left_shift", "less", "less_equal", "linalg", "linspace", "load", "loads", "log",
+    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "long", "manual_seed", "matmul", "matrix_transpose", "max", "maximum", "mean",
+    "memory_stats", "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "negative",
+    "newaxis", "nextafter", "nonzero", "not_equal", "ones", "ones_like", "open", "permute_dims",
+    "pi", "positive", "pow", "power", "prod", "rand", "rand_like", "randint", "randint_like",
+    "randn", "randn_like", "randperm", "real", "reciprocal", "remainder", "repeat", "reshape",
+    "result_type", "right_shift", "roll", "round", "save", "searchsorted", "set_cache_limit",
+    "set_num_threads", "shares_memory", "show_config", "sign", "signbit", "sin", "sinh", "sort",
+    "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "take",
+    "take_along_axis", "tan", "tanh", "tensor", "tensordot", "tile", "transpose", "tril", "triu",
+    "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values", "unstack", "var", "vecdot", "verify", "where", "zeros",
     "zeros_like",
 ]  # fmt: skip

@@ -139,3 +139,38 @@ def scrambled(rng, a):
     copy = room[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
     copy[...] = a
     return copy
+
+
+def special_array(rng, shape, dtype):
+    """Ordinary values of both signs, mixed with the dtype's limits, zeros, infinities and NaN."""
+    generator, dtype = np.random.default_rng(rng.getrandbits(32)), np.dtype(dtype)
+    if dtype.kind == "c":
+        parts = special_array(rng, (*shape, 2), np.finfo(dtype).dtype)
+        return parts.view(dtype).reshape(shape)
+    if dtype.kind == "b":
+        return np.asarray(generator.random(shape) < 0.5)
+    if dtype.kind in "iu":
+        info = np.iinfo(dtype)
+        special = np.array([0, 1, 2, info.min, info.max, info.max - 1], dtype)
+        ordinary = generator.integers(max(info.min, -9), 70, shape, dtype)
+    else:
+        info = ml_dtypes.finfo(dtype)
+        special = [0.0, -0.0, 1, -1, 0.5, np.inf, -np.inf, np.nan, info.max, info.min, info.tiny]
+        special = np.array(special, dtype)
+        ordinary = np.asarray(generator.standard_normal(shape) * 3).astype(dtype)
+    share = rng.choice([0, 0.02, 0.4])
+    return np.where(generator.random(shape) < share, generator.choice(special, shape), ordinary)
+
+
+def assert_same_values(t, a):
+    """As assert_same, but any NaN equals any other."""
+    a = np.asarray(a)
+    assert type(t) is tl.Tensor
+    assert (t.shape, t.dtype) == (a.shape, a.dtype)
+    if a.dtype.kind == "c":
+        assert_same_values(t.real, a.real)
+        assert_same_values(t.imag, a.imag)
+    elif t.tobytes() != a.tobytes():
+        ours, theirs = (x.astype("f4") if x.dtype.kind == "V" else x for x in (t.numpy(), a))
+        np.testing.assert_array_equal(ours, theirs)
+        assert np.array_equal(np.signbit(ours[ours == 0]), np.signbit(theirs[theirs == 0]))

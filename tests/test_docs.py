@@ -24,7 +24,8 @@ def test_links_lead_somewhere():
 
 def test_every_public_name_is_in_the_reference():
     words = set(re.findall(r"\w+", (ROOT / "docs/reference.md").read_text()))
-    names = {*tl.__all__, *(name for name in dir(tl.Tensor) if name[0] != "_")}
+    names = {*tl.__all__, *tl.linalg.__all__, *tl.fft.__all__}
+    names |= {name for name in dir(tl.Tensor) if name[0] != "_"}
     assert names - words == set()
 
 

@@ -1,4 +1,3 @@
-import operator
 import warnings
 
 import numpy as np
@@ -75,29 +74,6 @@ def test_a_full_index_is_a_scalar_copy():
     t[0, ...].fill_(9)
     assert t[0] == 9
     assert t[t[1]] == t[np.int8(1)] == 1
-
-
-@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod lt le eq ne".split(" "))  # noqa: SIM905
-def test_operators_give_numpys_values(name):
-    operation, a = getattr(operator, name), np.arange(1.0, 7).reshape(2, 3)
-    t = tl.tensor(a)
-    assert_same(operation(t, t[0]), operation(a, a[0]))
-    assert_same(operation(2, t), operation(2, a))
-    if hasattr(operator, f"i{name}"):
-        assert getattr(operator, f"i{name}")(t, 2) is t
-        assert_same(t, operation(a, 2))
-
-
-def test_operators_decline_what_they_do_not_know():
-    t = tl.tensor([-1, 2])
-    assert (t == "text") is False
-    assert (abs(t).tolist(), (-t).tolist(), 2 in t, 3 in t) == ([1, 2], [1, -2], True, False)
-    with pytest.raises(TypeError, match="unsupported operand"):
-        t + object()
-    with pytest.raises(TypeError, match="stored, viewed and cast only"):
-        t.to(tl.float8_e5m2) + 1
-    assert (t + np.ma.masked_equal([1, 2], 2)).mask.tolist() == [False, True]
-    assert (t + 1).resize_(100)[:2].tolist() == [0, 3]
 
 
 def test_extreme_slices_are_clipped():

@@ -85,9 +85,14 @@ void tl_loop_init(tl_loop *loop, const tl_array *operands, int count) {
     loop->in_order = tl_array_may_overlap_itself(&operands[0]);
     pad_to_two_axes(loop, operands);
 
+    loop->bytes_per_element = 0;
+    for (int i = 0; i < count; i++) loop->bytes_per_element += traffic(columns_of(loop), i);
+    tl_loop_weigh(loop, 1);
+}
+
+void tl_loop_weigh(tl_loop *loop, int cost) {
     const tl_loop_axis *columns = columns_of(loop);
-    loop->bytes_per_element = traffic(columns, 0);
-    for (int i = 1; i < count; i++) loop->bytes_per_element += traffic(columns, i);
+    loop->bytes_per_element *= cost;
     loop->tile_rows = rows_of(loop)->extent;
     loop->tile_columns = columns->extent;
     if (loop->tile_rows * loop->tile_columns <= SHORT_ROWS_PER_TILE) return;

@@ -38,6 +38,9 @@ typedef void tl_inner_loop(char **data, const int64_t *count, const int64_t *str
 /* The target is not empty, and the other operands broadcast to its shape. */
 void tl_loop_init(tl_loop *loop, const tl_array *operands, int count);
 
+/* Makes tasks smaller, for work that takes `cost` times as long as moving its elements. */
+void tl_loop_weigh(tl_loop *loop, int cost);
+
 /* If an operand is closest in memory along another axis than the columns, makes that axis the rows,
  * sets tiles of about `tile_elements` that are near square, and returns true. */
 bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements);

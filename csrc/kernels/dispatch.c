@@ -23,6 +23,7 @@ bool tl_kernels_select(tl_kernel_table *table, const char *name) {
     tl_install_copy_portable(table);
     tl_install_gather_portable(table);
     tl_install_cast_portable(table);
+    tl_install_fold_portable(table);
     tl_install_crc32c_portable(table);
 #ifdef __x86_64__
     if ((!name || strcmp(name, "avx2") == 0) && has_avx2()) {
@@ -30,6 +31,7 @@ bool tl_kernels_select(tl_kernel_table *table, const char *name) {
         tl_install_copy_avx2(table);
         tl_install_transpose_avx2(table);
         tl_install_cast_avx2(table);
+        tl_install_fold_avx2(table);
         tl_install_crc32c_avx2(table);
     }
 #endif

@@ -1,7 +1,8 @@
 /* The innermost loops, and the table that picks them for this processor.
  *
  * Kernels own nothing and cannot fail. Source and target never overlap. Item sizes are 1, 2, 4, 8
- * or 16; only the casts need aligned pointers. Every variant gives the portable one's bytes. */
+ * or 16; only casts and folds need aligned pointers. Every variant gives the portable one's bytes.
+ */
 #ifndef TL_KERNELS_KERNELS_H
 #define TL_KERNELS_KERNELS_H
 
@@ -12,6 +13,16 @@
 #include "kernels/elements.h"
 
 #define TL_ALWAYS_INLINE static inline __attribute__((always_inline))
+
+/* Calls an always-inline loop with its last argument, the item size, as a constant. */
+#define TL_FOR_ITEMSIZE(itemsize, loop, ...)                                                       \
+    switch (itemsize) {                                                                            \
+    case 1: loop(__VA_ARGS__, 1); break;                                                           \
+    case 2: loop(__VA_ARGS__, 2); break;                                                           \
+    case 4: loop(__VA_ARGS__, 4); break;                                                           \
+    case 8: loop(__VA_ARGS__, 8); break;                                                           \
+    default: loop(__VA_ARGS__, 16); break;                                                         \
+    }
 
 /* `scatter` skips a run that has this offset. */
 #define TL_SUPERSEDED INT64_MIN
@@ -24,6 +35,31 @@ typedef struct {
     int64_t count, nbytes;
     int64_t known; /* at least `count`: how many offsets may be read, to prefetch their runs */
 } tl_indexed_runs;
+
+typedef enum {
+    /* Of float32 or float64, into float64 totals. A sum or product may also be of int64, and a sum
+     * of uint8, into int64 totals. */
+    TL_FOLD_SUM,     /* of float64, also adds the rounding errors to the extras */
+    TL_FOLD_SQUARES, /* the same, of the squared distances from the centers */
+    TL_FOLD_PRODUCT,
+    /* Of any integer, float32 or float64, into totals of that dtype. A NaN wins. */
+    TL_FOLD_MIN,
+    TL_FOLD_MAX,
+    TL_FOLD_ARGMIN, /* these also keep the number of the first winning row in int64 extras */
+    TL_FOLD_ARGMAX
+} tl_fold_operation;
+
+/* Folds each column of some contiguous rows into its own total. */
+typedef struct {
+    tl_fold_operation operation;
+    tl_dtype dtype;
+    void *totals, *extras;
+    const double *centers;
+    int64_t width;
+    const char *data;
+    int64_t rows, stride;
+    int64_t first; /* the number of the first row */
+} tl_fold;
 
 typedef struct {
     const char *name;
@@ -51,6 +87,11 @@ typedef struct {
 
     /* Converts to float32 in such a way that a further cast to a minifloat rounds only once. */
     void (*round_to_odd)(char *to, const char *from, tl_dtype from_dtype, int64_t count);
+
+    void (*fold)(const tl_fold *fold);
+
+    /* The first element that is `*wanted` or NaN, or else the last. Dtypes are TL_FOLD_MIN's. */
+    int64_t (*find)(const char *data, int64_t count, const void *wanted, tl_dtype dtype);
 
     /* Continues the CRC32C `crc` over more bytes. The checksum of no bytes is 0. */
     uint32_t (*crc32c)(uint32_t crc, const char *bytes, int64_t nbytes);

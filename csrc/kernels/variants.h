@@ -7,6 +7,7 @@
 void tl_install_copy_portable(tl_kernel_table *table);
 void tl_install_gather_portable(tl_kernel_table *table);
 void tl_install_cast_portable(tl_kernel_table *table);
+void tl_install_fold_portable(tl_kernel_table *table);
 void tl_install_crc32c_portable(tl_kernel_table *table);
 
 void tl_fill_portable(char *to, const char *item, int64_t count, int itemsize, bool stream);
@@ -22,17 +23,8 @@ TL_AVX2 void tl_stream_avx2(char *to, const char *from, int64_t nbytes);
 void tl_install_copy_avx2(tl_kernel_table *table);
 void tl_install_transpose_avx2(tl_kernel_table *table);
 void tl_install_cast_avx2(tl_kernel_table *table);
+void tl_install_fold_avx2(tl_kernel_table *table);
 void tl_install_crc32c_avx2(tl_kernel_table *table);
 #endif
-
-/* Calls an always-inline loop with its last argument, the item size, as a constant. */
-#define TL_FOR_ITEMSIZE(itemsize, loop, ...)                                                       \
-    switch (itemsize) {                                                                            \
-    case 1: loop(__VA_ARGS__, 1); break;                                                           \
-    case 2: loop(__VA_ARGS__, 2); break;                                                           \
-    case 4: loop(__VA_ARGS__, 4); break;                                                           \
-    case 8: loop(__VA_ARGS__, 8); break;                                                           \
-    default: loop(__VA_ARGS__, 16); break;                                                         \
-    }
 
 #endif

@@ -47,6 +47,10 @@ PyObject *tl_py_torch_identity(PyObject *tensor);
 /* Copies a NumPy array into a new tensor of `dtype`; NumPy converts what we cannot read. */
 tl_tensor *tl_py_copy_ndarray(tl_py_state *state, PyArrayObject *array, tl_dtype dtype);
 
+/* A contiguous tensor for what NumPy has just computed, and nobody else holds. It uses that memory
+ * if it can, and may move out of it in order to grow. */
+tl_tensor *tl_py_adopt(tl_py_state *state, PyObject *result);
+
 /* numpy(). */
 PyObject *tl_py_to_ndarray(tl_tensor *tensor);
 

@@ -131,14 +131,16 @@ static tl_tensor *new_full(tl_tensor *self, TL_PY_ARGS) {
 
 static PyMethodDef functions[] = {
     {"empty", TL_PY_FAST(empty),
-     "empty(*shape, dtype=None, device=None, out=None, order='C')\n--\n\nAn uninitialised tensor, "
+     "empty(shape, *more, dtype=None, device=None, out=None, order='C')\n--\n\nAn uninitialised "
+     "tensor, "
      "float64 by default. With out, it is out.resize_(shape)."},
     {"zeros", TL_PY_FAST(zeros),
-     "zeros(*shape, dtype=None, device=None, out=None, order='C')\n--\n\nA tensor of zeros, "
+     "zeros(shape, *more, dtype=None, device=None, out=None, order='C')\n--\n\nA tensor of zeros, "
      "float64 "
      "by default. With out, resizes and fills that."},
     {"ones", TL_PY_FAST(ones),
-     "ones(*shape, dtype=None, device=None, out=None, order='C')\n--\n\nA tensor of ones, float64 "
+     "ones(shape, *more, dtype=None, device=None, out=None, order='C')\n--\n\nA tensor of ones, "
+     "float64 "
      "by default. With out, resizes and fills that."},
     {"full", TL_PY_FAST(full),
      "full(shape, fill_value, dtype=None, *, device=None, out=None, order='C')\n--\n\nA tensor of "

@@ -10,7 +10,8 @@
 #define EACH_FAMILY(X) \
     X(runtime) X(dtypes) X(object) X(facts) X(views) X(reshape) X(indexing) X(take) X(join) \
     X(copies) X(resize) X(create) X(convert) X(ndarray) X(buffer) X(dlpack) X(pickle) X(values) \
-    X(operators) X(image) X(index) X(entries) X(builder)
+    X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
+    X(image) X(index) X(entries) X(builder)
 /* clang-format on */
 
 #define DECLARE_FAMILY(name) extern const tl_py_family tl_py_##name##_family;
@@ -80,6 +81,7 @@ static int module_clear(PyObject *module) {
 static void module_free(void *module) {
     tl_py_state *state = PyModule_GetState(module);
     module_clear(module);
+    for (int i = 0; i < TL_FUNCTION_COUNT; i++) PyMem_Free((void *)state->recipes[i]);
     while (state->spare_count) PyObject_Free(state->spare[--state->spare_count]);
 }
 

@@ -17,6 +17,7 @@
 #include <numpy/ufuncobject.h>
 
 #include "core/layout.h"
+#include "python/function_table.h"
 
 /* CPython fixes the signatures of methods and slots, whatever they use. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -27,12 +28,13 @@ typedef struct {
     /* Strong references only, up to `spare`: the module visits and clears them as one array. */
     PyTypeObject *tensor_type, *pin_type, *image_type, *index_type, *entries_type, *builder_type;
     PyObject *format_error, *copy_error, *copy_warning, *axis_error, *complex_warning;
-    PyObject *numpy, *copy_mode, *from_pickle;
-    PyObject *repr_class;                  /* made on first use */
+    PyObject *numpy, *copy_mode, *from_pickle, *recipe_owners;
+    PyObject *repr_class, *hooks;          /* made on first use */
     PyArray_Descr *descrs[TL_DTYPE_COUNT]; /* those of ml_dtypes are NULL until first used */
 
     void *spare[TL_PY_SPARE_TENSORS]; /* freed tensor objects, kept for the next view */
     int spare_count;
+    const struct tl_py_recipe **recipes[TL_FUNCTION_COUNT]; /* by the types of the operands */
 } tl_py_state;
 
 /* What one file adds to the Tensor type and to the module. Each list ends with a zeroed entry. */
@@ -70,7 +72,8 @@ typedef struct {
     PyThreadState *thread;
 } tl_py_unlocked;
 
-/* Keeps the GIL if the work, in bytes, is too little to be worth letting go of it. */
+/* The GIL is kept if the work, in bytes, is too little to be worth letting go of it. */
+static inline bool tl_py_releases_gil(int64_t nbytes) { return nbytes >= 128 << 10; }
 void tl_py_release_gil(tl_py_unlocked *unlocked, int64_t nbytes);
 void tl_py_take_gil(tl_py_unlocked *unlocked);
 

@@ -53,20 +53,21 @@ static const char *obstacle_to_sharing(PyArrayObject *array) {
     return NULL;
 }
 
-static tl_tensor *share(tl_py_state *state, PyArrayObject *array, tl_dtype dtype) {
+static tl_tensor *share(tl_py_state *state, PyArrayObject *array, tl_dtype dtype, bool may_leave) {
     tl_layout layout;
     tl_error error;
     if (tl_layout_strided(&layout, dtype, PyArray_NDIM(array), (const int64_t *)PyArray_DIMS(array),
                           (const int64_t *)PyArray_STRIDES(array), 1, &error))
         return tl_py_raise(state, &error);
+    tl_owner owner = tl_py_owner((PyObject *)array);
+    owner.may_leave = may_leave;
     return tl_py_wrap(state, PyArray_BYTES(array), &layout, !PyArray_ISWRITEABLE(array),
-                      tl_py_storage_behind(state, (PyObject *)array),
-                      tl_py_owner((PyObject *)array));
+                      tl_py_storage_behind(state, (PyObject *)array), owner);
 }
 
 tl_tensor *tl_py_copy_ndarray(tl_py_state *state, PyArrayObject *array, tl_dtype dtype) {
     if (tl_py_dtype_of(PyArray_DESCR(array)) == dtype && !obstacle_to_sharing(array)) {
-        tl_tensor *shared = share(state, array, dtype);
+        tl_tensor *shared = share(state, array, dtype, false);
         if (shared) Py_SETREF(shared, tl_py_clone(shared, dtype));
         return shared;
     }
@@ -84,9 +85,25 @@ tl_tensor *tl_py_import_ndarray(tl_py_import *import, PyArrayObject *array) {
         return tl_py_refuse_dtype(PyArray_DESCR(array));
     const char *obstacle =
         dtype == TL_NO_DTYPE ? "a tensor cannot hold its dtype" : obstacle_to_sharing(array);
-    if (!obstacle) return share(import->state, array, dtype);
+    if (!obstacle) return share(import->state, array, dtype, false);
     if (!tl_py_permit_copy(import, obstacle)) return NULL;
     return tl_py_copy_ndarray(import->state, array, dtype == TL_NO_DTYPE ? import->hint : dtype);
+}
+
+tl_tensor *tl_py_adopt(tl_py_state *state, PyObject *result) {
+    PyArrayObject *array = PyArray_Check(result) ? (PyArrayObject *)result : NULL;
+    const tl_dtype dtype = array ? tl_py_dtype_of(PyArray_DESCR(array)) : TL_NO_DTYPE;
+    if (dtype != TL_NO_DTYPE && PyArray_ISCARRAY(array) && PyArray_SIZE(array) &&
+        (uintptr_t)PyArray_DATA(array) % TL_MAX_ITEMSIZE == 0 && !obstacle_to_sharing(array) &&
+        !tl_py_storage_behind(state, result))
+        return share(state, array, dtype, true);
+    tl_tensor *copy = tl_py_asarray(state, result, TL_NO_DTYPE, TL_COPY_ALWAYS);
+    if (copy && !array && copy->ndim == 0) copy->flags = TL_SCALAR;
+    return copy;
+}
+
+static tl_tensor *adopt(PyObject *module, PyObject *result) {
+    return tl_py_adopt(PyModule_GetState(module), result);
 }
 
 static tl_tensor *from_numpy(PyObject *module, PyObject *array) {
@@ -138,6 +155,9 @@ static const PyMethodDef methods[] = {
 static PyMethodDef functions[] = {
     {"from_numpy", TL_PY_ONEARG(from_numpy),
      "from_numpy(a, /)\n--\n\nA tensor over an ndarray's memory. Never copies."},
+    {"adopt", TL_PY_ONEARG(adopt),
+     "adopt(result, /)\n--\n\nA contiguous tensor that can grow, for what NumPy has just "
+     "computed."},
     {0},
 };
 

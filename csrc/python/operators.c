@@ -1,118 +1,153 @@
-/* Arithmetic and comparison operators. NumPy computes them on views, so an element reads, compares
- * and updates (t[0] += 1) as a NumPy scalar does. */
+/* Arithmetic, bitwise and comparison operators. */
 #include "python/convert.h"
+#include "python/elementwise.h"
+#include "python/hooks.h"
 
-static PyObject *as_numpy_operand(tl_py_state *state, PyObject *object) {
-    if (tl_py_is_tensor(state, object)) {
-        const tl_dtype dtype = ((tl_tensor *)object)->dtype;
-        if (tl_is_minifloat(dtype) && tl_itemsize(dtype) == 1)
-            return tl_py_fail(PyExc_TypeError,
-                              "%s can be stored, viewed and cast only. Use float() first",
-                              tl_dtypes[dtype].name);
-        return tl_py_to_ndarray((tl_tensor *)object);
-    }
-    /* A subclass, such as a masked array, has rules of its own. */
-    bool is_known = PyArray_CheckExact(object) || PyArray_IsScalar(object, Generic) ||
-                    PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object) ||
-                    PyList_Check(object) || PyTuple_Check(object);
-    return Py_NewRef(is_known ? object : Py_NotImplemented);
+static bool holds_numbers(PyObject *array) {
+    return tl_py_dtype_of(PyArray_DESCR((PyArrayObject *)array)) != TL_NO_DTYPE;
 }
 
-/* Uses up `result`, which may be NULL. */
-static PyObject *as_tensor_result(tl_py_state *state, PyObject *result) {
-    if (!result || !(PyArray_CheckExact(result) || PyArray_IsScalar(result, Generic)))
-        return result;
-    tl_tensor *tensor = tl_py_asarray(state, result, TL_NO_DTYPE, TL_COPY_ALWAYS);
-    if (tensor && !PyArray_Check(result)) tensor->flags = TL_SCALAR | TL_READONLY;
-    Py_DECREF(result);
-    return (PyObject *)tensor;
+/* A new reference to an operand that we know, or to NotImplemented. An ndarray's subclass, such as
+ * a masked array, has rules of its own; but it cannot write in place for us. */
+static PyObject *known_operand(tl_py_state *state, PyObject *object, bool in_place) {
+    if (tl_py_is_tensor(state, object) || PyFloat_Check(object) || PyLong_Check(object) ||
+        PyComplex_Check(object))
+        return Py_NewRef(object);
+    if (PyArray_Check(object))
+        return Py_NewRef((in_place || PyArray_CheckExact(object)) && holds_numbers(object)
+                             ? object
+                             : Py_NotImplemented);
+    if (!PyArray_IsScalar(object, Generic) && !PyList_Check(object) && !PyTuple_Check(object))
+        Py_RETURN_NOTIMPLEMENTED;
+    PyObject *tensor = (PyObject *)tl_py_operand(state, object, TL_NO_DTYPE);
+    if (tensor || !PyErr_ExceptionMatches(PyExc_TypeError)) return tensor;
+    PyErr_Clear();
+    Py_RETURN_NOTIMPLEMENTED;
 }
 
-static PyObject *negative(tl_tensor *self);
+static PyObject *unary_negative(tl_tensor *self);
 
 /* One of a binary slot's operands is a tensor, but there is no state yet to compare types with. */
-static tl_py_state *state_of_either(PyObject *a, PyObject *b) {
-    const PyNumberMethods *methods = Py_TYPE(a)->tp_as_number;
-    bool a_is_tensor = methods && methods->nb_negative == (unaryfunc)negative;
-    return ((tl_tensor *)(a_is_tensor ? a : b))->state;
+static bool is_tensor(PyObject *object) {
+    const PyNumberMethods *methods = Py_TYPE(object)->tp_as_number;
+    return methods && methods->nb_negative == (unaryfunc)unary_negative;
 }
 
-/* Applies `operation`, or the comparison numbered `comparison` if it is NULL. */
-static PyObject *compute(tl_py_state *state, PyObject *a, PyObject *b, binaryfunc operation,
-                         int comparison) {
-    PyObject *left = as_numpy_operand(state, a), *right = left ? as_numpy_operand(state, b) : NULL;
+/* ndarray's ** takes these short cuts, which differ from pow() in their last bits. */
+static tl_py_function short_cut_for_power(PyObject *base, PyObject *exponent) {
+    if (!is_tensor(base)) return TL_FN_pow;
+    const char kind = tl_dtypes[((tl_tensor *)base)->dtype].kind;
+    int overflow = 0;
+    const long whole =
+        PyLong_CheckExact(exponent) ? PyLong_AsLongAndOverflow(exponent, &overflow) : 0;
+    if (whole == 2) return TL_FN_square;
+    if (overflow || (kind != 'f' && kind != 'c')) return TL_FN_pow;
+    if (whole == -1) return TL_FN_reciprocal;
+    return PyFloat_CheckExact(exponent) && PyFloat_AS_DOUBLE(exponent) == 0.5 ? TL_FN_sqrt
+                                                                              : TL_FN_pow;
+}
+
+#define MATMUL TL_FUNCTION_COUNT /* not elementwise: the package computes it */
+
+/* In place on a scalar, NotImplemented makes Python use the plain operator and rebind the name. */
+static PyObject *binary(PyObject *a, PyObject *b, tl_py_function function, const char *in_place) {
+    const int other = is_tensor(a);
+    PyObject *inputs[] = {a, b};
+    tl_tensor *self = (tl_tensor *)inputs[!other];
+    if (in_place && self->flags & TL_SCALAR) Py_RETURN_NOTIMPLEMENTED;
+    inputs[other] = known_operand(self->state, inputs[other], in_place != NULL);
+    if (!inputs[other] || inputs[other] == Py_NotImplemented) return inputs[other];
     PyObject *result = NULL;
-    if (right && (left == Py_NotImplemented || right == Py_NotImplemented))
-        result = Py_NewRef(Py_NotImplemented);
-    else if (right)
-        result = operation ? operation(left, right) : PyObject_RichCompare(left, right, comparison);
-    Py_XDECREF(right);
-    Py_XDECREF(left);
+    tl_py_out out = {0};
+    if (function == TL_FN_pow) function = short_cut_for_power(a, b);
+    if (function == MATMUL)
+        result = tl_py_call_hook(self->state, in_place ? "matmul_in_place" : "matmul", NULL, inputs,
+                                 2, NULL);
+    else if (!in_place || tl_py_out_in_place(&out, in_place, self))
+        result = tl_py_apply(self->state, function, inputs, &out);
+    Py_DECREF(inputs[other]);
     return result;
 }
 
-static PyObject *binary(PyObject *a, PyObject *b, binaryfunc operation) {
-    tl_py_state *state = state_of_either(a, b);
-    return as_tensor_result(state, compute(state, a, b, operation, 0));
+#define EACH_BINARY(X)                                                                             \
+    X(add, TL_FN_add, "+=")                                                                        \
+    X(subtract, TL_FN_subtract, "-=")                                                              \
+    X(multiply, TL_FN_multiply, "*=")                                                              \
+    X(true_divide, TL_FN_divide, "/=")                                                             \
+    X(floor_divide, TL_FN_floor_divide, "//=")                                                     \
+    X(remainder, TL_FN_remainder, "%=")                                                            \
+    X(and, TL_FN_bitwise_and, "&=")                                                                \
+    X(or, TL_FN_bitwise_or, "|=")                                                                  \
+    X(xor, TL_FN_bitwise_xor, "^=")                                                                \
+    X(lshift, TL_FN_bitwise_left_shift, "<<=")                                                     \
+    X(rshift, TL_FN_bitwise_right_shift, ">>=")                                                    \
+    X(matrix_multiply, MATMUL, "@=")
+
+#define DEFINE_BINARY(slot, function, symbol)                                                      \
+    static PyObject *binary_##slot(PyObject *a, PyObject *b) {                                     \
+        return binary(a, b, function, NULL);                                                       \
+    }                                                                                              \
+    static PyObject *in_place_##slot(PyObject *a, PyObject *b) {                                   \
+        return binary(a, b, function, symbol);                                                     \
+    }
+EACH_BINARY(DEFINE_BINARY)
+
+#define EACH_UNARY(X)                                                                              \
+    X(negative, TL_FN_negative)                                                                    \
+    X(positive, TL_FN_positive)                                                                    \
+    X(absolute, TL_FN_abs)                                                                         \
+    X(invert, TL_FN_bitwise_invert)
+
+#define DEFINE_UNARY(slot, function)                                                               \
+    static PyObject *unary_##slot(tl_tensor *self) {                                               \
+        return tl_py_apply(self->state, function, (PyObject *[]){(PyObject *)self},                \
+                           &(tl_py_out){0});                                                       \
+    }
+EACH_UNARY(DEFINE_UNARY)
+
+static PyObject *power(PyObject *a, PyObject *b, PyObject *modulus) {
+    return modulus == Py_None ? binary(a, b, TL_FN_pow, NULL) : Py_NewRef(Py_NotImplemented);
 }
 
-/* For a scalar, NotImplemented makes Python use the plain operator and rebind the name. */
-static PyObject *in_place(tl_tensor *self, PyObject *other, binaryfunc operation) {
-    if (self->flags & TL_SCALAR) Py_RETURN_NOTIMPLEMENTED;
-    if (!tl_py_check_writable(self)) return NULL;
-    PyObject *result = compute(self->state, (PyObject *)self, other, operation, 0);
-    if (result && result != Py_NotImplemented) Py_SETREF(result, Py_NewRef(self));
-    return result;
+static PyObject *in_place_power(PyObject *a, PyObject *b, PyObject *modulus) {
+    return modulus == Py_None ? binary(a, b, TL_FN_pow, "**=") : Py_NewRef(Py_NotImplemented);
 }
 
-static PyObject *unary(tl_tensor *self, unaryfunc operation) {
-    PyObject *array = as_numpy_operand(self->state, (PyObject *)self);
-    if (array) Py_SETREF(array, operation(array));
-    return as_tensor_result(self->state, array);
+static PyObject *divmod(PyObject *a, PyObject *b) {
+    PyObject *quotient = binary_floor_divide(a, b);
+    if (!quotient || quotient == Py_NotImplemented) return quotient;
+    PyObject *rest = binary_remainder(a, b), *pair = rest ? PyTuple_Pack(2, quotient, rest) : NULL;
+    Py_XDECREF(rest);
+    Py_DECREF(quotient);
+    return pair;
 }
 
-static PyObject *negative(tl_tensor *self) { return unary(self, PyNumber_Negative); }
-
-static PyObject *absolute(tl_tensor *self) { return unary(self, PyNumber_Absolute); }
-
-static PyObject *compare(tl_tensor *self, PyObject *other, int comparison) {
-    return as_tensor_result(self->state,
-                            compute(self->state, (PyObject *)self, other, NULL, comparison));
+static PyObject *compare(PyObject *self, PyObject *other, int comparison) {
+    static const tl_py_function FUNCTIONS[] = {
+        [Py_LT] = TL_FN_less,      [Py_LE] = TL_FN_less_equal, [Py_EQ] = TL_FN_equal,
+        [Py_NE] = TL_FN_not_equal, [Py_GT] = TL_FN_greater,    [Py_GE] = TL_FN_greater_equal};
+    return binary(self, other, FUNCTIONS[comparison], NULL);
 }
 
-static int contains(tl_tensor *self, PyObject *value) {
-    PyObject *array = tl_py_to_ndarray(self);
-    PyObject *wanted = array ? as_numpy_operand(self->state, value) : NULL;
-    int found = wanted ? wanted != Py_NotImplemented : -1;
-    if (found == 1) found = PySequence_Contains(array, wanted);
-    Py_XDECREF(wanted);
-    Py_XDECREF(array);
+static int contains(PyObject *self, PyObject *value) {
+    PyObject *equal = compare(self, value, Py_EQ);
+    if (equal == Py_NotImplemented)
+        Py_SETREF(equal, Py_NewRef(Py_False));
+    else if (equal)
+        Py_SETREF(equal, PyObject_CallMethod(equal, "any", NULL));
+    const int found = equal ? PyObject_IsTrue(equal) : -1;
+    Py_XDECREF(equal);
     return found;
 }
 
-#define OPERATORS(X)                                                                               \
-    X(add, Add)                                                                                    \
-    X(subtract, Subtract)                                                                          \
-    X(multiply, Multiply)                                                                          \
-    X(true_divide, TrueDivide)                                                                     \
-    X(floor_divide, FloorDivide)                                                                   \
-    X(remainder, Remainder)
-
-#define DEFINE_OPERATOR(name, Name)                                                                \
-    static PyObject *operator_##name(PyObject *a, PyObject *b) {                                   \
-        return binary(a, b, PyNumber_##Name);                                                      \
-    }                                                                                              \
-    static PyObject *in_place_##name(tl_tensor *self, PyObject *other) {                           \
-        return in_place(self, other, PyNumber_InPlace##Name);                                      \
-    }
-OPERATORS(DEFINE_OPERATOR)
-
-#define OPERATOR_SLOTS(name, Name)                                                                 \
-    {Py_nb_##name, operator_##name}, {Py_nb_inplace_##name, in_place_##name},
+#define BINARY_SLOTS(slot, ...)                                                                    \
+    {Py_nb_##slot, binary_##slot}, {Py_nb_inplace_##slot, in_place_##slot},
+#define UNARY_SLOT(slot, ...) {Py_nb_##slot, unary_##slot},
 
 static const PyType_Slot slots[] = {
-    {Py_nb_negative, negative}, {Py_nb_absolute, absolute},   {Py_tp_richcompare, compare},
-    {Py_sq_contains, contains}, OPERATORS(OPERATOR_SLOTS){0},
+    {Py_nb_power, power},       {Py_nb_inplace_power, in_place_power},
+    {Py_nb_divmod, divmod},     {Py_tp_richcompare, compare},
+    {Py_sq_contains, contains}, EACH_BINARY(BINARY_SLOTS) EACH_UNARY(UNARY_SLOT){0},
 };
 
 const tl_py_family tl_py_operators_family = {.slots = slots};

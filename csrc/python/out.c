@@ -10,7 +10,8 @@ bool tl_py_out_init(tl_py_out *out, tl_py_state *state, const char *function, Py
         given = PyTuple_GET_ITEM(given, 0); /* as ufuncs take it */
     if (!tl_py_given(given)) return true;
     out->given = given;
-    if (tl_py_is_tensor(state, given))
+    out->may_resize = tl_py_is_tensor(state, given);
+    if (out->may_resize)
         out->tensor = (tl_tensor *)Py_NewRef(given);
     else if (PyArray_Check(given))
         out->tensor = tl_py_import_ndarray(
@@ -21,6 +22,12 @@ bool tl_py_out_init(tl_py_out *out, tl_py_state *state, const char *function, Py
                      function, Py_TYPE(given)->tp_name);
     if (out->tensor && !tl_py_check_writable(out->tensor)) Py_CLEAR(out->tensor);
     return out->tensor;
+}
+
+bool tl_py_out_in_place(tl_py_out *out, const char *symbol, tl_tensor *self) {
+    if (!tl_py_check_writable(self)) return false;
+    *out = (tl_py_out){symbol, (PyObject *)self, (tl_tensor *)Py_NewRef(self), false};
+    return true;
 }
 
 bool tl_py_out_check_cast(const tl_py_out *out, tl_dtype dtype, NPY_CASTING casting) {
@@ -43,11 +50,11 @@ bool tl_py_out_may_overlap(const tl_py_out *out, const tl_tensor *source) {
 static bool check_shape(const tl_py_out *out, int ndim, const int64_t *shape) {
     const tl_tensor *tensor = out->tensor;
     return tl_same_shape(tensor->ndim, tensor->dims, ndim, shape) ||
-           (tl_py_count(tensor) == 0 && (PyObject *)tensor == out->given) ||
-           tl_py_fail(PyExc_ValueError,
-                      "%s: the result has shape %s, but its target has shape %s. Only a tensor "
-                      "with no elements is resized",
-                      out->function, tl_tuple(ndim, shape).text, tl_py_shape_text(tensor).text);
+           (tl_py_count(tensor) == 0 && out->may_resize) ||
+           tl_py_fail(
+               PyExc_ValueError, "%s: the result has shape %s, but its target has shape %s%s",
+               out->function, tl_tuple(ndim, shape).text, tl_py_shape_text(tensor).text,
+               strchr(out->function, '=') ? "" : ". Only a tensor with no elements is resized");
 }
 
 static bool take_shape(const tl_py_out *out, int ndim, const int64_t *extents) {
@@ -78,3 +85,24 @@ PyObject *tl_py_out_finish(tl_py_out *out, tl_tensor *result) {
     Py_CLEAR(out->tensor);
     return ok ? Py_NewRef(out->given) : NULL;
 }
+
+static PyObject *deliver(PyObject *module, PyObject *arguments) {
+    tl_py_state *state = PyModule_GetState(module);
+    const char *function;
+    tl_tensor *result;
+    PyObject *given;
+    tl_py_out out;
+    if (!PyArg_ParseTuple(arguments, "sO!O", &function, state->tensor_type, &result, &given) ||
+        !tl_py_out_init(&out, state, function, given))
+        return NULL;
+    const bool fits = tl_py_out_check_cast(&out, result->dtype, NPY_SAME_KIND_CASTING);
+    return tl_py_out_finish(&out, fits ? (tl_tensor *)Py_NewRef(result) : NULL);
+}
+
+static PyMethodDef functions[] = {
+    {"deliver", deliver, METH_VARARGS,
+     "deliver(function, result, out, /)\n--\n\nresult; or out, filled with it, if that is given."},
+    {0},
+};
+
+const tl_py_family tl_py_out_family = {.functions = functions};

@@ -8,10 +8,14 @@ typedef struct {
     const char *function;
     PyObject *given;   /* borrowed: a tensor or an ndarray; NULL without out= */
     tl_tensor *tensor; /* over the same memory */
+    bool may_resize;
 } tl_py_out;
 
 /* `given` may be NULL or None. After success, call tl_py_out_finish() whatever else fails. */
 bool tl_py_out_init(tl_py_out *out, tl_py_state *state, const char *function, PyObject *given);
+
+/* The same for an operator such as +=, which never resizes. */
+bool tl_py_out_in_place(tl_py_out *out, const char *symbol, tl_tensor *self);
 
 /* Raises TypeError unless `casting` lets a result of `dtype` go into out. */
 bool tl_py_out_check_cast(const tl_py_out *out, tl_dtype dtype, NPY_CASTING casting);

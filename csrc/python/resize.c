@@ -37,6 +37,7 @@ bool tl_py_resize(tl_tensor *self, const tl_shape *shape) {
         !tl_storage_reserve(self->storage, tl_min(nbytes, INT64_MAX - offset) + offset, &error);
     if (ok) {
         resized->offset = offset;
+        self->flags &= (uint8_t)~TL_SCALAR;
         tl_py_swap_contents(self, resized);
     }
     Py_DECREF(resized);

@@ -9,7 +9,7 @@
 #include "kernels/kernels.h"
 #include "python/arguments.h"
 
-enum { TRACEMALLOC_DOMAIN = 0x746c, WORTH_RELEASING_GIL = 128 << 10 };
+enum { TRACEMALLOC_DOMAIN = 0x746c };
 
 void *tl_py_fail(PyObject *type, const char *format, ...) {
     char message[1024];
@@ -56,7 +56,7 @@ static bool signal_handler_raised(tl_interrupt *interrupt) {
 
 void tl_py_release_gil(tl_py_unlocked *unlocked, int64_t nbytes) {
     unlocked->interrupt.should_stop = signal_handler_raised;
-    unlocked->thread = nbytes >= WORTH_RELEASING_GIL ? PyEval_SaveThread() : NULL;
+    unlocked->thread = tl_py_releases_gil(nbytes) ? PyEval_SaveThread() : NULL;
 }
 
 void tl_py_take_gil(tl_py_unlocked *unlocked) {

@@ -15,7 +15,7 @@
 enum {
     TL_READONLY = 1,
     TL_VIEW = 2,  /* made from another tensor's memory */
-    TL_SCALAR = 4 /* a copy of one element, which acts as a NumPy scalar */
+    TL_SCALAR = 4 /* an element or a 0-d result: as on a NumPy scalar, += rebinds */
 };
 
 enum { TL_INLINE_DIMS = 5 };

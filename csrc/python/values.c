@@ -1,5 +1,6 @@
 /* Tensors as Python numbers, lists and text. NumPy does the work, on a view. */
 #include "python/convert.h"
+#include "python/hooks.h"
 
 static PyObject *through_ndarray(tl_tensor *self, PyObject *(*function)(PyObject *)) {
     PyObject *array = tl_py_to_ndarray(self);
@@ -77,12 +78,7 @@ static PyObject *round_method(tl_tensor *self, TL_PY_ARGS) {
         if (number) Py_SETREF(number, PyObject_CallMethod(number, "__round__", NULL));
         return number;
     }
-    PyObject *result = tl_py_to_ndarray(self);
-    if (result) Py_SETREF(result, PyObject_CallMethod(result, "round", "(O)", digits));
-    if (result)
-        Py_SETREF(result,
-                  (PyObject *)tl_py_asarray(self->state, result, self->dtype, TL_COPY_ALWAYS));
-    return result;
+    return tl_py_call_hook(self->state, "round", (PyObject *)self, &digits, 1, NULL);
 }
 
 static PyObject *to_str(tl_tensor *self) { return through_ndarray(self, PyObject_Str); }

@@ -1,10 +1,12 @@
 /* The best kernels for this processor against the portable ones, at odd sizes and alignments. */
 #include <fenv.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "check.h"
 #include "core/copy.h"
+#include "core/totals.h"
 #include "kernels/kernels.h"
 
 static tl_kernel_table variants[2];
@@ -136,6 +138,45 @@ TEST(checksums_agree_and_can_be_continued_and_combined) {
             CHECK((tl_crc32c_shift(head, nbytes - cut) ^ tail) == whole);
             CHECK(variants[v].stream_crc32c(t.of[v] + skip, source, nbytes) == whole);
         }
+        check_same_and_free(t, source);
+    }
+}
+
+/* Sevenths of small numbers, so that there are ties; and a few NaNs. */
+static char *foldable_block(tl_dtype dtype, int64_t count) {
+    char *block = random_block(count * tl_itemsize(dtype));
+    for (int64_t i = 0; tl_dtypes[dtype].kind == 'f' && i < count; i++) {
+        const double value = random_below(300) ? (double)(random_below(99) - 49) / 7 : NAN;
+        variants[0].cast(block + i * tl_itemsize(dtype), dtype, (const char *)&value, TL_FLOAT64,
+                         1);
+    }
+    return block;
+}
+
+TEST(folds_and_searches_agree) {
+    static const tl_dtype ORDERED[] = {TL_FLOAT32, TL_FLOAT64, TL_INT64, TL_UINT8,  TL_INT8,
+                                       TL_INT16,   TL_UINT16,  TL_INT32, TL_UINT32, TL_UINT64};
+    static const int DTYPES_OF[] = {4, 2, 3, 10, 10, 10, 10};
+    select_variants();
+    for (int round = 0; round < 3000; round++) {
+        tl_fold fold = {.operation = (tl_fold_operation)(round % 7), .first = round};
+        fold.dtype = ORDERED[random_below(DTYPES_OF[fold.operation])];
+        fold.width = 1 + random_below(80);
+        fold.rows = 1 + random_below(11);
+        fold.stride = fold.width * tl_itemsize(fold.dtype);
+        char *source = foldable_block(fold.dtype, fold.rows * fold.width);
+        fold.data = source;
+        fold.centers = (const double[80]){0.1, 0.2};
+        targets t = new_targets(16 * fold.width);
+        int64_t found[2];
+        for (int v = 0; v < 2; v++) {
+            fold.totals = t.of[v];
+            fold.extras = t.of[v] + 8 * fold.width;
+            tl_totals_start(&fold);
+            variants[v].fold(&fold);
+            found[v] = variants[v].find(source, fold.rows * fold.width, t.of[0], fold.dtype);
+        }
+        CHECK(found[0] == found[1]);
         check_same_and_free(t, source);
     }
 }

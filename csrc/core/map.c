@@ -1,0 +1,187 @@
+#include "core/map.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/copy.h"
+#include "core/copy_tiles.h"
+#include "core/platform.h"
+#include "kernels/kernels.h"
+
+enum {
+    BLOCK_BYTES = 2 << 10,  /* so little that reading one block overlaps with writing the last */
+    SMALL_BYTES = 32 << 10, /* less is not worth planning */
+    LEAST_TRANSPOSED = 1024 /* elements */
+};
+
+/* An operand is staged, a block at a time, if it needs a cast, a transpose or a way past the cache.
+ * The arrays here are in the loop's order, with the target first. */
+typedef struct {
+    const tl_function *function;
+    tl_tile_function *stage[TL_MAX_OPERANDS];
+    tl_copy_plan copy[TL_MAX_OPERANDS];
+    int64_t block_elements;
+} map_plan;
+
+static void call_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
+    const tl_function *function = context;
+    const int inputs = function->inputs;
+    char *ordered[TL_MAX_OPERANDS];
+    int64_t steps[TL_MAX_OPERANDS];
+    for (int i = 0; i <= inputs; i++) {
+        ordered[i ? i - 1 : inputs] = data[i];
+        steps[i ? i - 1 : inputs] = strides[i];
+    }
+    function->loop(ordered, count, steps, function->context);
+}
+
+static void map_tile(const tl_tile *tile, void *plan) {
+    tl_tile_run(tile, call_line, (void *)((const map_plan *)plan)->function);
+}
+
+static void copy_operand(const tl_tile *to, const tl_tile *from, int i, map_plan *plan) {
+    const tl_tile pair = tl_tile_merged(
+        (tl_tile){2,
+                  {to->data[i], from->data[i]},
+                  {to->rows.extent, {to->rows.strides[i], from->rows.strides[i]}},
+                  {to->columns.extent, {to->columns.strides[i], from->columns.strides[i]}}});
+    plan->stage[i](&pair, &plan->copy[i]);
+}
+
+static void map_block(const tl_tile *block, map_plan *plan) {
+    _Alignas(TL_CACHE_LINE) char buffers[TL_MAX_OPERANDS][TL_TILE_BYTES + 5 * TL_CACHE_LINE];
+    tl_tile staged = *block;
+    for (int i = 0; i < block->operands; i++) {
+        if (!plan->stage[i]) continue;
+        staged.data[i] = buffers[i];
+        staged.columns.strides[i] = i ? plan->copy[i].to_size : plan->copy[i].from_size;
+        staged.rows.strides[i] = staged.columns.strides[i] * block->columns.extent;
+        if (i) copy_operand(&staged, block, i, plan);
+    }
+    const tl_tile merged = tl_tile_merged(staged);
+    map_tile(&merged, plan);
+    if (plan->stage[0]) copy_operand(block, &staged, 0, plan);
+}
+
+static void map_staged_tile(const tl_tile *tile, void *context) {
+    map_plan *plan = context;
+    const int64_t columns = tl_min(tile->columns.extent, plan->block_elements);
+    const int64_t rows = plan->block_elements / columns;
+    tl_tile block = *tile;
+    for (int64_t row = 0; row < tile->rows.extent; row += rows) {
+        for (int64_t column = 0; column < tile->columns.extent; column += columns) {
+            block.rows.extent = tl_min(rows, tile->rows.extent - row);
+            block.columns.extent = tl_min(columns, tile->columns.extent - column);
+            for (int i = 0; i < tile->operands; i++)
+                block.data[i] =
+                    tile->data[i] + row * tile->rows.strides[i] + column * tile->columns.strides[i];
+            map_block(&block, plan);
+        }
+    }
+}
+
+static tl_status map_apart(const tl_function *function, const tl_array *operands, bool in_place,
+                           tl_interrupt *interrupt, tl_error *error) {
+    const int count = function->inputs + 1;
+    map_plan plan = {.function = function};
+    plan.copy[0] = tl_plan_copy(operands[0].dtype, function->dtypes[function->inputs],
+                                in_place ? 0 : tl_array_nbytes(&operands[0]));
+    int64_t widest = 1;
+    for (int i = 0; i < count; i++) {
+        if (i) plan.copy[i] = tl_plan_copy(function->dtypes[i - 1], operands[i].dtype, 0);
+        widest = tl_max(widest, tl_max(plan.copy[i].to_size, plan.copy[i].from_size));
+    }
+    tl_loop loop;
+    tl_loop_init(&loop, operands, count);
+    if (function->cost > 1) tl_loop_weigh(&loop, function->cost);
+    bool is_across = false, is_staged = false;
+    if (tl_count(operands[0].ndim, operands[0].shape) >= LEAST_TRANSPOSED)
+        for (int i = 1; i < count && !is_across; i++)
+            is_across = tl_loop_tile_across(&loop, i, TL_TILE_BYTES / widest);
+
+    const tl_loop_axis *rows = &loop.axes[loop.ndim - 2], *columns = rows + 1;
+    for (int i = 0; i < count; i++) {
+        const tl_copy_plan *copy = &plan.copy[i];
+        if (copy->to != copy->from || copy->stream) plan.stage[i] = tl_copy_tile;
+        if (i && is_across && rows->strides[i] == copy->from_size && columns->strides[i])
+            plan.stage[i] = tl_transpose_tile;
+        is_staged |= plan.stage[i] != NULL;
+    }
+    plan.block_elements = tl_max((is_across ? TL_TILE_BYTES : BLOCK_BYTES) / widest, 256);
+    return tl_loop_run(&loop, is_staged ? map_staged_tile : map_tile, &plan, interrupt, error);
+}
+
+/* Small operands that are contiguous or single values take one call, with no plan. */
+static bool map_at_once(const tl_function *function, const tl_array *target, int64_t count,
+                        const tl_array *inputs) {
+    const int size = tl_itemsize(target->dtype);
+    if (count * size >= SMALL_BYTES) return false;
+    char *data[TL_MAX_OPERANDS];
+    int64_t steps[TL_MAX_OPERANDS];
+    for (int i = 0; i <= function->inputs; i++) {
+        const tl_array *array = i < function->inputs ? &inputs[i] : target;
+        const int64_t own_count = tl_count(array->ndim, array->shape);
+        const int own_size = tl_itemsize(array->dtype);
+        if (array->dtype != function->dtypes[i] || (own_count != count && own_count != 1) ||
+            !tl_array_is_contiguous(array))
+            return false;
+        const bool is_target = array->data == target->data && own_count * own_size == count * size;
+        if (!is_target && (uintptr_t)array->data < (uintptr_t)(target->data + count * size) &&
+            (uintptr_t)target->data < (uintptr_t)(array->data + own_count * own_size))
+            return false;
+        data[i] = array->data;
+        steps[i] = array != target && (own_count < count || !array->ndim) ? 0 : own_size;
+    }
+    function->loop(data, &count, steps, function->context);
+    return true;
+}
+
+tl_status tl_map(const tl_function *function, const tl_array *target, const tl_array *inputs,
+                 tl_interrupt *interrupt, tl_error *error) {
+    const int64_t count = tl_count(target->ndim, target->shape);
+    if (count == 0 || map_at_once(function, target, count, inputs)) return TL_OK;
+    tl_array operands[TL_MAX_OPERANDS] = {*target};
+    _Alignas(TL_MAX_ITEMSIZE) char values[TL_MAX_OPERANDS][TL_MAX_ITEMSIZE];
+    tl_aside copies[TL_MAX_OPERANDS];
+    int copy_count = 0;
+    bool in_place = false;
+    tl_status status = TL_OK;
+    for (int i = 0; i < function->inputs && !status; i++) {
+        tl_array *input = &operands[i + 1];
+        *input = inputs[i];
+        if (tl_count(input->ndim, input->shape) == 1) { /* cast once, not for each element */
+            const tl_copy_plan copy = tl_plan_copy(function->dtypes[i], input->dtype, 0);
+            tl_copy_line(&copy, values[i], copy.to_size, input->data, copy.from_size, 1);
+            *input = (tl_array){.data = values[i], .dtype = copy.to};
+        } else if (tl_array_is_same_view(target, input) && !tl_array_may_overlap_itself(target)) {
+            in_place = true;
+        } else if (tl_arrays_may_overlap(target, input)) {
+            status = tl_copy_aside(&copies[copy_count++], input, interrupt, error);
+        }
+    }
+    if (!status) status = map_apart(function, operands, in_place, interrupt, error);
+    while (copy_count) tl_block_free(&copies[--copy_count].block);
+    return status;
+}
+
+/* Choosing an address takes no branch, which a random condition would defeat. */
+TL_ALWAYS_INLINE void choose_items(char *const *data, int64_t count, const int64_t *strides,
+                                   int itemsize) {
+    const char *condition = data[0], *x = data[1], *y = data[2];
+    char *to = data[3];
+    const int64_t condition_step = strides[0], x_step = strides[1], y_step = strides[2];
+    const int64_t to_step = strides[3];
+    for (int64_t i = 0; i < count; i++) {
+        const char *options[] = {y + i * y_step, x + i * x_step};
+        memmove(to + i * to_step, options[condition[i * condition_step] != 0], (size_t)itemsize);
+    }
+}
+
+static void choose_line(char **data, const int64_t *count, const int64_t *strides, void *info) {
+    TL_FOR_ITEMSIZE(((const tl_dtype_info *)info)->itemsize, choose_items, data, *count, strides)
+}
+
+tl_function tl_choice_function(tl_dtype dtype) {
+    return (tl_function){
+        choose_line, (void *)&tl_dtypes[dtype], 3, 1, {TL_BOOL, dtype, dtype, dtype}};
+}

@@ -1,0 +1,311 @@
+#include "core/reduce.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "core/copy.h"
+#include "core/copy_tiles.h"
+#include "core/platform.h"
+#include "core/pool.h"
+#include "core/reduce_plan.h"
+#include "core/totals.h"
+
+enum { SLOT = 8, POLL_ELEMENTS = 1 << 22 };
+
+/* One pass over the source. var and std take two. */
+typedef struct {
+    const tl_array *source;
+    tl_fold_operation operation;
+    tl_dtype folded; /* what the source is cast to on its way to the kernel */
+    const double *centers;
+    double divisor;
+    bool takes_root;
+    char *result;
+    tl_dtype result_dtype;
+
+    tl_reduce_plan plan;
+    char *parts;
+    tl_interrupt *interrupt;
+    _Atomic bool stopped;
+} pass;
+
+typedef struct {
+    tl_fold fold;
+    const char *data;
+    int64_t first_result;
+    _Alignas(TL_CACHE_LINE) double totals[TL_MOST_GROUP_WIDTH];
+    double extras[TL_MOST_GROUP_WIDTH], centers[TL_MOST_GROUP_WIDTH];
+} group;
+
+static void open_group(const pass *p, int64_t number, group *g) {
+    const tl_reduce_plan *plan = &p->plan;
+    g->fold = (tl_fold){.operation = p->operation,
+                        .dtype = p->folded == TL_BOOL ? TL_UINT8 : p->folded,
+                        .totals = g->totals,
+                        .extras = g->extras,
+                        .centers = g->centers,
+                        .width = plan->width};
+    g->data = p->source->data;
+    g->first_result = 0;
+    for (int i = plan->kept_count - 1; i >= 0 && number; i--) {
+        const tl_kept_axis *axis = &plan->kept[i];
+        const int64_t step = i == plan->group_axis ? plan->width : 1;
+        const int64_t steps = tl_ceil_div(axis->extent, step), position = number % steps * step;
+        number /= steps;
+        if (i == plan->group_axis) g->fold.width = tl_min(step, axis->extent - position);
+        g->data += position * axis->stride;
+        g->first_result += position * axis->result_step;
+    }
+    const int64_t step = plan->kept[plan->group_axis].result_step;
+    for (int64_t i = 0; p->centers && i < g->fold.width; i++)
+        g->centers[i] = p->centers[g->first_result + i * step];
+}
+
+/* The rest of the run that an element is in. */
+typedef struct {
+    int64_t offset, count, stride;
+} run;
+
+static run run_from(const tl_reduce_plan *plan, int64_t element) {
+    const int last = plan->reduced_count - 1;
+    run r = {0, plan->reduced_shape[last], plan->reduced_strides[last]};
+    for (int axis = last; axis >= 0 && element; axis--) {
+        const int64_t position = element % plan->reduced_shape[axis];
+        element /= plan->reduced_shape[axis];
+        r.offset += position * plan->reduced_strides[axis];
+        if (axis == last) r.count -= position;
+    }
+    return r;
+}
+
+static int64_t staging_capacity(const pass *p) {
+    return TL_TILE_BYTES / tl_max(tl_itemsize(p->source->dtype), tl_itemsize(p->folded));
+}
+
+/* These two point `fold` at rows from number `fold->first` on, at most `fold->rows` of them. */
+static void fetch_rows(const pass *p, const char *data, tl_fold *fold, char *staging) {
+    const run r = run_from(&p->plan, fold->first);
+    fold->rows = tl_min(fold->rows, r.count);
+    fold->data = data + r.offset;
+    fold->stride = r.stride;
+    if (!p->plan.staged) return;
+    tl_copy_plan copy = tl_plan_copy(p->folded, p->source->dtype, 0);
+    const int64_t across = p->plan.kept[p->plan.group_axis].stride;
+    fold->rows = tl_min(fold->rows, staging_capacity(p) / fold->width);
+    fold->stride = fold->width * copy.to_size;
+    const tl_tile tile = tl_tile_merged((tl_tile){2,
+                                                  {staging, (char *)fold->data},
+                                                  {fold->rows, {fold->stride, r.stride}},
+                                                  {fold->width, {copy.to_size, across}}});
+    (r.stride == copy.from_size ? tl_transpose_tile : tl_copy_tile)(&tile, &copy);
+    fold->data = staging;
+}
+
+static void fetch_line(const pass *p, const char *data, tl_fold *fold, char *staging) {
+    const tl_reduce_plan *plan = &p->plan;
+    const tl_copy_plan copy = tl_plan_copy(p->folded, p->source->dtype, 0);
+    run r = run_from(plan, fold->first);
+    _Alignas(TL_CACHE_LINE) char packed[TL_TILE_BYTES];
+    fold->stride = copy.to_size;
+    fold->data = data + r.offset;
+    if (r.count < fold->rows && plan->reduced_shape[plan->reduced_count - 1] < TL_LONG_RUN) {
+        const tl_array elements = {(char *)data, copy.from, plan->reduced_count,
+                                   plan->reduced_shape, plan->reduced_strides};
+        r = (run){0, tl_min(fold->rows, staging_capacity(p)), copy.from_size};
+        fold->data = copy.to == copy.from ? staging : packed;
+        tl_copy_range((char *)fold->data, &elements, fold->first, r.count);
+    }
+    fold->rows = tl_min(fold->rows, r.count);
+    if (copy.to == copy.from && r.stride == copy.from_size) return;
+    fold->rows = tl_min(fold->rows, staging_capacity(p));
+    tl_copy_line(&copy, staging, copy.to_size, fold->data, r.stride, fold->rows);
+    fold->data = staging;
+}
+
+/* A part has no bound on its size, so one that is very long looks for Ctrl-C itself. */
+static bool should_stop(pass *p, int seat, int64_t *since_poll) {
+    if (*since_poll < POLL_ELEMENTS) return false;
+    *since_poll = 0;
+    if (seat == 0 && !p->stopped && p->interrupt && p->interrupt->should_stop(p->interrupt))
+        p->stopped = true;
+    return p->stopped;
+}
+
+static void fold_part(pass *p, tl_fold fold, const char *data, int64_t part, int seat) {
+    _Alignas(TL_CACHE_LINE) char staging[TL_TILE_BYTES];
+    const int64_t first = part * p->plan.part_size;
+    const int64_t end = tl_min(first + p->plan.part_size, p->plan.elements);
+    int64_t since_poll = 0;
+    for (fold.first = first; fold.first < end; fold.first += fold.rows) {
+        if (should_stop(p, seat, &since_poll)) return;
+        fold.rows = tl_min(end - fold.first, POLL_ELEMENTS);
+        (p->plan.by_rows ? fetch_rows : fetch_line)(p, data, &fold, staging);
+        if (fold.first == first) tl_totals_start(&fold);
+        tl_totals_add(&fold);
+        since_poll += fold.rows * fold.width;
+    }
+}
+
+static void fold_group(pass *p, const group *g, int64_t part, int seat) {
+    if (p->plan.by_rows) {
+        fold_part(p, g->fold, g->data, part, seat);
+        return;
+    }
+    const int total_size = tl_itemsize(tl_totals_dtype(&g->fold));
+    tl_fold one = g->fold;
+    one.width = 1;
+    for (int64_t i = 0; i < g->fold.width && !p->stopped; i++) {
+        one.totals = (char *)g->fold.totals + i * total_size;
+        one.extras = (char *)g->fold.extras + i * SLOT;
+        one.centers = g->centers + i;
+        fold_part(p, one, g->data + i * p->plan.kept[p->plan.group_axis].stride, part, seat);
+    }
+}
+
+static void write_results(const pass *p, group *g) {
+    const int64_t width = g->fold.width;
+    const bool has_positions = tl_fold_finds_position(p->operation);
+    const tl_dtype dtype = has_positions ? TL_INT64 : tl_totals_dtype(&g->fold);
+    if (p->operation <= TL_FOLD_SQUARES && dtype == TL_FLOAT64)
+        for (int64_t i = 0; i < width; i++) g->totals[i] += g->extras[i];
+    for (int64_t i = 0; p->divisor != 1 && i < width; i++) g->totals[i] /= p->divisor;
+    for (int64_t i = 0; p->takes_root && i < width; i++) g->totals[i] = sqrt(g->totals[i]);
+    const tl_copy_plan copy = tl_plan_copy(p->result_dtype, dtype, 0);
+    tl_copy_line(&copy, p->result + g->first_result * copy.to_size,
+                 p->plan.kept[p->plan.group_axis].result_step * copy.to_size,
+                 (char *)(has_positions ? g->extras : g->totals), copy.from_size, width);
+}
+
+static tl_status status_of(const pass *p, tl_error *error) {
+    return p->stopped ? tl_fail(error, TL_ERROR_INTERRUPTED, "interrupted") : TL_OK;
+}
+
+static tl_status reduce_groups(void *context, int64_t task, int seat, tl_error *error) {
+    pass *p = context;
+    const int64_t first = task * p->plan.groups_per_task;
+    for (int64_t i = first; i < tl_min(first + p->plan.groups_per_task, p->plan.groups); i++) {
+        group g;
+        open_group(p, i, &g);
+        fold_group(p, &g, 0, seat);
+        if (!p->stopped) write_results(p, &g);
+    }
+    return status_of(p, error);
+}
+
+static char *parts_of(const pass *p, int64_t group_number) {
+    return p->parts + group_number * p->plan.parts * p->plan.width * 2 * SLOT;
+}
+
+static tl_status reduce_part(void *context, int64_t task, int seat, tl_error *error) {
+    pass *p = context;
+    const int64_t number = task % p->plan.groups, part = task / p->plan.groups;
+    group g;
+    open_group(p, number, &g);
+    fold_group(p, &g, part, seat);
+    const size_t half = (size_t)g.fold.width * SLOT;
+    char *kept = parts_of(p, number) + (size_t)part * 2 * half;
+    memcpy(kept, g.totals, half);
+    memcpy(kept + half, g.extras, half);
+    return status_of(p, error);
+}
+
+static tl_status run_in_parts(pass *p, tl_error *error) {
+    const tl_reduce_plan *plan = &p->plan;
+    tl_block block;
+    if (tl_block_allocate(&block, plan->groups * plan->parts * plan->width * 2 * SLOT, false,
+                          error))
+        return error->status;
+    p->parts = block.data;
+    const tl_job job = {reduce_part, p, plan->groups * plan->parts, tl_pool_threads(),
+                        p->interrupt};
+    const tl_status status = tl_pool_run(&job, error);
+    for (int64_t i = 0; !status && i < plan->groups; i++) {
+        group g;
+        open_group(p, i, &g);
+        tl_totals_merge(&g.fold, parts_of(p, i), plan->parts);
+        write_results(p, &g);
+    }
+    tl_block_free(&block);
+    return status;
+}
+
+static tl_status run_pass(pass *p, tl_error *error) {
+    if (p->plan.parts > 1) return run_in_parts(p, error);
+    if (p->plan.groups <= p->plan.groups_per_task) return reduce_groups(p, 0, 0, error);
+    const tl_job job = {reduce_groups, p, tl_ceil_div(p->plan.groups, p->plan.groups_per_task),
+                        tl_pool_threads(), p->interrupt};
+    return tl_pool_run(&job, error);
+}
+
+/* The means come first, since a sum of squares less a square of sums loses its digits. */
+static tl_status run_both_passes(pass *p, tl_reduce_request request, tl_error *error) {
+    char *result = p->result;
+    const tl_dtype dtype = p->result_dtype;
+    const int64_t results = tl_count(p->source->ndim, p->source->shape) / p->plan.elements;
+    tl_block means;
+    if (tl_block_allocate(&means, tl_min(results, INT64_MAX / 32) * SLOT, false, error))
+        return error->status;
+    p->result = means.data;
+    p->result_dtype = TL_FLOAT64;
+    tl_status status = run_pass(p, error);
+    p->result = result;
+    p->result_dtype = dtype;
+    p->operation = TL_FOLD_SQUARES;
+    p->centers = (const double *)means.data;
+    p->divisor -= request.correction;
+    p->takes_root = request.reduction == TL_STD;
+    if (!status) status = run_pass(p, error);
+    tl_block_free(&means);
+    return status;
+}
+
+/* The narrowest dtype that the kernel has and that loses nothing. */
+static tl_dtype folded_dtype(tl_reduction reduction, tl_dtype source, tl_dtype result) {
+    if (reduction == TL_ANY || reduction == TL_ALL) return TL_BOOL;
+    if (reduction > TL_STD)
+        return tl_is_minifloat(source) ? TL_FLOAT32 : source == TL_BOOL ? TL_UINT8 : source;
+    if (tl_is_integer(result))
+        return reduction == TL_SUM && (source == TL_BOOL || source == TL_UINT8) ? TL_UINT8
+                                                                                : TL_INT64;
+    return tl_itemsize(source) < 4 || source == TL_FLOAT32 ? TL_FLOAT32 : TL_FLOAT64;
+}
+
+static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *source,
+                             tl_reduce_request request, tl_interrupt *interrupt, tl_error *error) {
+    static const tl_fold_operation OPERATIONS[TL_REDUCTION_COUNT] = {
+        [TL_PROD] = TL_FOLD_PRODUCT,  [TL_MIN] = TL_FOLD_MIN,       [TL_MAX] = TL_FOLD_MAX,
+        [TL_ARGMIN] = TL_FOLD_ARGMIN, [TL_ARGMAX] = TL_FOLD_ARGMAX, [TL_ANY] = TL_FOLD_MAX,
+        [TL_ALL] = TL_FOLD_MIN}; /* and the rest are sums */
+    const bool is_spread = request.reduction == TL_VAR || request.reduction == TL_STD;
+    pass p;
+    p.source = source;
+    p.operation = OPERATIONS[request.reduction];
+    p.folded = folded_dtype(request.reduction, source->dtype, dtype);
+    p.centers = NULL;
+    p.takes_root = false;
+    p.result = result;
+    p.result_dtype = dtype;
+    p.interrupt = interrupt;
+    atomic_init(&p.stopped, false);
+    tl_plan_reduction(&p.plan, source, request.axes, p.folded, tl_fold_finds_position(p.operation));
+    p.divisor = is_spread || request.reduction == TL_MEAN ? (double)p.plan.elements : 1;
+    return is_spread ? run_both_passes(&p, request, error) : run_pass(&p, error);
+}
+
+static tl_dtype part_of(tl_dtype dtype) { return dtype == TL_COMPLEX64 ? TL_FLOAT32 : TL_FLOAT64; }
+
+tl_status tl_reduce(char *result, tl_dtype dtype, const tl_array *source, tl_reduce_request request,
+                    tl_interrupt *interrupt, tl_error *error) {
+    if (tl_dtypes[dtype].kind != 'c')
+        return reduce_real(result, dtype, source, request, interrupt, error);
+    /* The real and imaginary parts are one more kept axis. */
+    int64_t shape[TL_MAX_DIMS], strides[TL_MAX_DIMS];
+    const int ndim = source->ndim;
+    memcpy(shape, source->shape, (size_t)ndim * sizeof *shape);
+    memcpy(strides, source->strides, (size_t)ndim * sizeof *strides);
+    shape[ndim] = 2;
+    strides[ndim] = tl_itemsize(source->dtype) / 2;
+    const tl_array parts = {source->data, part_of(source->dtype), ndim + 1, shape, strides};
+    return reduce_real(result, part_of(dtype), &parts, request, interrupt, error);
+}

@@ -1,0 +1,125 @@
+#include "core/reduce_plan.h"
+
+#include <stdlib.h>
+
+#include "core/copy_tiles.h"
+
+enum {
+    TASK_BYTES = 256 << 10,
+    MOST_PARTS = 256,
+    LEAST_PART = 256, /* elements of each result; fewer would be outweighed by their totals */
+    NARROW = 8,       /* results; fewer do not fill a vector */
+    SHORT_RUN = 64,
+    STAGED_WIDTH = 512,
+    TRANSPOSED_WIDTH = 64
+};
+
+/* An axis that stands still is no reason to go along it. */
+static int64_t distance(int64_t stride) { return stride ? llabs(stride) : INT64_MAX; }
+
+static void add_kept(tl_reduce_plan *plan, tl_kept_axis axis) {
+    int place = plan->kept_count++;
+    for (; place > 0 && distance(plan->kept[place - 1].stride) < distance(axis.stride); place--)
+        plan->kept[place] = plan->kept[place - 1];
+    plan->kept[place] = axis;
+}
+
+static void add_reduced(tl_reduce_plan *plan, int64_t extent, int64_t stride, bool keep_order) {
+    int64_t *shape = plan->reduced_shape, *strides = plan->reduced_strides;
+    int place = plan->reduced_count++;
+    for (; !keep_order && place > 0 && distance(strides[place - 1]) < distance(stride); place--) {
+        shape[place] = shape[place - 1];
+        strides[place] = strides[place - 1];
+    }
+    shape[place] = extent;
+    strides[place] = stride;
+}
+
+static void merge_axes(tl_reduce_plan *plan) {
+    int count = 0;
+    for (int i = 0; i < plan->kept_count; i++) {
+        tl_kept_axis inner = plan->kept[i];
+        if (count && plan->kept[count - 1].stride == inner.stride * inner.extent &&
+            plan->kept[count - 1].result_step == inner.result_step * inner.extent)
+            inner.extent *= plan->kept[--count].extent;
+        plan->kept[count++] = inner;
+    }
+    plan->kept_count = count;
+    count = 0;
+    for (int i = 0; i < plan->reduced_count; i++) {
+        int64_t extent = plan->reduced_shape[i], stride = plan->reduced_strides[i];
+        if (count && plan->reduced_strides[count - 1] == stride * extent)
+            extent *= plan->reduced_shape[--count];
+        plan->reduced_shape[count] = extent;
+        plan->reduced_strides[count++] = stride;
+    }
+    plan->reduced_count = count;
+}
+
+/* Returns the number of results. */
+static int64_t sort_axes(tl_reduce_plan *plan, const tl_array *source, uint64_t axes,
+                         bool keep_order) {
+    int64_t results = 1;
+    plan->kept_count = plan->reduced_count = 0;
+    plan->elements = 1;
+    for (int axis = 0; axis < source->ndim; axis++) {
+        const int back = source->ndim - 1 - axis;
+        if (source->shape[axis] > 1 && axes >> axis & 1) {
+            add_reduced(plan, source->shape[axis], source->strides[axis], keep_order);
+            plan->elements *= source->shape[axis];
+        }
+        if (source->shape[back] > 1 && !(axes >> back & 1)) {
+            add_kept(plan, (tl_kept_axis){source->shape[back], source->strides[back], results});
+            results *= source->shape[back];
+        }
+    }
+    if (!plan->kept_count) add_kept(plan, (tl_kept_axis){1, 0, 1});
+    if (!plan->reduced_count) add_reduced(plan, 1, tl_itemsize(source->dtype), true);
+    merge_axes(plan);
+    return results;
+}
+
+static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded, bool keep_order) {
+    const int64_t run = plan->reduced_shape[plan->reduced_count - 1];
+    const int64_t run_stride = plan->reduced_strides[plan->reduced_count - 1];
+    const int size = tl_itemsize(dtype);
+    plan->group_axis = plan->kept_count - 1;
+    if (plan->kept[plan->group_axis].extent < NARROW && run < SHORT_RUN)
+        for (int i = 0; i < plan->kept_count; i++)
+            if (plan->kept[i].extent > plan->kept[plan->group_axis].extent) plan->group_axis = i;
+
+    const tl_kept_axis *axis = &plan->kept[plan->group_axis];
+    const bool is_closer = distance(axis->stride) < distance(run_stride);
+    plan->by_rows = axis->extent >= NARROW ? is_closer || run < TL_LONG_RUN
+                                           : is_closer && axis->extent > 1 && !keep_order;
+    plan->staged = folded != dtype || axis->stride != size ||
+                   (axis->extent < NARROW && run_stride != axis->extent * size);
+    int64_t width = plan->staged ? STAGED_WIDTH : TL_MOST_GROUP_WIDTH;
+    if (!plan->by_rows && axis->extent > 1)
+        width = tl_min(width, tl_ceil_div(TASK_BYTES, plan->elements * size));
+    else if (plan->by_rows && !is_closer)
+        width = tl_min(width, tl_max(TL_TILE_BYTES / (run * size), TRANSPOSED_WIDTH));
+    plan->width = tl_min(width, axis->extent);
+}
+
+void tl_plan_reduction(tl_reduce_plan *plan, const tl_array *source, uint64_t axes, tl_dtype folded,
+                       bool keep_order) {
+    const int64_t results = sort_axes(plan, source, axes, keep_order);
+    choose_groups(plan, source->dtype, folded, keep_order);
+    const int64_t extent = plan->kept[plan->group_axis].extent;
+    plan->groups = results == plan->width ? 1 : results / extent * tl_ceil_div(extent, plan->width);
+    plan->groups_per_task = plan->groups;
+    plan->parts = 1;
+    plan->part_size = plan->elements;
+
+    const int64_t row_bytes = plan->width * tl_max(tl_itemsize(source->dtype), tl_itemsize(folded));
+    if (plan->elements < TASK_BYTES && plan->groups < TASK_BYTES &&
+        plan->groups * plan->elements * row_bytes <= 2 * TASK_BYTES)
+        return;
+    const int64_t task_elements = tl_ceil_div(TASK_BYTES, row_bytes);
+    plan->groups_per_task = tl_ceil_div(task_elements, plan->elements);
+    plan->part_size = tl_round_up(
+        tl_max(task_elements, tl_ceil_div(plan->elements, tl_ceil_div(MOST_PARTS, plan->groups))),
+        LEAST_PART);
+    plan->parts = tl_ceil_div(plan->elements, plan->part_size);
+}

@@ -1,0 +1,34 @@
+/* How a reduction is cut up. Its results are made in groups that lie along one kept axis. The
+ * elements of one result are numbered through the reduced axes, and may be shared out in parts. */
+#ifndef TL_CORE_REDUCE_PLAN_H
+#define TL_CORE_REDUCE_PLAN_H
+
+#include "core/layout.h"
+
+enum {
+    TL_MOST_GROUP_WIDTH = 2048,
+    TL_LONG_RUN = 256 /* elements; enough to pay for folding the lanes of one result */
+};
+
+typedef struct {
+    int64_t extent, stride, result_step; /* the last counts results, not bytes */
+} tl_kept_axis;
+
+typedef struct {
+    /* Both lists have at least one axis. The last of the reduced ones makes the runs. */
+    int kept_count, reduced_count, group_axis;
+    tl_kept_axis kept[TL_MAX_DIMS];
+    int64_t reduced_shape[TL_MAX_DIMS], reduced_strides[TL_MAX_DIMS];
+    int64_t elements; /* of one result */
+
+    bool by_rows; /* a group's results advance together; otherwise one after the other */
+    bool staged;  /* by rows, through a buffer */
+    int64_t width, groups, parts, part_size, groups_per_task;
+} tl_reduce_plan;
+
+/* `folded` is the dtype that the kernel reads. With `keep_order` elements are numbered in C order.
+ */
+void tl_plan_reduction(tl_reduce_plan *plan, const tl_array *source, uint64_t axes, tl_dtype folded,
+                       bool keep_order);
+
+#endif

@@ -1,0 +1,134 @@
+#include "core/totals.h"
+
+#include <string.h>
+
+#include "core/layout.h"
+#include "core/platform.h"
+
+enum {
+    SLOT = 8,
+    LANE_BYTES = 256, /* of input in one row of lanes, at least, if there is enough input */
+    MOST_LANES = 4 * LANE_BYTES,
+    SEARCH_BYTES = 16 << 10 /* a block is searched for its extreme while it is still in cache */
+};
+
+static bool is_arithmetic(tl_fold_operation operation) { return operation <= TL_FOLD_PRODUCT; }
+
+tl_dtype tl_totals_dtype(const tl_fold *fold) {
+    if (!is_arithmetic(fold->operation)) return fold->dtype;
+    return tl_is_integer(fold->dtype) ? TL_INT64 : TL_FLOAT64;
+}
+
+void tl_totals_start(const tl_fold *fold) {
+    const size_t nbytes = (size_t)fold->width * SLOT;
+    if (fold->operation == TL_FOLD_PRODUCT) {
+        const void *one = fold->dtype == TL_INT64 ? (void *)&(int64_t){1} : (void *)&(double){1};
+        tl_kernels.fill(fold->totals, one, fold->width, SLOT, false);
+    } else if (is_arithmetic(fold->operation)) {
+        memset(fold->totals, 0, nbytes);
+    } else {
+        memcpy(fold->totals, fold->data, (size_t)(fold->width * tl_itemsize(fold->dtype)));
+    }
+    if (tl_fold_finds_position(fold->operation))
+        tl_kernels.fill(fold->extras, (const char *)&fold->first, fold->width, SLOT, false);
+    else if (fold->operation <= TL_FOLD_SQUARES)
+        memset(fold->extras, 0, nbytes);
+}
+
+/* The fold that takes rows of `fold`'s own totals. */
+static tl_fold of_totals(tl_fold fold, const char *data, int64_t rows, int64_t stride) {
+    fold.dtype = tl_totals_dtype(&fold);
+    if (fold.operation == TL_FOLD_SQUARES) fold.operation = TL_FOLD_SUM;
+    fold.data = data;
+    fold.rows = rows;
+    fold.stride = stride;
+    fold.first = 0;
+    return fold;
+}
+
+/* Folds `spread` rows side by side, then the lanes by quarters. */
+static void add_in_lanes(const tl_fold *fold, int64_t spread) {
+    _Alignas(TL_CACHE_LINE) double totals[MOST_LANES], extras[MOST_LANES], centers[MOST_LANES];
+    tl_fold lanes = *fold;
+    lanes.totals = totals;
+    lanes.extras = extras;
+    lanes.centers = centers;
+    lanes.width *= spread;
+    lanes.stride *= spread;
+    lanes.rows /= spread;
+    if (fold->operation == TL_FOLD_SQUARES)
+        for (int64_t i = 0; i < lanes.width; i++)
+            centers[i] = i < fold->width ? fold->centers[i] : centers[i - fold->width];
+    tl_totals_start(&lanes);
+    tl_kernels.fold(&lanes);
+
+    tl_fold rest = lanes;
+    rest.data += lanes.rows * lanes.stride;
+    rest.width = (fold->rows - lanes.rows * spread) * fold->width;
+    rest.rows = 1;
+    if (rest.width) tl_kernels.fold(&rest);
+
+    const int size = tl_itemsize(tl_totals_dtype(fold));
+    const bool has_errors = fold->operation <= TL_FOLD_SQUARES && fold->dtype == TL_FLOAT64;
+    for (; spread > 4; spread /= 4) {
+        for (int64_t i = 0; has_errors && i < lanes.width; i++) {
+            totals[i] += extras[i];
+            extras[i] = 0;
+        }
+        lanes.width /= 4;
+        const int64_t stride = lanes.width * size;
+        const tl_fold quarters = of_totals(lanes, (char *)totals + stride, 3, stride);
+        tl_kernels.fold(&quarters);
+    }
+    tl_fold last = of_totals(*fold, (char *)totals, 4, fold->width * size);
+    tl_kernels.fold(&last);
+    last.data = (char *)extras;
+    if (has_errors) tl_kernels.fold(&last);
+}
+
+/* Finds each block's extreme at full speed, and its position only if it is the best so far. */
+static void add_line_with_positions(const tl_fold *fold) {
+    const int64_t block_size = SEARCH_BYTES / fold->stride;
+    for (int64_t done = 0; done < fold->rows; done += block_size) {
+        int64_t extreme, unused, *position = fold->extras;
+        tl_fold block = *fold;
+        block.operation = fold->operation == TL_FOLD_ARGMIN ? TL_FOLD_MIN : TL_FOLD_MAX;
+        block.totals = &extreme;
+        block.extras = &unused;
+        block.data += done * fold->stride;
+        block.rows = tl_min(block_size, fold->rows - done);
+        tl_totals_start(&block);
+        tl_totals_add(&block);
+
+        tl_fold contest = of_totals(*fold, (char *)&extreme, 1, 0);
+        contest.first = -1;
+        tl_kernels.fold(&contest);
+        if (*position == -1)
+            *position =
+                fold->first + done + tl_kernels.find(block.data, block.rows, &extreme, fold->dtype);
+    }
+}
+
+void tl_totals_add(const tl_fold *fold) {
+    int64_t spread = 1;
+    if (fold->stride == fold->width * tl_itemsize(fold->dtype))
+        while (spread * fold->stride < LANE_BYTES && 16 * spread <= fold->rows) spread *= 4;
+    if (spread == 1 || (tl_fold_finds_position(fold->operation) && fold->width > 1))
+        tl_kernels.fold(fold);
+    else if (tl_fold_finds_position(fold->operation))
+        add_line_with_positions(fold);
+    else
+        add_in_lanes(fold, spread);
+}
+
+void tl_totals_merge(const tl_fold *fold, const char *parts, int64_t count) {
+    const int64_t half = fold->width * SLOT;
+    const bool is_sum = fold->operation <= TL_FOLD_SQUARES; /* whose extras are terms as well */
+    const tl_fold merging = of_totals(*fold, parts, count << is_sum, 2 * half >> is_sum);
+    tl_totals_start(&merging);
+    tl_kernels.fold(&merging);
+    int64_t *positions = fold->extras;
+    if (tl_fold_finds_position(fold->operation)) /* it has found the numbers of the parts */
+        for (int64_t i = 0; i < fold->width; i++)
+            positions[i] = ((const int64_t *)(parts + (2 * positions[i] + 1) * half))[i];
+}

@@ -1,0 +1,1 @@
+"""The Array API standard, beyond what the extension computes itself."""

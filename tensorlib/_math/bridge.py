@@ -1,0 +1,65 @@
+"""Calls NumPy on views of tensors, and takes its results over without a copy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._core import Tensor
+from .dtypes import is_bfloat16, result_type
+
+Array = np.ndarray[Any, Any]
+
+
+def view(x: Any) -> Array:
+    """For functions that only move elements, which every dtype allows."""
+    return _core.operand(x).numpy()
+
+
+def numbers(x: Any) -> Array:
+    """For functions that compute. They get bfloat16 as float32."""
+    t = _core.operand(x)
+    if t.itemsize == 1 and t.dtype.kind in "fV":
+        raise TypeError(f"{t.dtype} can be stored, viewed and cast only. Use float() first")
+    return (t.float() if is_bfloat16(t.dtype) else t).numpy()
+
+
+def positions(x: Any) -> Array:
+    """NumPy refuses uint64 where it wants indices or counts."""
+    array = view(x)
+    if array.dtype != np.uint64:
+        return array
+    return np.minimum(array, 2**63 - 1).astype(np.int64)
+
+
+def compute(
+    function: Callable[..., Any], operands: tuple[Any, ...], *more: Any, **options: Any
+) -> Any:
+    """``function(*operands, *more, **options)`` as a tensor, or a tuple of them.
+
+    What is computed from bfloat16 is rounded back to it, once.
+    """
+    tensors = [_core.operand(x) for x in operands]
+    rounds = any(is_bfloat16(t.dtype) for t in tensors) and is_bfloat16(result_type(*tensors))
+    if options.get("dtype") is not None:
+        options["dtype"] = _core.dtype(options["dtype"])
+        if rounds := is_bfloat16(options["dtype"]):
+            tensors, options["dtype"] = [t.bfloat16() for t in tensors], np.float32
+
+    def adopted(part: Any) -> Tensor:
+        t = _core.adopt(part)
+        return t.bfloat16() if rounds and t.dtype == np.float32 else t
+
+    result = function(*map(numbers, tensors), *more, **options)
+    if isinstance(result, tuple):
+        return getattr(type(result), "_make", tuple)(map(adopted, result))
+    return adopted(result)
+
+
+def computed(
+    function: Callable[..., Any], operands: tuple[Any, ...], *more: Any, **options: Any
+) -> Tensor:
+    """``compute``, for a function that has one result."""
+    result: Tensor = compute(function, operands, *more, **options)
+    return result

@@ -1,0 +1,75 @@
+"""Elementwise functions that choose among those of the extension, and whole comparisons."""
+
+from __future__ import annotations
+
+from operator import index
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+
+from .. import _core
+from .._core import Tensor
+from .bridge import computed, numbers
+
+if TYPE_CHECKING:
+    from .._core import _Out
+
+
+def real(x: Any, /) -> Tensor:
+    """A view of the real parts."""
+    return _core.asarray(x).real
+
+
+def imag(x: Any, /) -> Tensor:
+    """A view of the imaginary parts."""
+    return _core.asarray(x).imag
+
+
+def clip(
+    x: Any,
+    /,
+    min: Any = None,
+    max: Any = None,
+    out: _Out = None,
+    *,
+    a_min: Any = None,
+    a_max: Any = None,
+) -> Tensor:
+    """The elements, brought within the bounds that are given. NaN stays NaN."""
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise TypeError("clip got a bound twice")
+    t, low, high = _core.operand(x), a_min if min is None else min, a_max if max is None else max
+    if t.dtype.kind in "iu":  # a Python bound may lie past the dtype's range
+        limits = np.iinfo(t.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    if low is None:
+        return _core.minimum(t, t if high is None else high, out)
+    return _core.maximum(t, low, out) if high is None else _core.clip(t, low, high, out)
+
+
+def round(x: Any, /, decimals: SupportsIndex = 0, out: _Out = None) -> Tensor:
+    """The elements rounded to a number of decimals, with ties to even."""
+    t = _core.operand(x)
+    if t.dtype.kind in "iu" and index(decimals) >= 0:
+        return _core.positive(t, out)
+    if index(decimals) == 0:
+        return _core.rint(t, out)
+    return _core.deliver("round", computed(np.round, (t,), decimals), out)
+
+
+def allclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """True if ``abs(a - b) <= atol + rtol * abs(b)`` everywhere."""
+    operands = [x if type(x) in (int, float, complex) else numbers(x) for x in (a, b)]
+    return np.allclose(operands[0], operands[1], rtol, atol, equal_nan)
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    """True if the shapes and all the elements are equal."""
+    a, b = _core.operand(a1), _core.operand(a2)
+    if a.shape != b.shape:
+        return False
+    same = a == b
+    return bool((same | (_core.isnan(a) & _core.isnan(b)) if equal_nan else same).all())

@@ -1,0 +1,12 @@
+"""What the extension calls, by these names, for the methods that it leaves to Python."""
+
+from .elementwise import clip, round
+from .inspection import array_namespace, to_device
+from .products import dot, matmul, matmul_in_place
+from .protocols import array_function, array_ufunc, with_numpys_keywords
+from .statistics import cumsum, reduce
+
+__all__ = [
+    "array_function", "array_namespace", "array_ufunc", "clip", "cumsum", "dot", "matmul",
+    "matmul_in_place", "reduce", "round", "to_device", "with_numpys_keywords",
+]  # fmt: skip

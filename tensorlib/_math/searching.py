@@ -1,0 +1,137 @@
+"""Searching, sorting and sets."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+
+import numpy as np
+
+from .. import _core
+from .._core import Tensor
+from .bridge import Array, compute, computed, numbers, positions
+
+if TYPE_CHECKING:
+    from .._core import _Shape
+
+_Kind = Literal["quicksort", "mergesort", "heapsort", "stable"] | None
+_MISSING: Any = object()
+
+
+def nonzero(x: Any, /) -> tuple[Tensor, ...]:
+    """For each axis, the positions of the elements that are not zero."""
+    t = _core.operand(x)
+    if t.ndim == 0:
+        raise ValueError("nonzero needs at least 1 dimension")
+    indices: tuple[Tensor, ...] = compute(np.nonzero, (t,))
+    return indices
+
+
+def count_nonzero(x: Any, /, axis: _Shape | None = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are not zero, over some axes or all."""
+    return _core.operand(x).bool().sum(axis, keepdims=keepdims)
+
+
+@overload
+def where(condition: Any, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Any, x1: Any, x2: Any, /) -> Tensor: ...
+def where(condition: Any, x1: Any = _MISSING, x2: Any = _MISSING, /) -> Any:
+    """``x1`` where the condition is true, else ``x2``. With neither, ``nonzero(condition)``."""
+    if (x1 is _MISSING) != (x2 is _MISSING):
+        raise ValueError("where takes both of x1 and x2, or neither")
+    return nonzero(condition) if x1 is _MISSING else _core.where(condition, x1, x2)
+
+
+def searchsorted(
+    x1: Any, x2: Any, /, side: Literal["left", "right"] = "left", sorter: Any = None
+) -> Tensor:
+    """Where each of ``x2`` would go in the sorted vector ``x1``."""
+    order = None if sorter is None else positions(sorter)
+    if order is not None and order.size:  # the standard lets positions count from the end
+        order = np.where(order < 0, order + order.size, order)
+    return computed(np.searchsorted, (x1, x2), side, order)
+
+
+def sort(
+    x: Any,
+    /,
+    axis: int | None = -1,
+    kind: _Kind = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
+) -> Tensor:
+    """A sorted copy, along an axis or flattened. NaN counts as greater than any number."""
+
+    def sorted_copy(a: Array) -> Array:
+        # The unstable sort is much faster, and only a negative zero could tell the two apart.
+        shows = a.dtype.kind == "c" or (a.dtype.kind == "f" and np.signbit(a[a == 0]).any())
+        method = kind or ("stable" if stable and shows else None)
+        if descending:
+            return np.flip(np.sort(np.flip(a, axis), axis, method), axis)
+        return np.sort(a, axis, method)
+
+    return computed(sorted_copy, (x,))
+
+
+def argsort(
+    x: Any,
+    /,
+    axis: int | None = -1,
+    kind: _Kind = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
+) -> Tensor:
+    """The positions that would sort ``x``. If ``stable``, equal elements keep their order."""
+    a, method = np.atleast_1d(numbers(x)), kind or ("stable" if stable else None)
+    if not descending:
+        return _core.adopt(np.argsort(a, axis, method))
+    order = np.flip(np.argsort(np.flip(a, axis), axis, method), axis)
+    return _core.adopt(order.shape[axis or 0] - 1 - order)
+
+
+class UniqueAllResult(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def unique_all(x: Any, /) -> UniqueAllResult:
+    """The distinct values, where each first is, which of them each element is, and their counts."""
+    t = _core.operand(x)
+    values, first, inverse, counts = compute(np.unique, (t,), True, True, True, equal_nan=False)
+    return UniqueAllResult(values, first, inverse.reshape(t.shape), counts)
+
+
+def unique_counts(x: Any, /) -> UniqueCountsResult:
+    """The distinct values, and how often each occurs."""
+    return UniqueCountsResult(*compute(np.unique, (x,), return_counts=True, equal_nan=False))
+
+
+def unique_inverse(x: Any, /) -> UniqueInverseResult:
+    """The distinct values, and which of them each element is."""
+    t = _core.operand(x)
+    values, inverse = compute(np.unique, (t,), return_inverse=True, equal_nan=False)
+    return UniqueInverseResult(values, inverse.reshape(t.shape))
+
+
+def unique_values(x: Any, /) -> Tensor:
+    """The distinct values, sorted. Each NaN is distinct."""
+    return computed(np.unique, (x,), equal_nan=False)
+
+
+def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    """True where an element of ``x1`` is among those of ``x2``."""
+    return computed(np.isin, (x1, x2), assume_unique, invert)
