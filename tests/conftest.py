@@ -4,6 +4,9 @@ import pytest
 
 import tensorlib as tl
 
+# These need programs of their own, and have make targets of their own.
+collect_ignore = ["installs", "object_store"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--peers", action="store_true", help="also run tests/peers")

@@ -6,9 +6,10 @@ import re
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+IMPORTS_A_PEER = re.compile(r"(import|from) (torch|jax|pandas|matplotlib|fsspec|dask)\b")
 
 
-def examples(*, with_torch):
+def examples(*, with_peers):
     """Each block stands alone, apart from the imports of tensorlib and NumPy."""
     return {
         f"{page.name}-{number}": (language, code)
@@ -16,7 +17,7 @@ def examples(*, with_torch):
         for number, (language, code) in enumerate(
             re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text(), re.M | re.S)
         )
-        if ("import torch" in code) == with_torch
+        if bool(IMPORTS_A_PEER.search(code)) == with_peers
     }
 
 

@@ -8,7 +8,7 @@ from support import ROOT
 
 import tensorlib as tl
 
-EXAMPLES = examples(with_torch=False)
+EXAMPLES = examples(with_peers=False)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -208,11 +208,24 @@ static tl_tensor *wrap_managed(tl_py_import *import, const dl_tensor *tensor, bo
     return result;
 }
 
-static tl_tensor *consume(tl_py_import *import, PyObject *capsule) {
+/* A legacy capsule cannot say that its memory is immutable, as JAX's is. A buffer request can. */
+static bool refuses_writers(PyObject *producer) {
+    Py_buffer view;
+    if (!PyObject_CheckBuffer(producer)) return false;
+    const bool refuses = PyObject_GetBuffer(producer, &view, PyBUF_RECORDS) < 0;
+    if (refuses)
+        PyErr_Clear();
+    else
+        PyBuffer_Release(&view);
+    return refuses;
+}
+
+static tl_tensor *consume(tl_py_import *import, PyObject *capsule, PyObject *producer) {
+    const bool readonly = PyCapsule_IsValid(capsule, LEGACY) && refuses_writers(producer);
     if (PyCapsule_IsValid(capsule, LEGACY)) {
         dl_legacy *managed = PyCapsule_GetPointer(capsule, LEGACY);
         PyCapsule_SetName(capsule, "used_dltensor");
-        return wrap_managed(import, &managed->tensor, false,
+        return wrap_managed(import, &managed->tensor, readonly,
                             managed->deleter == delete_our_legacy ? managed->context : NULL,
                             (tl_owner){.release = release_legacy, .context = managed});
     }
@@ -238,8 +251,10 @@ static PyObject *request_capsule(const tl_py_import *import, PyObject *producer,
                                     "dl_device", DEVICE_CPU, 0)
                     : Py_BuildValue("{s(ii)sO}", "max_version", 1, MINOR_VERSION, "copy", copy);
     PyObject *capsule = keywords ? PyObject_VectorcallDict(method, NULL, 0, keywords) : NULL;
-    if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) {
-        PyErr_Clear(); /* a producer from before 1.0 takes none of these keywords */
+    /* A producer from before 1.0 takes none of these keywords. A subclass is a refusal of its own.
+     */
+    if (!capsule && PyErr_Occurred() == PyExc_TypeError) {
+        PyErr_Clear();
         capsule = PyObject_CallNoArgs(method);
     }
     Py_XDECREF(keywords);
@@ -251,7 +266,7 @@ tl_tensor *tl_py_import_dlpack(tl_py_import *import, PyObject *producer, bool as
     PyObject *capsule = PyCapsule_CheckExact(producer)
                             ? Py_NewRef(producer)
                             : request_capsule(import, producer, ask_for_cpu);
-    tl_tensor *tensor = capsule ? consume(import, capsule) : NULL;
+    tl_tensor *tensor = capsule ? consume(import, capsule, producer) : NULL;
     Py_XDECREF(capsule);
     return tensor;
 }

@@ -19,6 +19,7 @@ PyObject *tl_py_call_hook(tl_py_state *state, const char *name, PyObject *self, 
     X(dot, "dot", "b, out=None", "The product that numpy.dot gives.") \
     X(round, "round", "decimals=0, out=None", "The elements rounded, with ties to even.") \
     X(to_device, "to_device", "device, stream=None", "This tensor: the only device is 'cpu'.") \
+    X(arrow_array, "__arrow_array__", "type=None", "For pyarrow.array().") \
     X(array_namespace, "__array_namespace__", "*, api_version=None", "tensorlib itself.") \
     X(array_ufunc, "__array_ufunc__", "ufunc, method, *inputs, **kwargs", "") \
     X(array_function, "__array_function__", "func, types, args, kwargs", "")

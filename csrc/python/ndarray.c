@@ -143,6 +143,23 @@ static PyObject *array_method(tl_tensor *self, TL_PY_ARGS) {
     return result;
 }
 
+/* Its address comes with no pin, like that of a buffer which has been released. */
+static PyObject *get_array_interface(tl_tensor *self, void *unused) {
+    if (!tl_dtypes[self->dtype].buffer_format)
+        return tl_py_fail(PyExc_AttributeError, "__array_interface__ has no way to name %s",
+                          tl_dtypes[self->dtype].name);
+    PyObject *array = tl_py_to_ndarray(self);
+    if (array)
+        Py_SETREF(array,
+                  tl_py_lease(self) ? PyObject_GetAttrString(array, "__array_interface__") : NULL);
+    return array;
+}
+
+static const PyGetSetDef properties[] = {
+    {"__array_interface__", (getter)get_array_interface, NULL, "As an ndarray's.", NULL},
+    {0},
+};
+
 static const PyMethodDef methods[] = {
     {"numpy", TL_PY_NOARGS(numpy),
      "numpy($self, /)\n--\n\nAn ndarray over the same memory. The storage cannot grow while it "
@@ -161,4 +178,5 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-const tl_py_family tl_py_ndarray_family = {.methods = methods, .functions = functions};
+const tl_py_family tl_py_ndarray_family = {
+    .methods = methods, .properties = properties, .functions = functions};

@@ -3,10 +3,10 @@
 from .elementwise import clip, round
 from .inspection import array_namespace, to_device
 from .products import dot, matmul, matmul_in_place
-from .protocols import array_function, array_ufunc, with_numpys_keywords
+from .protocols import array_function, array_ufunc, arrow_array, with_numpys_keywords
 from .statistics import cumsum, reduce
 
 __all__ = [
-    "array_function", "array_namespace", "array_ufunc", "clip", "cumsum", "dot", "matmul",
-    "matmul_in_place", "reduce", "round", "to_device", "with_numpys_keywords",
+    "array_function", "array_namespace", "array_ufunc", "arrow_array", "clip", "cumsum", "dot",
+    "matmul", "matmul_in_place", "reduce", "round", "to_device", "with_numpys_keywords",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Lets NumPy's own functions take tensors."""
+"""Lets the functions of NumPy and pyarrow take tensors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -87,3 +87,7 @@ def array_function(
         return getattr(func, "_implementation", func)(*args, **kwargs)
     result = func(*arrays, **options)
     return kwargs["out"] if result is options.get("out", tensors) and result is not None else result
+
+
+def arrow_array(self: Tensor, /, type: Any = None) -> Any:
+    return __import__("pyarrow").array(self.numpy(), type)

@@ -6,7 +6,7 @@ from support import DTYPES, assert_same, random_view
 
 import tensorlib as tl
 
-EXAMPLES = examples(with_torch=True)
+EXAMPLES = examples(with_peers=True)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
