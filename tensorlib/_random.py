@@ -131,6 +131,10 @@ def _check_kind(name: str, dtype: np.dtype[Any], kinds: str, wanted: str) -> Non
         raise TypeError(f"{name} makes {wanted}, not {dtype}")
 
 
+def _default_shape(out: Tensor | None) -> tuple[int, ...]:
+    return () if out is None else out.shape
+
+
 def _floats(
     name: str,
     draw: _Draw,
@@ -145,7 +149,7 @@ def _floats(
         checked_dtype(dtype, device, out)
         _check_kind(name, out.dtype, "fc", wanted)
     options: dict[str, Any] = {} if dtype is None else {"dtype": dtype}  # or it ends the shape
-    result = _core.empty(*(shape or [()]), device=device, out=out, **options)
+    result = _core.empty(*(shape or [_default_shape(out)]), device=device, out=out, **options)
     _check_kind(name, result.dtype, "fc", wanted)
     return _filled(result, draw, generator)
 
@@ -207,7 +211,8 @@ def randint(
     def draw(generator: Generator, values: _Array) -> None:
         values[...] = generator.integers(low, high, values.size, chosen)
 
-    return _filled(_core.empty(() if size is None else size, chosen, out=out), draw, generator)
+    shape = _default_shape(out) if size is None else size
+    return _filled(_core.empty(shape, chosen, out=out), draw, generator)
 
 
 def randperm(

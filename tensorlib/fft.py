@@ -14,7 +14,7 @@ from ._math.dtypes import isdtype
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from ._core import _Device, _DType
+    from ._core import _Device, _DType, _Out
 
     _Integers = Sequence[int] | None
 
@@ -26,62 +26,94 @@ __all__ = [
 _Norm = Literal["backward", "ortho", "forward"] | None
 
 
-def fft(x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
+def fft(
+    x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward", out: _Out = None
+) -> Tensor:
     """The transform along one axis, cut or padded to ``n`` elements."""
-    return computed(np.fft.fft, (x,), n, axis, norm)
+    return _core.deliver("fft", computed(np.fft.fft, (x,), n, axis, norm), out)
 
 
-def ifft(x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
+def ifft(
+    x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward", out: _Out = None
+) -> Tensor:
     """The inverse of ``fft``."""
-    return computed(np.fft.ifft, (x,), n, axis, norm)
+    return _core.deliver("ifft", computed(np.fft.ifft, (x,), n, axis, norm), out)
 
 
-def rfft(x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
+def rfft(
+    x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward", out: _Out = None
+) -> Tensor:
     """The transform of real input, at the frequencies that are not negative."""
-    return computed(np.fft.rfft, (x,), n, axis, norm)
+    return _core.deliver("rfft", computed(np.fft.rfft, (x,), n, axis, norm), out)
 
 
-def irfft(x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
+def irfft(
+    x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward", out: _Out = None
+) -> Tensor:
     """The inverse of ``rfft``, with ``n`` real elements."""
-    return computed(np.fft.irfft, (x,), n, axis, norm)
+    return _core.deliver("irfft", computed(np.fft.irfft, (x,), n, axis, norm), out)
 
 
-def hfft(x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
+def hfft(
+    x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward", out: _Out = None
+) -> Tensor:
     """The real transform of a Hermitian signal, given its first half."""
-    return computed(np.fft.hfft, (x,), n, axis, norm)
+    return _core.deliver("hfft", computed(np.fft.hfft, (x,), n, axis, norm), out)
 
 
-def ihfft(x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
+def ihfft(
+    x: Any, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward", out: _Out = None
+) -> Tensor:
     """The inverse of ``hfft``."""
-    return computed(np.fft.ihfft, (x,), n, axis, norm)
+    return _core.deliver("ihfft", computed(np.fft.ihfft, (x,), n, axis, norm), out)
 
 
 def fftn(
-    x: Any, /, s: _Integers = None, axes: _Integers = None, norm: _Norm = "backward"
+    x: Any,
+    /,
+    s: _Integers = None,
+    axes: _Integers = None,
+    norm: _Norm = "backward",
+    out: _Out = None,
 ) -> Tensor:
     """The transform along several axes, cut or padded to the extents ``s``."""
-    return computed(np.fft.fftn, (x,), s, axes, norm)
+    return _core.deliver("fftn", computed(np.fft.fftn, (x,), s, axes, norm), out)
 
 
 def ifftn(
-    x: Any, /, s: _Integers = None, axes: _Integers = None, norm: _Norm = "backward"
+    x: Any,
+    /,
+    s: _Integers = None,
+    axes: _Integers = None,
+    norm: _Norm = "backward",
+    out: _Out = None,
 ) -> Tensor:
     """The inverse of ``fftn``."""
-    return computed(np.fft.ifftn, (x,), s, axes, norm)
+    return _core.deliver("ifftn", computed(np.fft.ifftn, (x,), s, axes, norm), out)
 
 
 def rfftn(
-    x: Any, /, s: _Integers = None, axes: _Integers = None, norm: _Norm = "backward"
+    x: Any,
+    /,
+    s: _Integers = None,
+    axes: _Integers = None,
+    norm: _Norm = "backward",
+    out: _Out = None,
 ) -> Tensor:
     """``fftn`` of real input, with half of the last axis."""
-    return computed(np.fft.rfftn, (x,), s, axes, norm)
+    return _core.deliver("rfftn", computed(np.fft.rfftn, (x,), s, axes, norm), out)
 
 
 def irfftn(
-    x: Any, /, s: _Integers = None, axes: _Integers = None, norm: _Norm = "backward"
+    x: Any,
+    /,
+    s: _Integers = None,
+    axes: _Integers = None,
+    norm: _Norm = "backward",
+    out: _Out = None,
 ) -> Tensor:
     """The inverse of ``rfftn``."""
-    return computed(np.fft.irfftn, (x,), s, axes, norm)
+    return _core.deliver("irfftn", computed(np.fft.irfftn, (x,), s, axes, norm), out)
 
 
 def _frequencies(

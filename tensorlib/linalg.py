@@ -140,11 +140,10 @@ def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = N
     return computed(np.linalg.pinv, (x,), hermitian=hermitian, rtol=tolerance)
 
 
-def qr(x: Any, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
+def qr(x: Any, /, mode: Literal["reduced", "complete", "r", "raw"] = "reduced") -> Any:
     """An orthonormal ``Q`` and an upper triangular ``R`` whose product is ``x``."""
-    if mode not in ("reduced", "complete"):
-        raise ValueError(f"qr: mode is 'reduced' or 'complete', not {mode!r}")
-    return QRResult(*compute(np.linalg.qr, (x,), mode))
+    result = compute(np.linalg.qr, (x,), mode)
+    return QRResult(*result) if mode in ("reduced", "complete") else result
 
 
 def slogdet(x: Any, /) -> SlogdetResult:

@@ -187,6 +187,9 @@ def test_what_the_standard_asks_beyond_numpy():
     assert len(tl.unique_values([1, math.nan, math.nan, 1])) == 3
     assert tl.repeat([7, 8], tl.tensor([2, 1], tl.uint64)).tolist() == [7, 7, 8]
     assert tl.searchsorted([3, 1], 2, sorter=[-1, 0]) == 1
+    assert tl.searchsorted(tl.tensor([0.1, 0.7], tl.float32), 0.7) == 1
+    assert tl.searchsorted(tl.tensor([2**62, 2**62 + 1], tl.uint64), 2**62 + 1) == 1
+    assert [tl.searchsorted(tl.ones(2, tl.uint8), x) for x in (-1, 300)] == [0, 2]
     assert tl.fft.fftfreq(4, dtype=tl.float32).dtype == tl.float32
     assert_same(tl.fft.rfftfreq(5, d=0.1), np.fft.rfftfreq(5, 0.1))
     values, vectors = tl.linalg.eig(tl.eye(2, dtype=tl.float32))
@@ -225,6 +228,8 @@ def test_out_on_products_and_running_sums():
     t, out = tl.ones(2, 2), tl.empty(0, tl.float32)
     assert tl.matmul(t, t, out=out) is t.cumsum(0, out=out) is out
     assert out.tolist() == [[1, 1], [2, 2]]
+    assert tl.fft.irfft(t, out=out).tolist() == [[1, 0], [1, 0]]
+    assert tl.matmul([[1], [2]], [[1, 1]], out, dtype="i2").tolist() == [[1, 1], [2, 2]]
     alias = t
     t @= out
     assert (t is alias, t.tolist()) == (True, [[3, 3], [3, 3]])

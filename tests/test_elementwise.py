@@ -147,6 +147,16 @@ def test_overlapping_operands_act_as_if_copied_first(rng, threads, side):
         assert_same(t, a)
 
 
+def test_one_wide_element_may_lie_under_a_narrow_result():
+    x = tl.tensor([5])
+    assert tl.less(tl.full(8, 3), x, out=x.view(tl.bool)).all()
+
+
+def test_an_overflow_in_the_cast_to_out_is_reported_wherever_it_is():
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        tl.maximum([1e300] + [1] * 5000, 0, out=tl.empty(0, tl.float32))
+
+
 def test_subtracting_the_first_column_in_place():
     x = tl.tensor([[1, 2, 3], [4, 5, 6]])
     x -= x[:, :1]
@@ -217,6 +227,7 @@ def test_out_is_filled_or_resized_and_returned():
     assert (out.tolist(), array.tolist()) == ([1, 2, 3], [0, -1, -2])
     assert tl.add(t, 1, out=out, where=t > 1, dtype=tl.int8) is out
     assert tl.add(t, 1, dtype="bfloat16", casting="unsafe").dtype == tl.bfloat16
+    assert tl.clip(t, 1, 1, out=tl.empty(0), dtype=float).tolist() == [1, 1, 1]
     source = out[:]
     assert tl.add(source[::-1], [[0], [1]], out=out.resize_(0)).tolist() == [[3, 2, 1], [4, 3, 2]]
 
@@ -225,6 +236,9 @@ def test_a_0d_result_acts_as_a_numpy_scalar():
     total = kept = tl.arange(4).sum() + 1
     total /= 2
     assert (total.item(), kept.item()) == (3.5, 7)
+    assert [0] * kept == kept * [0] == [0] * 7
+    taken = tl.arange(3).take(1)
+    taken += 0.5
     kept[...] = 1
     assert kept == 1
 
@@ -259,6 +273,8 @@ def test_in_place_with_a_mapped_array_stays_in_place():
         ("tl.sqrt(t, out=empty)", TypeError, "cannot cast float16 to int8"),
         ("t += 200", OverflowError, "200"),
         ("t **= [2, 2, -1]", ValueError, "negative integer powers"),
+        ("tl.pow(t, [1, 0, -1], t, dtype='i1')", ValueError, "negative integer powers"),
+        ("tl.abs(t.to('float8_e5m2'), where=True)", TypeError, "cast only"),
         ("t **= -1", ValueError, "negative integer powers"),
         ("u = t.expand(2, 2, 3); u += 1", ValueError, "read-only"),
         ("t.bool() - t.bool()", TypeError, "boolean subtract"),

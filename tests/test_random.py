@@ -90,7 +90,7 @@ def test_out_is_resized_or_filled_where_it_lies():
     assert np.sort(whole.numpy(), 0).T.tolist() == [[-1] * 4, [0, 1, 2, 3], [5] * 4, [-1] * 4]
     assert (tl.rand_like(out).dtype, tl.randn_like(out).shape) == (tl.float32, (2, 3))
     assert tl.randint_like(whole, 1).tolist() == [[0] * 4] * 4
-    assert tl.rand().shape == ()
+    assert (tl.rand().shape, tl.randn(out=out).shape) == ((), (2, 3))
 
 
 @pytest.mark.parametrize("seeding", ["", "tl.rand(1)", "tl.manual_seed(3)"])

@@ -182,6 +182,22 @@ def test_numpys_other_keywords():
     assert any("empty slice" in str(warning.message) for warning in caught)
 
 
+def test_a_wider_out_widens_the_arithmetic():
+    halves, large = tl.ones(70_000, tl.float16), tl.tensor([2**62] * 3)
+    assert halves.sum(out=tl.zeros((), tl.float32)) == 70_000
+    assert halves.cumsum(out=tl.empty(0, tl.float32))[-1] == 70_000
+    assert large.sum(out=tl.zeros(())) == large.sum(initial=0, out=tl.zeros(())) == 3.0 * 2**62
+    assert tl.tensor([1, 2, 2], tl.float16).mean(out=tl.zeros(())) == 5 / 3
+    assert tl.cumulative_prod([2, 3], out=tl.zeros(2, tl.uint8)).tolist() == [2, 6]
+
+
+def test_the_keywords_that_numpy_computes_are_as_accurate():
+    t = tl.full((1_000_000, 2), 255, tl.float32)
+    assert_same(t.mean(0, where=[True, True]), np.float32([255, 255]))
+    assert_same(t.sum(0, initial=0), np.float32([255e6, 255e6]))
+    assert_same(t.to(tl.complex64).std(0, where=[True, True]), np.float32([0, 0]))
+
+
 def test_any_nonzero_byte_is_true():
     flags = tl.tensor([0, 2, 255] * 200, tl.uint8).view(tl.bool)
     assert (flags.sum(), flags.argmax(), flags[1:3].all(), flags.max()) == (400, 1, True, True)
@@ -194,6 +210,7 @@ def test_any_nonzero_byte_is_true():
         ("t.sum((0, -2))", ValueError, "repeated"),
         ("t.sum(0.0)", TypeError, "integer"),
         ("t.argmax((0, 1))", TypeError, "integer"),
+        ("t.argmax(0, out=out)", TypeError, "out must hold integers"),
         ("t.max(dim=0)", TypeError, "NumPy's keywords"),
         ("t[:0].max(out=out)", ValueError, "no identity"),
         ("t[:0].argmin(0)", ValueError, "empty sequence"),

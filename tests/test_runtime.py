@@ -168,6 +168,34 @@ def test_many_python_threads_can_work_at_once(threads):
         assert_same(result, a.T.astype("f4"))
 
 
+@pytest.mark.parametrize("call", ["endless[endless]", "endless.sum()", "endless.argmax(0)"])
+def test_ctrl_c_stops_a_call_that_only_reads(call):
+    code = f"""
+        endless = tl.broadcast_to(False, (2**46, 2))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            {call}
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run_watching(code) == "interrupted"
+
+
+@pytest.mark.unsanitized
+def test_the_stated_stack_is_enough():
+    code = """
+        def work():
+            x = tl.ones(300, 300, "f4")
+            results = [x.T + x.double(), x.T.half()[:, ::2].std(1), x.T[:, :9].long().argmax()]
+            print(len(tl.loads(tl.dumps([*results, x.T.take([1] * 99, 0, tl.empty(0))]))))
+
+        threading.stack_size(256 << 10)
+        threading.Thread(target=work).start()
+    """
+    assert run_watching(code) == "4"
+
+
 def test_a_long_call_releases_the_gil_pins_its_operands_and_answers_ctrl_c():
     code = """
         base = tl.zeros(2**21, "u1")

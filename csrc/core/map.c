@@ -1,6 +1,6 @@
 #include "core/map.h"
 
-#include <stdlib.h>
+#include <fenv.h>
 #include <string.h>
 
 #include "core/copy.h"
@@ -21,6 +21,7 @@ typedef struct {
     tl_tile_function *stage[TL_MAX_OPERANDS];
     tl_copy_plan copy[TL_MAX_OPERANDS];
     int64_t block_elements;
+    int cast_flags; /* of the cast to the target */
 } map_plan;
 
 static void call_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
@@ -59,7 +60,11 @@ static void map_block(const tl_tile *block, map_plan *plan) {
         if (i) copy_operand(&staged, block, i, plan);
     }
     const tl_tile merged = tl_tile_merged(staged);
+    /* Some of NumPy's loops clear the flags, and with them what the last block's cast has raised.
+     */
+    const int earlier = plan->cast_flags ? fetestexcept(plan->cast_flags) : 0;
     map_tile(&merged, plan);
+    if (earlier && !fetestexcept(earlier)) feraiseexcept(earlier);
     if (plan->stage[0]) copy_operand(block, &staged, 0, plan);
 }
 
@@ -86,6 +91,7 @@ static tl_status map_apart(const tl_function *function, const tl_array *operands
     map_plan plan = {.function = function};
     plan.copy[0] = tl_plan_copy(operands[0].dtype, function->dtypes[function->inputs],
                                 in_place ? 0 : tl_array_nbytes(&operands[0]));
+    plan.cast_flags = tl_cast_flags(plan.copy[0].to, plan.copy[0].from);
     int64_t widest = 1;
     for (int i = 0; i < count; i++) {
         if (i) plan.copy[i] = tl_plan_copy(function->dtypes[i - 1], operands[i].dtype, 0);
@@ -125,7 +131,8 @@ static bool map_at_once(const tl_function *function, const tl_array *target, int
         if (array->dtype != function->dtypes[i] || (own_count != count && own_count != 1) ||
             !tl_array_is_contiguous(array))
             return false;
-        const bool is_target = array->data == target->data && own_count * own_size == count * size;
+        const bool is_target =
+            array->data == target->data && own_count == count && own_size == size;
         if (!is_target && (uintptr_t)array->data < (uintptr_t)(target->data + count * size) &&
             (uintptr_t)target->data < (uintptr_t)(array->data + own_count * own_size))
             return false;

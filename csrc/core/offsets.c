@@ -7,7 +7,7 @@
 #include "core/pool.h"
 #include "kernels/kernels.h"
 
-enum { BLOCK = 1024, POSITIONS_PER_TASK = 32 * BLOCK, LEAST_MASK_PART = 64 * BLOCK };
+enum { BLOCK = 1024, POSITIONS_PER_TASK = 32 * BLOCK, MASK_PIECE = 64 * BLOCK };
 
 /* Axes that follow each other in memory are one, so that most positions need no division. */
 typedef struct {
@@ -112,12 +112,13 @@ tl_status tl_offsets_of_positions(int64_t *offsets, const tl_array *positions, t
     return run(convert_positions, &c, tl_ceil_div(c.count, POSITIONS_PER_TASK), interrupt, error);
 }
 
-static tl_status count_part(void *context, int64_t part, int seat, tl_error *error) {
+/* A part has no bound on its size, so it is counted in pieces, between which Ctrl-C gets a turn. */
+static tl_status count_piece(void *context, int64_t piece, int seat, tl_error *error) {
     (void)seat, (void)error;
     const conversion *c = context;
-    const int64_t end = tl_min(c->count, (part + 1) * c->counts->part_size);
+    const int64_t start = piece * MASK_PIECE, end = tl_min(c->count, start + MASK_PIECE);
     int64_t total = 0;
-    for (int64_t first = part * c->counts->part_size; first < end; first += BLOCK) {
+    for (int64_t first = start; first < end; first += BLOCK) {
         char flags[BLOCK];
         const int64_t count = tl_min(BLOCK, end - first);
         tl_copy_range(flags, c->index, first, count);
@@ -125,17 +126,19 @@ static tl_status count_part(void *context, int64_t part, int seat, tl_error *err
         for (int64_t i = 0; i < count; i++) found += flags[i] != 0;
         total += found;
     }
-    c->counts->before[part + 1] = total;
+    __atomic_fetch_add(&c->counts->before[start / c->counts->part_size + 1], total,
+                       __ATOMIC_RELAXED);
     return TL_OK;
 }
 
 tl_status tl_count_mask(tl_mask_counts *counts, const tl_array *mask, tl_interrupt *interrupt,
                         tl_error *error) {
     conversion c = {.count = tl_count(mask->ndim, mask->shape), .index = mask, .counts = counts};
-    counts->part_size = tl_max(LEAST_MASK_PART, tl_ceil_div(c.count, TL_MASK_PARTS));
+    const int64_t pieces = tl_ceil_div(c.count, MASK_PIECE);
+    counts->part_size = MASK_PIECE * tl_max(tl_ceil_div(pieces, TL_MASK_PARTS), 1);
     counts->parts = tl_ceil_div(c.count, counts->part_size);
-    if (run(count_part, &c, counts->parts, interrupt, error)) return error->status;
-    counts->before[0] = 0;
+    memset(counts->before, 0, (size_t)(counts->parts + 1) * sizeof *counts->before);
+    if (run(count_piece, &c, pieces, interrupt, error)) return error->status;
     for (int64_t part = 0; part < counts->parts; part++)
         counts->before[part + 1] += counts->before[part];
     counts->total = counts->before[counts->parts];

@@ -189,7 +189,13 @@ bool tl_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    bool started = pthread_create(thread, NULL, run, argument) == 0;
+    pthread_attr_t attributes;
+    bool started = pthread_attr_init(&attributes) == 0;
+    if (started) {
+        pthread_attr_setstacksize(&attributes, 1 << 20); /* musl's default is too little */
+        started = pthread_create(thread, &attributes, run, argument) == 0;
+        pthread_attr_destroy(&attributes);
+    }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return started;
 }

@@ -55,6 +55,9 @@ static PyObject *binary(PyObject *a, PyObject *b, tl_py_function function, const
     PyObject *inputs[] = {a, b};
     tl_tensor *self = (tl_tensor *)inputs[!other];
     if (in_place && self->flags & TL_SCALAR) Py_RETURN_NOTIMPLEMENTED;
+    if (function == TL_FN_multiply && self->flags & TL_SCALAR && tl_is_integer(self->dtype) &&
+        (PyList_Check(inputs[other]) || PyTuple_Check(inputs[other])))
+        Py_RETURN_NOTIMPLEMENTED; /* [0] * counts[i] repeats the list */
     inputs[other] = known_operand(self->state, inputs[other], in_place != NULL);
     if (!inputs[other] || inputs[other] == Py_NotImplemented) return inputs[other];
     PyObject *result = NULL;

@@ -180,6 +180,23 @@ static tl_tensor *reduced_by_core(call *c, const tl_tensor *source, tl_tensor *o
     return result;
 }
 
+/* As in NumPy, a wider out also widens the arithmetic. */
+static bool suit_out(call *c, const tl_tensor *self, const tl_tensor *out) {
+    const tl_reduction reduction = c->request.reduction;
+    if (reduction == TL_ARGMIN || reduction == TL_ARGMAX)
+        return tl_is_integer(out->dtype) ||
+               tl_py_fail(PyExc_TypeError, "%s: out must hold integers, not %s", c->name,
+                          tl_dtypes[out->dtype].name);
+    const char kind = tl_dtypes[out->dtype].kind, own_kind = tl_dtypes[self->dtype].kind;
+    if (c->dtype != TL_NO_DTYPE || reduction > TL_STD || (kind != 'f' && kind != 'c') ||
+        (reduction >= TL_VAR && (kind == 'c' || own_kind == 'c')))
+        return true;
+    c->dtype = tl_py_promote(self->state, 1u << self->dtype | 1u << out->dtype);
+    c->values[DTYPE] =
+        c->dtype == TL_NO_DTYPE ? NULL : (PyObject *)tl_py_descr(self->state, c->dtype);
+    return c->values[DTYPE];
+}
+
 static tl_tensor *reduced(call *c, tl_tensor *self) {
     const bool has_dtype = c->dtype != TL_NO_DTYPE;
     if (!has_dtype) c->dtype = default_dtype(c->request.reduction, self->dtype);
@@ -207,7 +224,8 @@ static PyObject *reduce(tl_tensor *self, const char *name, tl_reduction reductio
     if (!parse(&c, p, args, nargs, kwnames) ||
         !tl_py_out_init(&out, self->state, name, c.values[OUT]))
         return NULL;
-    return tl_py_out_finish(&out, reduced(&c, self));
+    const bool ok = !out.tensor || suit_out(&c, self, out.tensor);
+    return tl_py_out_finish(&out, ok ? reduced(&c, self) : NULL);
 }
 
 #define DEFINE_REDUCTION(name, reduction, parameters, doc)                                         \

@@ -208,6 +208,7 @@ tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, const t
             result = tl_py_out_target(out, state, dtype, s.ndim, s.shape,
                                       aside || tl_py_out_may_overlap(out, view));
     }
+    if (result && result != out->tensor && result->ndim == 0) result->flags = TL_SCALAR;
     if (result && !gather_into(result, view, &s, result != out->tensor)) Py_CLEAR(result);
     Py_XDECREF(s.offsets);
     return result;

@@ -17,18 +17,22 @@ def view(x: Any) -> Array:
     return _core.operand(x).numpy()
 
 
+def require_math(x: Any) -> None:
+    if isinstance(x, Tensor) and x.itemsize == 1 and x.dtype.kind in "fV":
+        raise TypeError(f"{x.dtype} can be stored, viewed and cast only. Use float() first")
+
+
 def numbers(x: Any) -> Array:
     """For functions that compute. They get bfloat16 as float32."""
     t = _core.operand(x)
-    if t.itemsize == 1 and t.dtype.kind in "fV":
-        raise TypeError(f"{t.dtype} can be stored, viewed and cast only. Use float() first")
+    require_math(t)
     return (t.float() if is_bfloat16(t.dtype) else t).numpy()
 
 
 def positions(x: Any) -> Array:
-    """NumPy refuses uint64 where it wants indices or counts."""
+    """NumPy refuses uint64 where it wants indices or counts, and [] is not float."""
     array = view(x)
-    if array.dtype != np.uint64:
+    if array.dtype != np.uint64 and array.size:
         return array
     return np.minimum(array, 2**63 - 1).astype(np.int64)
 

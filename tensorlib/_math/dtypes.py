@@ -19,7 +19,9 @@ def is_bfloat16(dtype: np.dtype[Any]) -> bool:
 
 
 def _dtype_of(x: Any) -> np.dtype[Any]:
-    return _core.dtype(x.dtype if isinstance(x, Tensor | np.ndarray | np.generic) else x)
+    if isinstance(x, Tensor | np.ndarray | np.generic):
+        return _core.dtype(x.dtype)
+    return _core.dtype(type(x) if isinstance(x, int | float | complex) else x)
 
 
 def _is_from_ml_dtypes(dtype: np.dtype[Any]) -> bool:

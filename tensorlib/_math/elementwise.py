@@ -34,6 +34,7 @@ def clip(
     *,
     a_min: Any = None,
     a_max: Any = None,
+    **kwargs: Any,
 ) -> Tensor:
     """The elements, brought within the bounds that are given. NaN stays NaN."""
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
@@ -44,8 +45,10 @@ def clip(
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
     if low is None:
-        return _core.minimum(t, t if high is None else high, out)
-    return _core.maximum(t, low, out) if high is None else _core.clip(t, low, high, out)
+        return _core.minimum(t, t if high is None else high, out, **kwargs)
+    if high is None:
+        return _core.maximum(t, low, out, **kwargs)
+    return _core.clip(t, low, high, out, **kwargs)
 
 
 def round(x: Any, /, decimals: SupportsIndex = 0, out: _Out = None) -> Tensor:
@@ -68,7 +71,10 @@ def allclose(
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """True if the shapes and all the elements are equal."""
-    a, b = _core.operand(a1), _core.operand(a2)
+    try:
+        a, b = _core.operand(a1), _core.operand(a2)
+    except TypeError:  # NumPy also compares what no tensor can hold
+        return np.array_equal(a1, a2, equal_nan)
     if a.shape != b.shape:
         return False
     same = a == b

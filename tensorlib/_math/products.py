@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from .._core import _Out
 
 
-def matmul(x1: Any, x2: Any, /, out: _Out = None) -> Tensor:
+def matmul(x1: Any, x2: Any, /, out: _Out = None, **kwargs: Any) -> Tensor:
     """``x1 @ x2``: the matrix product of the last two axes."""
-    return _core.deliver("matmul", computed(np.matmul, (x1, x2)), out)
+    return _core.deliver("matmul", computed(np.matmul, (x1, x2), **kwargs), out)
 
 
 def matmul_in_place(x1: Tensor, x2: Any) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from .. import _core
 from .._core import Tensor
 from . import products
+from .bridge import require_math
 
 _OURS: dict[Any, Callable[..., Tensor]] = {
     getattr(np, theirs): getattr(_core, ours) for theirs, ours in _core.names_of_ufuncs.items()
@@ -75,7 +76,17 @@ def array_ufunc(self: Tensor, /, ufunc: np.ufunc, method: str, *inputs: Any, **o
 def with_numpys_keywords(ufunc: np.ufunc, /, *inputs: Any, **options: Any) -> Any:
     if options.get("dtype") is not None:
         options["dtype"] = _core.dtype(options["dtype"])
-    return _call_ufunc(ufunc, inputs, options, wraps=True)
+    operands = list(inputs[: ufunc.nin])
+    for x in operands:
+        require_math(x)
+    if options.get("where", True) is not True or len(inputs) + ("out" in options) > ufunc.nargs:
+        return _call_ufunc(ufunc, inputs, options, wraps=True)
+    out = options.pop("out", inputs[ufunc.nin] if len(inputs) > ufunc.nin else None)
+    options.pop("where", None)
+    result = _call_ufunc(ufunc, tuple(operands), options, wraps=True)
+    if options.get("casting") == "unsafe" and isinstance(out, Tensor | np.ndarray):
+        result = result.astype(out.dtype)
+    return result if out is None else _core.deliver(ufunc.__name__, _core.operand(result), out)
 
 
 def array_function(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from .. import _core
 from .._core import Tensor
 from .bridge import Array, compute, computed, numbers, positions
+from .dtypes import result_type
 
 if TYPE_CHECKING:
     from .._core import _Shape
@@ -49,7 +51,11 @@ def searchsorted(
     order = None if sorter is None else positions(sorter)
     if order is not None and order.size:  # the standard lets positions count from the end
         order = np.where(order < 0, order + order.size, order)
-    return computed(np.searchsorted, (x1, x2), side, order)
+    t = _core.operand(x1)
+    if type(x2) in (int, float):  # it is compared as it would be by ==
+        with suppress(ArithmeticError), np.errstate(over="raise"):
+            x2 = _core.tensor(x2, result_type(t, x2))
+    return computed(np.searchsorted, (t, x2), side, order)
 
 
 def sort(

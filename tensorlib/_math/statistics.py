@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from .. import _core
 from .._core import Tensor
 from .bridge import Array, computed, numbers
+from .dtypes import isdtype, result_type
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .._core import _DType, _Out
 
 
@@ -28,40 +32,56 @@ def reduce(x: Tensor, name: str, options: dict[str, Any]) -> Tensor:
             options[key] = numbers(options[key])
     if isinstance(options.get("axis"), list):
         options["axis"] = tuple(options["axis"])
-    if x.dtype == np.float16 and "dtype" not in options and name in ("sum", "prod", "var", "std"):
-        return computed(getattr(np, name), (x.float(),), **options).half()
-    return computed(getattr(np, name), (x,), **options)
+    function = getattr(np, name)
+    if name not in ("sum", "mean", "var", "std"):
+        return computed(function, (x,), **options)
+    # NumPy adds in the result's dtype, and row after row. A wide one keeps that accurate.
+    dtype = _core.dtype(options.get("dtype", x.dtype))
+    if isdtype(dtype, ("bool", "integral")) or (x.dtype.kind == "c" and dtype.kind != "c"):
+        return computed(function, (x,), **options)
+    options["dtype"] = np.complex128 if dtype.kind == "c" else np.float64
+    result = computed(function, (x.to(dtype),), **options)
+    if name in ("var", "std") and dtype.kind == "c":
+        return result.real.astype(np.finfo(dtype).dtype)
+    return result.to(dtype)
 
 
 def _is_plain_spread(x: Tensor, options: dict[str, Any]) -> bool:
     return x.size > 0 and options.keys() <= {"axis", "ddof", "keepdims"}
 
 
+def _running(name: str, function: Callable[..., Array], x: Any, dtype: _DType, out: _Out) -> Tensor:
+    """As in a reduction, a wider out also widens the arithmetic, and any cast to it is allowed."""
+    t = _core.operand(x)
+    if not isinstance(out, Tensor | np.ndarray):
+        return _core.deliver(name, computed(function, (t,), dtype=dtype), out)
+    if dtype is None and not isdtype(out.dtype, ("bool", "integral")):
+        dtype = result_type(t, out)
+    return _core.deliver(name, computed(function, (t,), dtype=dtype).to(out.dtype), out)
+
+
 def cumsum(x: Any, /, axis: int | None = None, dtype: _DType = None, out: _Out = None) -> Tensor:
     """Running sums along an axis, or in C order."""
-    return _core.deliver("cumsum", computed(np.cumsum, (x,), axis, dtype=dtype), out)
+    return _running("cumsum", partial(np.cumsum, axis=axis), x, dtype, out)
 
 
 def cumprod(x: Any, /, axis: int | None = None, dtype: _DType = None, out: _Out = None) -> Tensor:
     """Running products along an axis, or in C order."""
-    return _core.deliver("cumprod", computed(np.cumprod, (x,), axis, dtype=dtype), out)
+    return _running("cumprod", partial(np.cumprod, axis=axis), x, dtype, out)
 
 
-def _cumulative(
-    ufunc: np.ufunc, x: Any, axis: int | None, dtype: _DType, include_initial: bool
-) -> Tensor:
-    def accumulated(a: Array, dtype: _DType) -> Array:
-        a = np.atleast_1d(a)
-        if axis is None and a.ndim > 1:
-            raise ValueError(f"a tensor of shape {a.shape} needs an axis to accumulate along")
-        along = normalize_axis_index(axis or 0, a.ndim)
-        totals = ufunc.accumulate(a, along, dtype)
-        if not include_initial:
-            return totals
-        shape = (*a.shape[:along], 1, *a.shape[along + 1 :])
-        return np.concat([np.full(shape, ufunc.identity, totals.dtype), totals], along)
-
-    return computed(accumulated, (x,), dtype=dtype)
+def _accumulated(
+    ufunc: np.ufunc, axis: int | None, include_initial: bool, a: Array, dtype: _DType
+) -> Array:
+    a = np.atleast_1d(a)
+    if axis is None and a.ndim > 1:
+        raise ValueError(f"a tensor of shape {a.shape} needs an axis to accumulate along")
+    along = normalize_axis_index(axis or 0, a.ndim)
+    totals = ufunc.accumulate(a, along, dtype)
+    if not include_initial:
+        return totals
+    shape = (*a.shape[:along], 1, *a.shape[along + 1 :])
+    return np.concat([np.full(shape, ufunc.identity, totals.dtype), totals], along)
 
 
 def cumulative_sum(
@@ -74,8 +94,8 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> Tensor:
     """Running sums along an axis, which a vector need not name. They may start with a 0."""
-    result = _cumulative(np.add, x, axis, dtype, include_initial)
-    return _core.deliver("cumulative_sum", result, out)
+    function = partial(_accumulated, np.add, axis, include_initial)
+    return _running("cumulative_sum", function, x, dtype, out)
 
 
 def cumulative_prod(
@@ -88,8 +108,8 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor:
     """Running products along an axis, which a vector need not name. They may start with a 1."""
-    result = _cumulative(np.multiply, x, axis, dtype, include_initial)
-    return _core.deliver("cumulative_prod", result, out)
+    function = partial(_accumulated, np.multiply, axis, include_initial)
+    return _running("cumulative_prod", function, x, dtype, out)
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
