@@ -25,6 +25,7 @@ from ._views import expand_dims, moveaxis, shares_memory, split, unstack
 from .io.lazy import LazyTensor
 from .io.loading import load, loads, verify
 from .io.reader import Reader, open
+from .io.records import Record
 from .io.saving import Writer, dumps, save
 
 e = _np.e
@@ -116,7 +117,7 @@ else:
 
 
 __all__ = [
-    "CopyError", "CopyWarning", "FormatError", "LazyTensor", "Reader", "Tensor", "Writer",
+    "CopyError", "CopyWarning", "FormatError", "LazyTensor", "Reader", "Record", "Tensor", "Writer",
     "__array_api_version__", "__array_namespace_info__", "__version__", "abs", "absolute", "acos",
     "acosh", "add", "all", "allclose", "amax", "amin", "any", "arange", "arccos", "arccosh",
     "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "array",

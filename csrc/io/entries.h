@@ -14,7 +14,7 @@ enum { TL_CHECKSUM_SIZE = 4, TL_CODED_ROW_SIZE = 12 };
 typedef struct {
     int64_t nbytes;         /* of the elements */
     int64_t offset, stored; /* where they lie, and in how many bytes: `nbytes` if raw */
-    int64_t table_offset;   /* of one row per block */
+    int64_t table_offset;   /* of one row per block; 0 in a format that has no such table */
     int64_t shape_index;
     uint8_t dtype, ndim, codec;
     uint8_t block_shift; /* a block is 1 << block_shift bytes; the last may be shorter */
@@ -38,6 +38,8 @@ static inline tl_entry *tl_entry_at(const tl_entries *table, int64_t number) {
 static inline const int64_t *tl_entry_shape(const tl_entries *table, const tl_entry *entry) {
     return entry->ndim ? (const int64_t *)table->extents.data + entry->shape_index : NULL;
 }
+
+static inline bool tl_entry_has_checksums(const tl_entry *entry) { return entry->table_offset > 0; }
 
 static inline int64_t tl_block_count(int64_t nbytes, int block_shift) {
     return nbytes ? ((nbytes - 1) >> block_shift) + 1 : 0;

@@ -110,6 +110,17 @@ static tl_status verify_block(const loaded_span *loaded, const tl_entry *entry, 
     return found == expected ? TL_OK : fail_block(entry, block, error);
 }
 
+static bool streams(const read_job *job, int64_t size) {
+    return job->delivered >= STREAM_BYTES && size >= STREAM_PIECE;
+}
+
+static void deliver(const read_job *job, char *to, const char *from, int64_t size) {
+    if (to && streams(job, size))
+        tl_kernels.stream(to, from, size);
+    else if (to)
+        memcpy(to, from, (size_t)size);
+}
+
 static tl_status serve_block(const read_job *job, loaded_span *loaded,
                              const tl_read_request *request, int64_t block, tl_error *error) {
     const tl_entry *entry = request->entry;
@@ -117,28 +128,42 @@ static tl_status serve_block(const read_job *job, loaded_span *loaded,
     const int64_t block_end = tl_min((block + 1) << entry->block_shift, entry->nbytes);
     const int64_t begin = tl_max(block_begin, request->begin);
     const int64_t size = tl_min(block_end, request->end) - begin;
-    const bool stream = job->delivered >= STREAM_BYTES && size >= STREAM_PIECE;
     char *to = request->to ? request->to + (begin - request->begin) : NULL;
 
     /* A span grows without gaps, so whatever lies before the mark has been verified. */
     if (block >= block_at(entry, loaded->verified)) {
-        const bool in_one_pass = stream && size == block_end - block_begin;
+        const bool in_one_pass = streams(job, size) && size == block_end - block_begin;
         if (verify_block(loaded, entry, block, in_one_pass ? to : NULL, error))
             return error->status;
         loaded->verified = entry->table_offset + (block + 1) * TL_CHECKSUM_SIZE;
         if (in_one_pass) return TL_OK;
     }
-    const char *from = loaded->bytes + (entry->offset + begin - loaded->span->start);
-    if (to && stream)
-        tl_kernels.stream(to, from, size);
-    else if (to)
-        memcpy(to, from, (size_t)size);
+    deliver(job, to, loaded->bytes + (entry->offset + begin - loaded->span->start), size);
     return TL_OK;
+}
+
+static void serve_plain(const read_job *job, const loaded_span *loaded,
+                        const tl_read_request *request) {
+    const int64_t begin = tl_max(request->begin, loaded->span->start);
+    const int64_t end = tl_min(request->end, loaded->span->end);
+    if (begin >= end) return;
+    const char *from = loaded->bytes + (begin - loaded->span->start);
+    if (request->sum) {
+        const uint32_t crc = tl_kernels.crc32(0, from, end - begin);
+        atomic_fetch_xor_explicit(&request->sum->value,
+                                  tl_crc32_shift(crc, request->sum->end - end),
+                                  memory_order_relaxed);
+    }
+    deliver(job, request->to ? request->to + (begin - request->begin) : NULL, from, end - begin);
 }
 
 static tl_status serve(const read_job *job, loaded_span *loaded, const tl_read_request *request,
                        tl_error *error) {
     const tl_entry *entry = request->entry;
+    if (!tl_entry_has_checksums(entry)) {
+        serve_plain(job, loaded, request);
+        return TL_OK;
+    }
     int64_t block = tl_max(first_block(request), block_at(entry, loaded->span->table_start));
     int64_t end = tl_min(end_block(request), block_at(entry, loaded->span->table_end));
     for (; block < end; block++)
@@ -152,7 +177,9 @@ static tl_status read_span(void *context, int64_t number, int seat, tl_error *er
     const int64_t size = here->end - here->start;
     char *scratch = job->medium->memory ? NULL : job->scratch + seat * job->scratch_size;
     loaded_span loaded = {.span = here, .verified = here->table_start};
-    if (tl_medium_view(job->medium, here->start, size, scratch, &loaded.bytes, error) ||
+    if (tl_medium_view(job->medium, here->start, size, scratch, &loaded.bytes, error))
+        return error->status;
+    if (tl_entry_has_checksums(job->requests[here->first_request].entry) &&
         tl_medium_view(job->medium, here->table_start, here->table_end - here->table_start,
                        scratch ? scratch + size : NULL, &loaded.table, error))
         return error->status;

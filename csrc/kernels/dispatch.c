@@ -33,6 +33,7 @@ bool tl_kernels_select(tl_kernel_table *table, const char *name) {
         tl_install_cast_avx2(table);
         tl_install_fold_avx2(table);
         tl_install_crc32c_avx2(table);
+        tl_install_crc32_avx2(table);
     }
 #endif
     return !name || strcmp(name, table->name) == 0;

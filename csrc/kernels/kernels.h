@@ -98,6 +98,9 @@ typedef struct {
 
     /* `stream` and `crc32c` in one pass, so that the summing hides the wait for memory. */
     uint32_t (*stream_crc32c)(char *to, const char *from, int64_t nbytes);
+
+    /* As `crc32c`, for the CRC-32 of zip archives. */
+    uint32_t (*crc32)(uint32_t crc, const char *bytes, int64_t nbytes);
 } tl_kernel_table;
 
 /* The kernels in use: set once at start-up, read-only afterwards. */
@@ -110,5 +113,6 @@ bool tl_kernels_select(tl_kernel_table *table, const char *name);
 /* What a CRC contributes to the CRC of the same bytes followed by `nbytes` more:
  * crc(a + b) == tl_crc32c_shift(crc(a), len(b)) ^ crc(b). */
 uint32_t tl_crc32c_shift(uint32_t crc, int64_t nbytes);
+uint32_t tl_crc32_shift(uint32_t crc, int64_t nbytes);
 
 #endif

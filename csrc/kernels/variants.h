@@ -16,6 +16,8 @@ void tl_transpose_portable(char *to, int64_t to_stride, const char *from, int64_
 
 /* x to the power of `exponent`, modulo the CRC32C polynomial, bit-reflected. */
 uint32_t tl_crc32c_power(int64_t exponent);
+uint32_t tl_crc32_power(int64_t exponent); /* the same for CRC-32 */
+uint32_t tl_crc32_portable(uint32_t crc, const char *bytes, int64_t nbytes);
 
 #ifdef __x86_64__
 #define TL_AVX2 __attribute__((target("avx2,f16c,sse4.2,pclmul")))
@@ -25,6 +27,7 @@ void tl_install_transpose_avx2(tl_kernel_table *table);
 void tl_install_cast_avx2(tl_kernel_table *table);
 void tl_install_fold_avx2(tl_kernel_table *table);
 void tl_install_crc32c_avx2(tl_kernel_table *table);
+void tl_install_crc32_avx2(tl_kernel_table *table);
 #endif
 
 #endif

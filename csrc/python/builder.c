@@ -126,6 +126,23 @@ static PyObject *get_members(builder_object *self, void *unused) {
     return PyLong_FromLong(self->members);
 }
 
+static PyObject *normalize(PyObject *module, PyObject *object) {
+    tl_py_state *state = PyModule_GetState(module);
+    tl_bytes encoded = {0};
+    tl_py_leaves leaves = {0};
+    PyObject *views =
+        tl_py_encode_tree(state, object, &encoded, &leaves) ? views_of(&leaves) : NULL;
+    tl_py_leaves_clear(&leaves);
+    PyObject *plain = NULL;
+    if (views) {
+        tl_cursor tree = {encoded.data, encoded.data + encoded.size, false};
+        plain = tl_py_decode_tree(state, &tree, views);
+    }
+    Py_XDECREF(views);
+    tl_bytes_free(&encoded);
+    return plain;
+}
+
 static tl_tensor *pack(PyObject *module, PyObject *args) {
     tl_py_state *state = PyModule_GetState(module);
     tl_tensor *tensor;
@@ -197,6 +214,9 @@ static bool init(PyObject *module, tl_py_state *state) {
 }
 
 static PyMethodDef functions[] = {
+    {"normalize", TL_PY_ONEARG(normalize),
+     "normalize(obj, /)\n--\n\nThe tree that saving and loading would give, with views for "
+     "copies."},
     {"pack", TL_PY_CAST(pack), METH_VARARGS,
      "pack(tensor, begin, end, /)\n--\n\nA copy of a range of a tensor's bytes, in C order."},
     {"checksums", checksums, METH_VARARGS,

@@ -1,7 +1,6 @@
 #include "python/entries.h"
 
 #include "core/platform.h"
-#include "io/read.h"
 
 bool tl_py_access_begin(tl_py_access *access, const tl_py_entries *entries) {
     *access = (tl_py_access){.medium.start = entries->start};
@@ -55,7 +54,7 @@ static void raise_for_entry(tl_py_entries *self, const tl_error *error, const tl
     Py_XDECREF(exception);
 }
 
-static bool run_requests(tl_py_entries *self, const tl_read_request *requests, int64_t count) {
+bool tl_py_run_requests(tl_py_entries *self, const tl_read_request *requests, int64_t count) {
     tl_py_access access;
     tl_error error;
     if (!tl_py_access_begin(&access, self)) return false;
@@ -92,8 +91,8 @@ static tl_read_request *request_whole(const tl_py_entries *self, PyObject *numbe
             PyMem_Free(requests);
             return NULL;
         }
-        requests[i] =
-            (tl_read_request){entry, 0, entry->codec == TL_CODEC_RAW ? entry->nbytes : 0, NULL};
+        requests[i] = (tl_read_request){entry, 0, entry->codec == TL_CODEC_RAW ? entry->nbytes : 0,
+                                        NULL, NULL};
     }
     return requests;
 }
@@ -116,7 +115,7 @@ static PyObject *make_tensors(tl_py_entries *self, PyObject *numbers, tensor_mak
             PyList_SET_ITEM(tensors, i, tensor);
             ok = tensor != NULL;
         }
-        ok = ok && (!reads || run_requests(self, requests, count));
+        ok = ok && (!reads || tl_py_run_requests(self, requests, count));
         PyObject_GC_Track(tensors);
         if (!ok) Py_CLEAR(tensors);
     }
@@ -139,7 +138,7 @@ static PyObject *entries_read(tl_py_entries *self, PyObject *numbers) {
 static PyObject *entries_verify(tl_py_entries *self, PyObject *numbers) {
     int64_t count = 0;
     tl_read_request *requests = request_whole(self, numbers, &count);
-    bool ok = requests && run_requests(self, requests, count);
+    bool ok = requests && tl_py_run_requests(self, requests, count);
     PyMem_Free(requests);
     return ok ? Py_NewRef(Py_None) : NULL;
 }
@@ -150,37 +149,48 @@ static void unmap(PyObject *mapping) {
     tl_file_unmap(start, end - start);
 }
 
-/* Each tensor gets a storage of just its own bytes, so that no view of it reaches a neighbour. */
-static tl_tensor *new_mapped(tl_py_entries *self, tl_read_request *request, PyObject *mapping) {
-    const tl_entry *entry = request->entry;
-    if (entry->nbytes == 0) return new_target(self, request, NULL);
-    char *data = (char *)PyCapsule_GetContext(mapping) - self->available + entry->offset;
-    if (entry->codec != TL_CODEC_RAW || (uintptr_t)data % tl_dtypes[entry->dtype].alignment)
-        return tl_py_fail(PyExc_ValueError, "cannot map %s. Load it without mmap, or use open()",
-                          entry->codec != TL_CODEC_RAW
-                              ? "a compressed file"
-                              : "an object at a misaligned place in its file");
-    tl_layout layout;
-    tl_error cannot_fail;
-    tl_layout_contiguous(&layout, entry->dtype, entry->ndim, tl_entry_shape(&self->table, entry),
-                         &cannot_fail);
-    return tl_py_wrap(self->state, data, &layout, false, NULL, tl_py_owner(mapping));
-}
-
-static PyObject *entries_map(tl_py_entries *self, PyObject *numbers) {
+PyObject *tl_py_new_mapping(const tl_py_entries *self) {
     const int descriptor = PyObject_AsFileDescriptor(self->source);
     if (descriptor < 0) return NULL;
     const int64_t skipped = self->start % tl_page_size(), size = skipped + self->available;
     char *start = tl_file_map(descriptor, self->start - skipped, size);
     if (!start) return PyErr_SetFromErrno(PyExc_OSError);
     PyObject *mapping = PyCapsule_New(start, NULL, unmap);
-    if (!mapping) {
+    if (mapping)
+        PyCapsule_SetContext(mapping, start + size);
+    else
         tl_file_unmap(start, size);
-        return NULL;
-    }
-    PyCapsule_SetContext(mapping, start + size);
-    PyObject *tensors = make_tensors(self, numbers, new_mapped, mapping, false);
-    Py_DECREF(mapping);
+    return mapping;
+}
+
+static void *refuse_mapping(const char *what) {
+    return tl_py_fail(PyExc_ValueError, "cannot map %s. Load it without mmap, or use open()", what);
+}
+
+/* Each tensor gets a storage of just its own bytes, so that no view of it reaches a neighbour. */
+tl_tensor *tl_py_mapped(const tl_py_entries *self, PyObject *mapping, int64_t offset,
+                        tl_dtype dtype, int ndim, const int64_t *shape) {
+    char *data = (char *)PyCapsule_GetContext(mapping) - self->available + offset;
+    if ((uintptr_t)data % tl_dtypes[dtype].alignment)
+        return refuse_mapping("an object at a misaligned place in its file");
+    tl_layout layout;
+    tl_error cannot_fail;
+    tl_layout_contiguous(&layout, dtype, ndim, shape, &cannot_fail);
+    return tl_py_wrap(self->state, data, &layout, false, NULL, tl_py_owner(mapping));
+}
+
+static tl_tensor *new_mapped(tl_py_entries *self, tl_read_request *request, PyObject *mapping) {
+    const tl_entry *entry = request->entry;
+    if (entry->nbytes == 0) return new_target(self, request, NULL);
+    if (entry->codec != TL_CODEC_RAW) return refuse_mapping("a compressed file");
+    return tl_py_mapped(self, mapping, entry->offset, entry->dtype, entry->ndim,
+                        tl_entry_shape(&self->table, entry));
+}
+
+static PyObject *entries_map(tl_py_entries *self, PyObject *numbers) {
+    PyObject *mapping = tl_py_new_mapping(self);
+    PyObject *tensors = mapping ? make_tensors(self, numbers, new_mapped, mapping, false) : NULL;
+    Py_XDECREF(mapping);
     return tensors;
 }
 
@@ -201,9 +211,9 @@ static bool read_runs_into(tl_py_entries *self, const tl_entry *entry, const tl_
         ok = begin >= 0 && begin <= entry->nbytes - size;
         if (ok)
             requests[i] = (tl_read_request){entry, begin, begin + size,
-                                            tl_py_array(target).data + run * size};
+                                            tl_py_array(target).data + run * size, NULL};
     }
-    ok = ok ? run_requests(self, requests, count)
+    ok = ok ? tl_py_run_requests(self, requests, count)
             : tl_py_fail(PyExc_ValueError, "the runs do not fit the tensor") != NULL;
     PyMem_Free(requests);
     return ok;
@@ -288,6 +298,12 @@ static bool init(PyObject *module, tl_py_state *state) {
          "a raw tensor's bytes."},
         {"coded_block", TL_PY_CAST(entries_coded_block), METH_VARARGS,
          "coded_block($self, number, block, /)\n--\n\nOne block as it is stored, verified."},
+        {"read_ranges", TL_PY_ONEARG(tl_py_read_ranges),
+         "read_ranges($self, ranges, /)\n--\n\nRead each (begin, end, target or None, sum_end). "
+         "Returns what each adds to a CRC-32 that runs to sum_end, unless that is -1."},
+        {"map_ranges", TL_PY_ONEARG(tl_py_map_ranges),
+         "map_ranges($self, ranges, /)\n--\n\nA vector for each (begin, dtype, count), mapped "
+         "copy-on-write."},
         {0},
     };
     static PyGetSetDef properties[] = {
@@ -295,16 +311,23 @@ static bool init(PyObject *module, tl_py_state *state) {
         {0},
     };
     PyType_Slot slots[] = {
-        {Py_tp_doc, "The tensors stored in a file, by number."},
+        {Py_tp_doc, "Entries(source, start, end)\n--\n\nThe tensors stored in a file, by number. "
+                    "Made directly, it has one: all the bytes, with no checksums."},
+        {Py_tp_new, tl_py_plain_entries},
         {Py_tp_dealloc, entries_dealloc},
         {Py_tp_methods, methods},
         {Py_tp_getset, properties},
         {Py_sq_length, entries_length},
         {0},
     };
-    PyType_Spec spec = {"tensorlib._core.Entries", sizeof(tl_py_entries), 0,
-                        Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    PyType_Spec spec = {"tensorlib._core.Entries", sizeof(tl_py_entries), 0, 0, slots};
     return tl_py_add_type(module, &spec, &state->entries_type);
 }
 
-const tl_py_family tl_py_entries_family = {.init = init};
+static PyMethodDef functions[] = {
+    {"crc32", tl_py_crc32, METH_VARARGS,
+     "crc32(data, crc, /)\n--\n\nContinue a CRC-32, as zlib.crc32 does but several times faster."},
+    {0},
+};
+
+const tl_py_family tl_py_entries_family = {.functions = functions, .init = init};

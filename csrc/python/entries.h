@@ -5,8 +5,7 @@
 
 #include "python/tensor.h"
 
-#include "io/entries.h"
-#include "io/medium.h"
+#include "io/read.h"
 
 typedef struct {
     PyObject_HEAD
@@ -28,5 +27,18 @@ typedef struct {
 
 bool tl_py_access_begin(tl_py_access *access, const tl_py_entries *entries);
 void tl_py_access_end(tl_py_access *access);
+
+bool tl_py_run_requests(tl_py_entries *self, const tl_read_request *requests, int64_t count);
+
+/* A copy-on-write mapping of all the bytes, and a contiguous tensor that lies in one. */
+PyObject *tl_py_new_mapping(const tl_py_entries *self);
+tl_tensor *tl_py_mapped(const tl_py_entries *self, PyObject *mapping, int64_t offset,
+                        tl_dtype dtype, int ndim, const int64_t *shape);
+
+/* The constructor, the methods and the function that ranges.c adds for other formats. */
+PyObject *tl_py_plain_entries(PyTypeObject *type, PyObject *args, PyObject *keywords);
+PyObject *tl_py_read_ranges(tl_py_entries *self, PyObject *given);
+PyObject *tl_py_map_ranges(tl_py_entries *self, PyObject *given);
+PyObject *tl_py_crc32(PyObject *module, PyObject *args);
 
 #endif

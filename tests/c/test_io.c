@@ -52,7 +52,7 @@ static void random_requests(const saved_file *saved, tl_read_request *requests, 
         int64_t begin = random_below(2) * random_below(size + 1);
         int64_t end = size - random_below(2) * random_below(size - begin + 1);
         requests[i] = (tl_read_request){tl_entry_at(&saved->index.entries, numbers[i]), begin, end,
-                                        random_block(end - begin)};
+                                        random_block(end - begin), NULL};
     }
 }
 

@@ -58,7 +58,8 @@ static void read_raw(const tl_medium *medium, const tl_entries *table) {
         if (entry->codec != TL_CODEC_RAW || !entry->nbytes) continue;
         for (int64_t part = 0; part < 2; part++) {
             int64_t begin = part * entry->nbytes / 3, end = entry->nbytes - begin;
-            requests[count++] = (tl_read_request){entry, begin, end, malloc((size_t)(end - begin))};
+            requests[count++] =
+                (tl_read_request){entry, begin, end, malloc((size_t)(end - begin)), NULL};
         }
     }
     tl_error error;
