@@ -5,7 +5,6 @@ import io
 import pickle
 from pathlib import Path
 
-import numpy as np
 import pytest
 from reference_format import crc, frame, section, varint, zstd
 
@@ -63,17 +62,10 @@ def test_stray_bytes_after_the_object_are_refused():
     assert_refused(SMALL + b"\n", "1 stray bytes")
 
 
-def as_npy():
-    file = io.BytesIO()
-    np.save(file, np.ones(3))
-    return file.getvalue()
-
-
 FOREIGN = {
     "empty": b"",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
     "HTML page": b"\n<!DOCTYPE html><html><body>404</body></html>",
-    "NumPy .npy": as_npy(),
     "pickle": pickle.dumps([1]),
     "gzip": gzip.compress(SMALL),
     "as text": SMALL.replace(b"\n", b"\r\n"),

@@ -1,75 +1,56 @@
-"""Reading the tree of a .tl object, as docs/format.md specifies it. The parsing is in C."""
+"""The contents of a .tl object, as docs/format.md specifies them. The parsing is in C."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-from .._core import FormatError, Index
-
-Key = str | int
-
-_LONGEST_KEY = 200
-
-
-def select(index: Index, keys: Iterable[Key]) -> tuple[dict[Key, int], list[int]]:
-    """Where the values of some top-level keys are, and the numbers of the tensors in them."""
-    if index.peek(0)[0] is not dict:
-        raise TypeError("keys= needs a file that holds a dict")
-    members = index.members(0)
-    try:
-        positions = {key: members[key] for key in keys}
-    except KeyError as error:
-        error.add_note("It was asked for with keys=, but is no top-level key of the file.")
-        raise
-    seen: dict[int, bool] = defaultdict(bool)
-    for position in positions.values():
-        index.tree(seen, position)
-    return positions, sorted(seen)
+from .._core import Index, Tensor
+from ..io import engine, runs
+from ..io.contents import Key
+from ..io.engine import Entry
+from ..io.sources import Source
 
 
-def shown(key: Key) -> str:
-    """A key as it is written in messages, with control characters escaped."""
-    return hex(key) if isinstance(key, int) and key.bit_length() > 64 else repr(key)
+class TlContents:
+    format, codec, verifies_slices = "tl", "zstd", True
 
+    def __init__(self, source: Source) -> None:
+        self._index = Index(*source)
+        self._entries = self._index.entries
+        self.length, self.sources = self._index.length, [source]
 
-class _Numbered:
-    """Stands for a tensor in a tree."""
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._index.metadata
 
-    __slots__ = ("number",)
+    def __len__(self) -> int:
+        return len(self._entries)
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def describe(self, number: int) -> Entry:
+        return engine.describe(self._entries, number)
 
+    def read(self, numbers: list[int] | None) -> list[Tensor]:
+        return engine.read(self._entries, numbers)
 
-def _paths(index: Index, numbers: set[int]) -> dict[int, str]:
-    """The first path to each of some tensors."""
-    found: dict[int, str] = {}
-    keys: list[Key] = []
+    def map(self, numbers: list[int] | None) -> list[Tensor]:
+        return self._entries.map(numbers)
 
-    def visit(node: Any) -> None:
-        if isinstance(node, _Numbered):
-            if node.number in numbers and node.number not in found:
-                path = "".join(f"[{shown(key)[:_LONGEST_KEY]}]" for key in keys)
-                found[node.number] = path or "the tensor"
-        elif isinstance(node, dict | list | tuple):
-            for key, member in node.items() if isinstance(node, dict) else enumerate(node):
-                keys.append(key)
-                visit(member)
-                keys.pop()
+    def verify(self, numbers: list[int] | None) -> None:
+        engine.verify(self._entries, numbers)
 
-    visit(index.tree([_Numbered(number) for number in range(len(index.entries))]))
-    return found
+    def fill(self, entry: Entry, picks: list[runs.Picks], target: Tensor) -> None:
+        runs.fill(partial(engine.read_runs, self._entries, entry), entry, picks, target)
 
+    def tree(self, leaves: Any, position: int = 0, /) -> Any:
+        return self._index.tree(leaves, position)
 
-def explain_all(errors: list[FormatError], index: Index) -> list[str]:
-    """The engine knows a tensor by its number. This puts its path in each message."""
-    numbers = [getattr(error, "entry", -1) for error in errors]
-    paths = _paths(index, set(numbers)) if errors else {}
-    return [
-        str(error).replace("{tensor}", paths.get(number, f"tensor {number}"))
-        for error, number in zip(errors, numbers, strict=True)
-    ]
+    def outline(self) -> Any:
+        return self.tree([self.describe(number) for number in range(len(self))])
 
+    def peek(self, position: int, /) -> tuple[type | None, int, bool]:
+        return self._index.peek(position)
 
-def explain(error: FormatError, index: Index) -> str:
-    return explain_all([error], index)[0]
+    def find(self, position: int, key: str, /) -> int | None:
+        return self._index.find(position, key.encode("utf-8", "surrogatepass"))
+
+    def members(self, position: int, /) -> dict[Key, int]:
+        return self._index.members(position)

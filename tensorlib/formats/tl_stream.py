@@ -64,6 +64,19 @@ class Encoder:
     def write(self, tensors: list[Tensor]) -> None:
         self._encode(self._whole(t) for t in tensors)
 
+    def write_in_parts(self, tensors: list[Tensor], payloads: Iterable[Iterable[Tensor]]) -> None:
+        """As write(), with each tensor's elements taken from a series of parts."""
+
+        def ranges() -> Iterator[_Range]:
+            for t, parts in zip(tensors, payloads, strict=True):
+                payload, held = Payload(t, is_spooled=False), bytearray()
+                for part in parts:
+                    whole, held = self._whole_blocks(payload, held, part)
+                    yield from whole
+                yield payload, _core.frombuffer(held, "uint8"), 0, len(held), True
+
+        self._encode(ranges())
+
     def open(self, first: Tensor) -> Payload:
         payload = Payload(first[:0], is_spooled=bool(self._waiting))
         self._waiting.append(payload)
@@ -79,14 +92,8 @@ class Encoder:
         if before + size < (_HELD_PER_PAYLOAD if self._held < _HELD_IN_ALL else self._block):
             payload.held += batch.tobytes()
         else:
-            # Only whole blocks can be written: what is held is topped up, and the rest held back.
-            begin = min(-before % self._block, size)
-            end = size - (size - begin) % self._block
-            held = payload.held + memoryview(_core.pack(batch, 0, begin))
-            ready = len(held) - len(held) % self._block
-            first = (payload, _core.frombuffer(held, "uint8"), 0, ready, False)
-            self._encode([first, (payload, batch, begin, end, False)])
-            payload.held = held[ready:] + memoryview(_core.pack(batch, end, size))
+            whole, payload.held = self._whole_blocks(payload, payload.held, batch)
+            self._encode(whole)
         self._held += len(payload.held) - before
 
     def finish(self) -> None:
@@ -101,7 +108,20 @@ class Encoder:
         header, index = self._builder.finish()
         self._output.write(self._tables)
         self._output.write(index)
-        self._output.finish(header)
+        self._output.overwrite(0, header)
+
+    def _whole_blocks(
+        self, payload: Payload, held: bytearray, batch: Tensor
+    ) -> tuple[list[_Range], bytearray]:
+        """Only whole blocks can be written: what is held is topped up, and the rest held back."""
+        size = batch.nbytes
+        begin = min(-len(held) % self._block, size)
+        end = size - (size - begin) % self._block
+        held = held + memoryview(_core.pack(batch, 0, begin))
+        ready = len(held) - len(held) % self._block
+        first = (payload, _core.frombuffer(held, "uint8"), 0, ready, False)
+        rest = held[ready:] + memoryview(_core.pack(batch, end, size))
+        return [first, (payload, batch, begin, end, False)], rest
 
     def _whole(self, t: Tensor) -> _Range:
         payload = Payload(t, is_spooled=bool(self._waiting))

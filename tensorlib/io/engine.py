@@ -1,7 +1,7 @@
 """Turns a format's entries into tensors. C reads raw blocks; compressed ones are unpacked here."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,28 @@ from .threads import batched, ordered_map
 _TASK_BYTES = 1 << 20
 
 
-class Entry(NamedTuple):
-    number: int
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    nbytes: int
-    stored_nbytes: int
-    block_size: int
-    is_compressed: bool
+class Entry:
+    """``strides`` are those in the file, in bytes, or None for C order."""
+
+    __slots__ = (
+        "block_size", "dtype", "is_compressed", "nbytes", "number", "shape", "stored_nbytes",
+        "strides",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        number: int,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        nbytes: int,
+        stored_nbytes: int,
+        block_size: int,
+        is_compressed: bool,
+        strides: tuple[int, ...] | None = None,
+    ) -> None:
+        self.number, self.dtype, self.shape, self.strides = number, dtype, shape, strides
+        self.nbytes, self.stored_nbytes = nbytes, stored_nbytes
+        self.block_size, self.is_compressed = block_size, is_compressed
 
     def size_of_block(self, block: int) -> int:
         return min(self.block_size, self.nbytes - block * self.block_size)

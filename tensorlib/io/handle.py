@@ -3,14 +3,13 @@
 import os
 from typing import Any
 
-import numpy as np
-
 from .. import _core
 from .._core import FormatError, Tensor
-from ..formats import tl
-from . import engine, objects
+from . import objects
+from .contents import Contents, explain
+from .engine import Entry
 from .files import as_path, name_of
-from .sources import Source
+from .runs import Picks
 
 _FINGERPRINT_BYTES = 1 << 16
 
@@ -21,10 +20,11 @@ class Handle:
     def __init__(self, file: Any) -> None:
         path = as_path(file)
         self.name = name_of(file)
-        self._path = None if path is None else os.path.realpath(path)
-        self._open: tuple[_core.Index, Source] | None = objects.keep_open(file, "open")
+        contents = objects.keep_open(file, "open")
+        self._open: Contents | None = contents
+        self._path = None if path is None else _lasting_path(path, contents)
         # A stream of objects may grow behind this one. A whole file is expected to stay as it is.
-        self._stamp = None if path is None else _stamp(self._open[1])
+        self._stamps = None if path is None else _stamps(contents)
 
     def close(self) -> None:
         self._open = None
@@ -34,46 +34,51 @@ class Handle:
         return self._open is None
 
     @property
-    def index(self) -> _core.Index:
-        return self._state()[0]
+    def contents(self) -> Contents:
+        contents = self._open
+        if contents is None:
+            raise ValueError(f"{self.name} is closed")
+        return contents
 
-    def read_runs(self, entry: engine.Entry, starts: np.ndarray[Any, Any], target: Tensor) -> None:
-        index, source = self._state()
+    def fill(self, entry: Entry, picks: list[Picks], target: Tensor) -> None:
+        contents = self.contents
         try:
-            engine.read_runs(index.entries, entry, starts, target)
+            contents.fill(entry, picks, target)
         except FormatError as error:
-            self._check_unchanged(source)
-            raise FormatError(f"{self.name}: {tl.explain(error, index)}") from None
-        self._check_unchanged(source)
+            self._check_unchanged(contents)
+            raise FormatError(f"{self.name}: {explain(error, contents)}") from None
+        self._check_unchanged(contents)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        source = self._state()[1]
+        fingerprint = self._fingerprint()
         if self._path is None or not os.path.isfile(self._path):
             raise TypeError(f"cannot pickle a reader of {self.name}: it has no path to reopen")
-        return _reopen, (self._path, self._fingerprint(source))
+        return _reopen, (self._path, fingerprint)
 
-    def _state(self) -> tuple[_core.Index, Source]:
-        state = self._open
-        if state is None:
-            raise ValueError(f"{self.name} is closed")
-        return state
-
-    def _check_unchanged(self, source: Source) -> None:
-        if self._stamp is not None and _stamp(source) != self._stamp:
+    def _check_unchanged(self, contents: Contents) -> None:
+        if self._stamps is not None and _stamps(contents) != self._stamps:
             raise _changed(self.name)
 
-    def _fingerprint(self, source: Source) -> tuple[Any, ...]:
+    def _fingerprint(self) -> tuple[Any, ...]:
         """Clocks are coarse, so the end of the file counts too: its checksums and its index."""
-        size = min(source.end, _FINGERPRINT_BYTES)
-        tail = os.pread(source.data.fileno(), size, source.end - size)
-        return self._stamp, _core.checksums(tail, _FINGERPRINT_BYTES // 4)
+        source = self.contents.sources[0]
+        size = min(source.end - source.start, _FINGERPRINT_BYTES)
+        tail = source.read(source.end - source.start - size, size)
+        return self._stamps, _core.checksums(tail, _FINGERPRINT_BYTES // 4)
 
 
-def _stamp(source: Source) -> tuple[int, int] | None:
-    if not hasattr(source.data, "fileno"):
-        return None
-    status = os.fstat(source.data.fileno())
-    return status.st_size, status.st_mtime_ns
+def _lasting_path(path: str, contents: Contents) -> str:
+    if len(contents.sources) == 1:
+        return os.path.realpath(path)
+    # Shards lie beside the name of their index, which may be a link.
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _stamps(contents: Contents) -> list[tuple[int, int]]:
+    files = [source.data for source in contents.sources if hasattr(source.data, "fileno")]
+    statuses = [os.fstat(file.fileno()) for file in files]
+    return [(status.st_size, status.st_mtime_ns) for status in statuses]
 
 
 def _changed(name: str) -> FormatError:
@@ -82,6 +87,6 @@ def _changed(name: str) -> FormatError:
 
 def _reopen(path: str, fingerprint: tuple[Any, ...]) -> Handle:
     handle = Handle(path)
-    if handle._fingerprint(handle._state()[1]) != fingerprint:
+    if handle._fingerprint() != fingerprint:
         raise _changed(path)
     return handle

@@ -1,22 +1,16 @@
-"""LazyTensor: turns an index into the runs of stored bytes that it needs."""
+"""LazyTensor: turns an index into the positions that it takes along each axis."""
 
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .. import _core
 from .._core import Tensor
-from . import engine
 from .handle import Handle
-
-# The most that is read beyond the result at one time, and the most runs planned at one time.
-_STAGING_BYTES = 16 << 20
-_MAX_RUNS = 1 << 17
-
-_Picks = range | np.ndarray[Any, Any]  # the positions taken along one axis
+from .runs import Picks
 
 
 class LazyTensor:
@@ -30,7 +24,7 @@ class LazyTensor:
 
     def __init__(self, handle: Handle, number: int) -> None:
         self._handle = handle
-        self._entry = engine.describe(handle.index.entries, number)
+        self._entry = handle.contents.describe(number)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,7 +92,7 @@ class LazyTensor:
         repeats = any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True))
         if target.readonly or (repeats and target.size):
             raise ValueError("read: out is read-only or broadcast")
-        _ = self._handle.index  # a closed file must not get as far as resizing
+        _ = self._handle.contents  # a closed file must not get as far as resizing
         if target is out and target.size == 0:
             target.resize_(self.shape)
         if target.shape != self.shape:
@@ -111,70 +105,15 @@ class LazyTensor:
             raise ValueError("a LazyTensor cannot become an array without being read into one")
         return np.asarray(self[...].numpy(), dtype)
 
-    def _fill(self, target: Tensor, picks: list[_Picks]) -> None:
+    def _fill(self, target: Tensor, picks: list[Picks]) -> None:
         """``target`` has an axis for each of ours."""
         if target.size == 0:
-            _ = self._handle.index  # which refuses if the file is closed
+            _ = self._handle.contents  # which refuses if the file is closed
             return
-        plan = _plan(self._entry, picks)
-        runs = math.prod(target.shape[: plan.outer])
-        is_direct = plan.is_exact and target.is_contiguous()
-        if runs > _MAX_RUNS or (not is_direct and runs * plan.span > _STAGING_BYTES):
-            axis = next(axis for axis, extent in enumerate(target.shape) if extent > 1)
-            middle = target.shape[axis] // 2
-            for half in (slice(middle), slice(middle, None)):
-                part = [along[half] if i == axis else along for i, along in enumerate(picks)]
-                self._fill(target[(*[slice(None)] * axis, half)], part)
-            return
-
-        starts = np.array([plan.lowest])
-        for along, stride in zip(picks[: plan.outer], plan.strides, strict=False):
-            positions = (
-                np.arange(along.start, along.stop, along.step) if type(along) is range else along
-            )
-            starts = (starts[:, None] + np.multiply(positions, stride)).ravel()
-        if is_direct:
-            self._handle.read_runs(self._entry, starts, target)
-            return
-        itemsize = self.dtype.itemsize
-        staged = _core.empty(*target.shape[: plan.outer], plan.span // itemsize, dtype=self.dtype)
-        self._handle.read_runs(self._entry, starts, staged)
-        steps = (*staged.stride()[:-1], *(step // itemsize for step in plan.steps))
-        target.copy_(staged.as_strided(target.shape, steps, plan.first // itemsize))
+        self._handle.fill(self._entry, picks, target)
 
 
-class _Plan(NamedTuple):
-    """One run of bytes is read for each position of the first ``outer`` axes."""
-
-    outer: int
-    strides: list[int]  # of the stored tensor
-    lowest: int  # where a run starts, from the outer position
-    span: int  # its length
-    first: int  # where in it the first element taken is
-    steps: list[int]  # and the steps to the others, along each inner axis
-    is_exact: bool  # a run is just those elements, in order
-
-
-def _plan(entry: engine.Entry, picks: list[_Picks]) -> _Plan:
-    """A run takes in axes from the last one on, until a gap in it could hold a whole block."""
-    strides = [entry.dtype.itemsize * math.prod(entry.shape[i + 1 :]) for i in range(len(picks))]
-    outer, span, lowest, first, is_exact = len(picks), entry.dtype.itemsize, 0, 0, True
-    steps: list[int] = []
-    while outer and isinstance(along := picks[outer - 1], range):
-        stride = strides[outer - 1]
-        step = along.step * stride if len(along) > 1 else span
-        if abs(step) - span >= entry.block_size:
-            break
-        is_exact &= step == span
-        lowest += min(along[0], along[-1]) * stride
-        first += max(along[0] - along[-1], 0) * stride
-        span += (len(along) - 1) * abs(step)
-        steps.insert(0, step)
-        outer -= 1
-    return _Plan(outer, strides, lowest, span, first, steps, is_exact)
-
-
-def _parse(index: Any, shape: tuple[int, ...]) -> tuple[list[_Picks], tuple[int, ...]]:
+def _parse(index: Any, shape: tuple[int, ...]) -> tuple[list[Picks], tuple[int, ...]]:
     """What is taken along each axis, and the shape of the result."""
     items = list(index) if isinstance(index, tuple) else [index]
     rows = None
@@ -189,7 +128,7 @@ def _parse(index: Any, shape: tuple[int, ...]) -> tuple[list[_Picks], tuple[int,
     at = next((i for i, item in enumerate(items) if item is ...), len(items))
     del items[at : at + 1]
     items[at:at] = [slice(None)] * (len(shape) - len(items))
-    picks: list[_Picks] = [_range_of(item, n) for item, n in zip(items, shape, strict=True)]
+    picks: list[Picks] = [_range_of(item, n) for item, n in zip(items, shape, strict=True)]
     if rows is None:
         return picks, result_shape
     return [rows.ravel(), *picks[1:]], (*rows.shape, *result_shape[1:])

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from .._core import FormatError, Index, Tensor
-from ..formats import tl
-from . import engine, objects
+from .._core import Tensor
+from . import objects
+from .contents import Contents, select
 from .files import Path, Readable
 
 Framework = Literal["numpy", "torch"] | None
@@ -18,13 +18,16 @@ def load(
     mmap: bool = False,
     framework: Framework = None,
 ) -> Any:
-    """Load what ``save`` wrote, verifying what is read. Raises FormatError on damage.
+    """Load a .tl, .npy, .npz, safetensors, PyTorch or Torch7 file, or a sharded checkpoint.
+
+    The format is told by the contents. No code is run, and what is read is verified as far as the
+    format has checksums. Raises FormatError on damage.
 
     ``keys`` picks top-level keys of a dict. ``framework`` gives NumPy arrays or PyTorch tensors.
     ``mmap`` maps the file copy-on-write and checks only its index; if another program truncates the
     file, touching such a tensor kills the process with SIGBUS.
 
-    From a file object it consumes exactly one saved object, and raises EOFError after the last.
+    From a file object it consumes exactly one .tl object, and raises EOFError after the last.
     """
     return objects.apply(_loader(keys, mmap, framework), file, "load", needs_file=mmap)
 
@@ -44,12 +47,9 @@ def verify(file: Path | Readable) -> None:
     objects.apply(_verify, file, "verify", every_object=True)
 
 
-def _verify(index: Index) -> None:
-    try:
-        engine.verify(index.entries, None)
-    except FormatError as error:
-        raise FormatError(tl.explain(error, index)) from None
-    index.tree(range(len(index.entries)))
+def _verify(contents: Contents) -> None:
+    contents.verify(None)
+    contents.tree(range(len(contents)))
 
 
 def _converter(framework: Framework) -> Callable[[Tensor], Any] | None:
@@ -69,16 +69,13 @@ def _loader(keys: Iterable[str | int] | None, mmap: bool, framework: Framework) 
     wanted = None if keys is None else list(keys)
     convert = _converter(framework)
 
-    def load_object(index: Index) -> Any:
-        positions, numbers = (None, None) if wanted is None else tl.select(index, wanted)
-        try:
-            tensors = index.entries.map(numbers) if mmap else engine.read(index.entries, numbers)
-        except FormatError as error:
-            raise FormatError(tl.explain(error, index)) from None
+    def load_object(contents: Contents) -> Any:
+        positions, numbers = (None, None) if wanted is None else select(contents, wanted)
+        tensors = contents.map(numbers) if mmap else contents.read(numbers)
         leaves = list(map(convert, tensors)) if convert else tensors
         if positions is None or numbers is None:
-            return index.tree(leaves)
+            return contents.tree(leaves)
         by_number = dict(zip(numbers, leaves, strict=True))
-        return {key: index.tree(by_number, position) for key, position in positions.items()}
+        return {key: contents.tree(by_number, position) for key, position in positions.items()}
 
     return load_object

@@ -1,7 +1,7 @@
 """Finds the saved objects in a path, a file object or a buffer, and applies an action to them."""
 
 import io
-import os
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 from .. import _core
 from .._core import FormatError
 from ..formats import choice
+from ..formats.tl import TlContents
 from . import sources
+from .contents import Contents, explain
 from .files import as_path, name_of, require_binary
 from .sources import Source
 
-Action = Callable[[_core.Index], Any]
-_SourceAction = Callable[[_core.Index, Source], Any]
+Action = Callable[[Contents], Any]
 
 
 class _EmptyFileError(FormatError, EOFError):
@@ -30,38 +31,40 @@ def apply(
     needs_file: bool = False,
 ) -> Any:
     """The action's result for the first object. A FormatError gets the file's name."""
-    return _Search(lambda index, _: action(index), every_object, needs_file).run(file, operation)
+    return _Search(action, every_object, needs_file).run(file, operation)
 
 
 def apply_to_buffer(action: Action, data: Any) -> Any:
     with memoryview(data) as view, view.cast("B") if view.nbytes else memoryview(b"") as flat:
         try:
-            return _Search(lambda index, _: action(index)).in_whole(Source(flat, 0, len(flat)))
+            return _Search(action).in_whole(Source(flat, 0, len(flat)))
         except FormatError as error:
             raise FormatError(f"<bytes>: {error}") from None
 
 
-def keep_open(file: Any, operation: str) -> tuple[_core.Index, Source]:
+def keep_open(file: Any, operation: str) -> Contents:
     """The first object, on a source of its own that outlives ``file``."""
-    index, source = _Search(lambda *both: both, lasting=True).run(file, operation)
-    return index, source
+    contents: Contents = _Search(lambda found: found, lasting=True).run(file, operation)
+    return contents
 
 
 class _Search:
     def __init__(
         self,
-        action: _SourceAction,
+        action: Action,
         every_object: bool = False,
         needs_file: bool = False,
         lasting: bool = False,
     ) -> None:
         self.action, self.every_object = action, every_object
         self.needs_file, self.lasting = needs_file, lasting
+        self.path: str | None = None  # of the file, even if it is given as an object
 
     def run(self, file: Any, operation: str) -> Any:
-        if isinstance(file, bytes) and file.startswith(_core.MAGIC):
+        if isinstance(file, bytes) and (file.startswith(_core.MAGIC) or b"\0" in file):
             raise TypeError(f"{operation} takes a path or a file object. loads() takes the bytes")
         path = as_path(file)
+        self.path = as_path(getattr(file, "name", None)) if path is None else path
         try:
             if path is None:
                 require_binary(file, "read", operation)
@@ -75,12 +78,13 @@ class _Search:
     def in_whole(self, source: Source) -> Any:
         """The source is a whole file, so nothing but further objects may follow the first."""
         while True:
-            index, here = self._index(source)
-            source = Source(source.data, source.start + index.length, source.end)
-            left = source.end - source.start
-            if left and not _head(source).startswith(_core.MAGIC):
+            contents = self._contents(source)
+            source = Source(source.data, source.start + contents.length, source.end)
+            # Other formats have their own rules about what may follow.
+            left = source.end - source.start if contents.format == "tl" else 0
+            if left and not source.head().startswith(_core.MAGIC):
                 raise FormatError(f"the file is damaged: {left} stray bytes follow its last object")
-            result = self.action(index, here)
+            result = self._act(contents)
             if not (left and self.every_object):
                 return result
 
@@ -97,19 +101,23 @@ class _Search:
             return self._in_stream(file, may_end=True)
         if source.start == source.end:
             raise _end_of(file)
-        index, source = self._index(source)
-        result = self.action(index, source)
-        file.seek(source.start + index.length)
+        contents = self._contents(source)
+        result = self._act(contents)
+        file.seek(source.start + contents.length)
         return result
 
     def _in_stream(self, file: Any, *, may_end: bool) -> Any:
         head = sources.read_up_to(file, _core.HEADER_SIZE)
         if not head and may_end:
             raise _end_of(file)
-        choice.check_is_tl(head)
+        format = choice.identify(head, self.path or "")
+        length = _core.object_length(head) if format == "tl" else sys.maxsize
+        if format == "npy":  # arrays are often saved one after another
+            from ..formats import npy
+
+            head, length = npy.measure(file, head)
         with ExitStack() as cleanup:
-            source = sources.collect(file, head, _core.object_length(head), cleanup)
-            return self.action(*self._index(source))
+            return self._act(self._contents(sources.collect(file, head, length, cleanup)))
 
     def _in_place(self, file: Any) -> Source | None:
         source = sources.in_place(file)
@@ -117,21 +125,22 @@ class _Search:
             raise ValueError(f"cannot map {name_of(file)}: it is not a regular file")
         return source
 
-    def _index(self, source: Source) -> tuple[_core.Index, Source]:
+    def _contents(self, source: Source) -> Contents:
         if self.lasting:
             source = sources.lasting(source)
         try:
-            return _core.Index(*source), source
+            return TlContents(source)
         except FormatError:
-            choice.check_is_tl(_head(source))  # which has more to say about a foreign file
-            raise
+            format = choice.identify(source.head(), self.path or "")
+            if format == "tl":
+                raise
+        return choice.describe(format, source, self.path)
 
-
-def _head(source: Source) -> bytes:
-    size = min(choice.HEAD_SIZE, source.end - source.start)
-    if hasattr(source.data, "fileno"):
-        return os.pread(source.data.fileno(), size, source.start)
-    return bytes(source.data[source.start : source.start + size])
+    def _act(self, contents: Contents) -> Any:
+        try:
+            return self.action(contents)
+        except FormatError as error:
+            raise FormatError(explain(error, contents)) from None
 
 
 def _end_of(file: Any) -> EOFError:

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable
 from typing import IO, Any
 
+from .sinks import write_all
+
 _BUFFER = 1 << 20
 
 
@@ -24,22 +26,21 @@ class Output:
         if self._file is None or len(data) < _BUFFER // 4:
             self.buffer += memoryview(data)
             if len(self.buffer) >= _BUFFER:
-                self._flush()
+                self.flush()
         else:
-            self._flush()
-            self._flushed += _write_at(self._file, data, self._flushed)
+            self.flush()
+            self._flushed += self._store(self._file, data)
 
-    def finish(self, header: bytes) -> None:
-        """Overwrites the start."""
-        self._flush()
-        if self._file is None:
-            self.buffer[: len(header)] = header
+    def overwrite(self, position: int, data: bytes) -> None:
+        """Replaces what one earlier write wrote."""
+        if self._file is None or position >= self._flushed:
+            self.buffer[position - self._flushed : position - self._flushed + len(data)] = data
         else:
-            _write_at(self._file, header, 0)
+            _write_at(self._file, data, position)
 
     def copy_to(self, write: Callable[[bytes], object], position: int, size: int) -> None:
         """Reads back what was written to the file."""
-        self._flush()
+        self.flush()
         end = position + size
         while self._file is not None and position < end:
             data = os.pread(self._file.fileno(), min(end - position, _BUFFER), position)
@@ -48,10 +49,21 @@ class Output:
             write(data)
             position += len(data)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._file is not None and self.buffer:
-            self._flushed += _write_at(self._file, self.buffer, self._flushed)
+            self._flushed += self._store(self._file, self.buffer)
             self.buffer = bytearray()
+
+    def _store(self, file: IO[bytes], data: Any) -> int:
+        return _write_at(file, data, self._flushed)
+
+
+class StreamOutput(Output):
+    """Writes to any binary file object, in order. It cannot overwrite or read back."""
+
+    def _store(self, file: IO[bytes], data: Any) -> int:
+        write_all(file, bytes(memoryview(data)))
+        return len(data)
 
 
 def _write_at(file: IO[bytes], data: Any, position: int) -> int:

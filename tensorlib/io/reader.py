@@ -23,21 +23,20 @@ class Reader:
     It may be shared by threads and forked children, and pickles as a reference to its file.
     """
 
-    format = "tl"
-
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
         self._root = _value_at(handle, 0)
+        self.format = handle.contents.format
 
     @property
     def root(self) -> Any:
         """The saved object. Tensors are LazyTensors, and what holds them is a read-only view."""
-        _ = self._handle.index  # which refuses if the file is closed
+        _ = self._handle.contents  # which refuses if the file is closed
         return self._root
 
     @property
     def metadata(self) -> dict[str, str]:
-        return self._handle.index.metadata
+        return self._handle.contents.metadata
 
     @property
     def closed(self) -> bool:
@@ -94,11 +93,11 @@ class _Leaves:
 
 
 def _value_at(handle: Handle, position: int) -> Any:
-    kind, length, has_tensors = handle.index.peek(position)
-    if kind and has_tensors:
+    kind, length, is_lazy = handle.contents.peek(position)
+    if kind and is_lazy:
         return (_LazyDict if kind is dict else _LazyList)(handle, position, length)
     try:
-        return handle.index.tree(_Leaves(handle), position)
+        return handle.contents.tree(_Leaves(handle), position)
     except FormatError as error:
         raise FormatError(f"{handle.name}: {error}") from None
 
@@ -111,23 +110,23 @@ class _Container:
         self._scans = 0
 
     def __len__(self) -> int:
-        _ = self._handle.index
+        _ = self._handle.contents
         return self._length
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _value_at, (self._handle, self._position)
 
     def _members(self) -> dict[str | int, int]:
-        index = self._handle.index
+        contents = self._handle.contents
         if self._listing is None:
             try:
-                self._listing = index.members(self._position)
+                self._listing = contents.members(self._position)
             except FormatError as error:
                 raise FormatError(f"{self._handle.name}: {error}") from None
         return self._listing
 
     def _member_at(self, position: int) -> Any:
-        _ = self._handle.index
+        _ = self._handle.contents
         if position in self._built:
             return self._built[position]
         value = _value_at(self._handle, position)
@@ -138,13 +137,19 @@ class _Container:
 
 class _LazyDict(_Container, Mapping[str | int, Any]):
     def __getitem__(self, key: str | int) -> Any:
-        if self._listing or self._scans >= _SCANS_BEFORE_LISTING or not isinstance(key, str):
-            return self._member_at(self._members()[key])
-        self._scans += 1
-        position = self._handle.index.find(self._position, key.encode("utf-8", "surrogatepass"))
+        position = self._find(key)
         if position is None:
             raise KeyError(key)
         return self._member_at(position)
+
+    def __contains__(self, key: Any) -> bool:
+        return self._find(key) is not None
+
+    def _find(self, key: str | int) -> int | None:
+        if self._listing or self._scans >= _SCANS_BEFORE_LISTING or not isinstance(key, str):
+            return self._members().get(key)
+        self._scans += 1
+        return self._handle.contents.find(self._position, key)
 
     def __iter__(self) -> Iterator[str | int]:
         return iter(self._members())

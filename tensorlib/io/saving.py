@@ -14,10 +14,14 @@ from ..formats import choice
 from ..formats.tl_stream import Encoder, Payload
 from .compression import Codec, Compression
 from .files import Path, Writable, as_path, require_binary
-from .output import Output
+from .output import Output, StreamOutput
+from .plans import Parts, Plan
 from .sinks import Replacement, sync, write_all
 
 _STREAM_CHUNK = 1 << 20
+
+# Gives the elements of the tensors to be saved, in the order asked for.
+Supply = Callable[[list[_core.Tensor]], Iterator[Parts]]
 
 
 def save(
@@ -34,6 +38,9 @@ def save(
     Only visible elements are written, and tensors that are the same view are stored once. A save to
     a path is atomic: after any failure the old file is still there, whole. ``durable`` extends that
     to a power cut. ``compression`` is ``"zstd"`` or ``("zstd", level)``.
+
+    ``format`` is "tl", "npy", "npz", "safetensors" or "pt". By default the suffix decides, and any
+    other means "tl". What a format cannot hold is refused before anything is written.
     """
     path = as_path(file)
     if path is None and not hasattr(file, "write") and (as_path(obj) or hasattr(obj, "write")):
@@ -41,13 +48,34 @@ def save(
             "save takes the object first and the file second, as torch.save does. "
             "np.save has the opposite order"
         )
-    file = file if path is None else path
-    codec = _check_options(file, format, compression, durable, "save")
-    if codec:
+    save_from(None, obj, file if path is None else path, format, compression, metadata, durable)
+
+
+def save_from(
+    supply: Supply | None,
+    obj: Any,
+    file: Any,
+    format: str | None,
+    compression: Compression,
+    metadata: dict[str, str] | None,
+    durable: bool = False,
+) -> None:
+    """``save``. With a supply, the tensors in ``obj`` give only their dtypes and shapes."""
+    format = _check_target(file, format, durable, "save")
+    if format != "tl":
+        plan = _plan(obj, format, compression, metadata)
+        with _output(file, durable, plan.least_size, goes_back=plan.goes_back) as (output, _):
+            plan.write(output, (supply or in_memory)(plan.tensors))
+        return
+    codec = Codec.named(compression)
+    if codec or supply:
         encoder = Encoder(metadata, codec)
         tensors = encoder.describe(obj, as_member=False)
         with _encoding(encoder, file, durable):
-            encoder.write(tensors)
+            if supply:
+                encoder.write_in_parts(tensors, supply(tensors))
+            else:
+                encoder.write(tensors)
         return
     image = _core.Image(obj, metadata)
     try:
@@ -69,7 +97,11 @@ def dumps(
     metadata: dict[str, str] | None = None,
 ) -> bytes:
     """The bytes that ``save`` would write."""
-    choice.check_can_write(None, format)
+    format = choice.for_writing(None, format)
+    if format != "tl":
+        plan, output = _plan(obj, format, compression, metadata), Output(None)
+        plan.write(output, in_memory(plan.tensors))
+        return bytes(output.buffer)
     codec = Codec.named(compression)
     if codec is None:
         return _core.Image(obj, metadata).read(-1)
@@ -81,7 +113,7 @@ def dumps(
 
 
 class Writer:
-    """Writes a dict piece by piece, in bounded memory. It takes ``save``'s options.
+    """Writes a dict to a .tl file piece by piece, in bounded memory. It takes ``save``'s options.
 
     The file appears, atomically, on ``close`` or at the clean end of a ``with`` block. After an
     exception in that block, or if the writer is dropped unclosed, it does not appear at all.
@@ -96,7 +128,10 @@ class Writer:
         metadata: dict[str, str] | None = None,
         durable: bool = False,
     ) -> None:
-        encoder = Encoder(metadata, _check_options(file, format, compression, durable, "Writer"))
+        format = _check_target(file, format, durable, "Writer")
+        if format != "tl":
+            raise ValueError(f"Writer writes only .tl. 'tensorlib convert' makes .{format} of that")
+        encoder = Encoder(metadata, Codec.named(compression))
         self._encoder: Encoder | None = encoder
         self._failed = self._busy = False
         self._keys: dict[str | int, Payload | None] = {}  # None for a key that was assigned
@@ -200,16 +235,23 @@ def _plain(key: object) -> str | int:
     raise TypeError(f"a key is a str or an int, not {type(key).__name__}")
 
 
-def _check_options(
-    file: object, format: str | None, compression: Compression, durable: bool, operation: str
-) -> Codec | None:
+def _check_target(file: object, format: str | None, durable: bool, operation: str) -> str:
+    """Returns the format to write."""
     path = as_path(file)
     if path is None:
         require_binary(file, "write", operation)
         if durable:
             _descriptor_of(file)
-    choice.check_can_write(path, format)
-    return Codec.named(compression)
+    return choice.for_writing(path, format)
+
+
+def _plan(obj: Any, format: str, compression: Compression, metadata: dict[str, str] | None) -> Plan:
+    _core.Builder(metadata, False)  # which checks the metadata
+    return choice.plan(format, _core.normalize(obj), compression, metadata)
+
+
+def in_memory(tensors: list[_core.Tensor]) -> Iterator[Parts]:
+    return ([t] for t in tensors)
 
 
 def _descriptor_of(file: Any) -> int:
@@ -236,9 +278,11 @@ def _destination(file: Any, durable: bool, size: int) -> Iterator[tuple[Any, str
 
 
 @contextmanager
-def _encoding(encoder: Encoder, file: Any, durable: bool) -> Iterator[None]:
-    """Starts an encoder, and finishes it unless there is an exception."""
-    with _destination(file, durable, 0) as (opened, folder), ExitStack() as cleanup:
+def _output(
+    file: Any, durable: bool, size: int, *, goes_back: bool
+) -> Iterator[tuple[Output, Callable[[], Output]]]:
+    """Where to write, and a maker of spools beside it."""
+    with _destination(file, durable, size) as (opened, folder), ExitStack() as cleanup:
 
         def new_spool() -> Output:
             import tempfile  # slow to import, and seldom needed
@@ -246,10 +290,19 @@ def _encoding(encoder: Encoder, file: Any, durable: bool) -> Iterator[None]:
             spool = cleanup.enter_context(tempfile.TemporaryFile(dir=folder, buffering=0))
             return Output(spool)
 
-        # The header comes first but is known last, so a stream gets a copy of a finished spool.
-        output = Output(opened) if folder else new_spool()
+        # If what comes first is known last, a stream gets a copy of a finished spool.
+        is_spooled = goes_back and not folder
+        output = new_spool() if is_spooled else Output(opened) if folder else StreamOutput(opened)
+        yield output, new_spool
+        output.flush()
+        if is_spooled:
+            output.copy_to(partial(write_all, opened), 0, output.size)
+
+
+@contextmanager
+def _encoding(encoder: Encoder, file: Any, durable: bool) -> Iterator[None]:
+    """Starts an encoder, and finishes it unless there is an exception."""
+    with _output(file, durable, 0, goes_back=True) as (output, new_spool):
         encoder.start(output, new_spool)
         yield
         encoder.finish()
-        if not folder:
-            output.copy_to(partial(write_all, opened), 0, output.size)

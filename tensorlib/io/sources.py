@@ -3,13 +3,15 @@
 import errno
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any, NamedTuple
 
 from .._core import FormatError
 from .files import Readable, regular_file_size
 
+_HEAD_SIZE = 64
 _STREAM_CHUNK = 1 << 20
 _SPOOL_ABOVE = 16 << 20
 
@@ -20,6 +22,23 @@ class Source(NamedTuple):
     data: Any
     start: int
     end: int
+
+    def read(self, position: int, size: int) -> bytes:
+        """Bytes that lie within it, counted from ``start``."""
+        position += self.start
+        if not hasattr(self.data, "fileno"):
+            return bytes(self.data[position : position + size])
+        data = os.pread(self.data.fileno(), size, position)
+        while len(data) < size:  # one call reads at most 2 GiB
+            more = os.pread(self.data.fileno(), size - len(data), position + len(data))
+            if not more:
+                raise FormatError("the file was cut short while being read")
+            data += more
+        return data
+
+    def head(self) -> bytes:
+        """Enough to tell the format by."""
+        return self.read(0, min(_HEAD_SIZE, self.end - self.start))
 
 
 class Descriptor:
@@ -55,30 +74,31 @@ def in_place(file: Any) -> Source | None:
 
 def read_up_to(file: Readable, size: int) -> bytes:
     """``size`` bytes; fewer only at the end of the stream."""
-    parts: list[bytes] = []
-    _pump(file, size, parts.append)
-    return b"".join(parts)
+    return b"".join(_parts(file, size))
 
 
 def collect(file: Readable, head: bytes, length: int, cleanup: ExitStack) -> Source:
-    """``head`` and what follows it in a stream, up to ``length`` bytes in all.
-
-    Room is taken only as bytes arrive, so a false length costs nothing.
-    """
-    if length <= _SPOOL_ABOVE:
-        data = bytearray(head)
-        _pump(file, length - len(head), data.extend)
-        return Source(data, 0, len(data))
-    import tempfile  # slow to import, and seldom needed
-
-    spool = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    spool.write(head)
-    _pump(file, length - len(head), spool.write)
-    spool.flush()
-    return Source(spool, 0, spool.tell())
+    """``head`` and what follows it in a stream, up to ``length`` bytes in all."""
+    return gather(chain([head], _parts(file, length - len(head))), cleanup)
 
 
-def _pump(file: Readable, size: int, deliver: Callable[[bytes], object]) -> None:
+def gather(parts: Iterator[bytes], cleanup: ExitStack) -> Source:
+    """Room is taken only as bytes arrive, so a false length costs nothing."""
+    data = bytearray()
+    for part in parts:
+        data += part
+        if len(data) > _SPOOL_ABOVE:
+            import tempfile  # slow to import, and seldom needed
+
+            spool = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            spool.write(data)
+            spool.writelines(parts)
+            spool.flush()
+            return Source(spool, 0, spool.tell())
+    return Source(data, 0, len(data))
+
+
+def _parts(file: Readable, size: int) -> Iterator[bytes]:
     while size > 0:
         try:
             part = file.read(min(size, _STREAM_CHUNK))
@@ -90,5 +110,5 @@ def _pump(file: Readable, size: int, deliver: Callable[[bytes], object]) -> None
             raise TypeError("the file is open as text. Open it in binary mode")
         if not part:
             return
-        deliver(part)
+        yield part
         size -= len(part)

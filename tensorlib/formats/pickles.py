@@ -1,0 +1,343 @@
+"""Reads a pickle as data. No name in it is imported or called: unknown ones become Records.
+
+The standard unpickler cannot be made safe by ``find_class`` alone. A few bytes make it take
+gigabytes for its memo, hash for years, or overflow the stack.
+"""
+
+import pickle as op
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._core import FormatError
+from ..io.described import MAX_NESTING, too_deep
+from ..io.records import Record
+from ..io.stored import Cursor, text_or_bytes
+
+_MAX_KEY_PARTS = 128
+_SHORT_TEXT = 256
+_MAX_KEYS_PER_HASH = 64
+
+# A short reference to something large can ask for a copy of it, again and again.
+_FREE_COPYING = 1 << 20
+_COPYING_PER_BYTE = 8
+
+_OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
+_DOUBLE = struct.Struct(">d")
+
+
+def malformed(problem: str) -> FormatError:
+    return FormatError(f"its pickle is malformed: {problem}")
+
+
+class Unpickler:
+    """Knows the builtins and the collections. A subclass adds what its format has."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._take, self._line = cursor.take, cursor.line
+        self._cursor = cursor
+        self._allowance = _FREE_COPYING + _COPYING_PER_BYTE * cursor.medium.size
+        self._keys_by_hash: dict[int, set[Any]] = defaultdict(set)
+        self._stack: list[Any] = []
+        self._marked: list[list[Any]] = []
+        self._memo: dict[int, Any] = {}
+        self._replaced: dict[Record, Any] = {}
+
+    def persistent(self, identifier: Any) -> Any:
+        raise malformed("it refers to an object outside itself")
+
+    def known_call(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        """The result of calling a name; or NotImplemented, to get a Record."""
+        match name, arguments:
+            case "collections.OrderedDict" | "collections.Counter" | "builtins.dict", ():
+                return {}
+            case "collections.defaultdict", () | (_,):
+                return {}
+            case "collections.OrderedDict" | "collections.Counter", (dict(items),):
+                return dict(self._copied(items))
+            case "collections.OrderedDict", (list(pairs),):
+                if all(type(p) in (list, tuple) and len(p) == 2 for p in self._copied(pairs)):
+                    return {self._key(key): value for key, value in pairs}
+            case "builtins.set" | "builtins.frozenset", (list(items),):
+                keys = map(self._key, self._copied(items))
+                return set(keys) if name == "builtins.set" else frozenset(keys)
+            case "builtins.complex", (float(real), float(imag)):
+                return complex(real, imag)
+            case "builtins.bytes" | "builtins.bytearray", ():
+                return b""
+            case "builtins.bytes" | "builtins.bytearray", (bytes(data),):
+                return data
+            case "_codecs.encode" | "builtins.bytearray", (str(text), "latin1" | "latin-1"):
+                return self._copied(text).encode("latin-1")
+            case "copyreg._reconstructor", (Record() as kind, Record(), state):
+                return self._record(kind, () if state is None else (state,))
+        return NotImplemented
+
+    def with_state(self, target: Any, state: Any) -> Any:
+        """The target; or what is to take the place of a Record from now on."""
+        if isinstance(target, Record):
+            # An object with slots has a pair of dicts.
+            is_pair = type(state) is tuple and len(state) == 2 and type(state[1]) is dict
+            parts = state if is_pair and (state[0] is None or type(state[0]) is dict) else [state]
+            for part in parts:
+                if type(part) is dict:
+                    target.update(self._copied(part))
+                elif part is not None:
+                    target["__state__"] = part
+        elif type(target) is not dict:  # a state_dict's attributes are dropped
+            raise malformed(f"it sets the state of a {type(target).__name__}")
+        return target
+
+    def as_key(self, value: Any) -> Any:
+        return value
+
+    def load(self) -> Any:
+        """The next pickle."""
+        self._stack, self._marked, self._memo = [], [], {}
+        read = self._cursor.read_up_to
+        try:
+            while (code := read(1)) != op.STOP:
+                if code in _VALUES:
+                    value = _VALUES[code](self)  # which may change which stack is on top
+                    self._stack.append(value)
+                elif code in _ACTIONS:
+                    _ACTIONS[code](self)
+                else:
+                    number = (code or self._take(1))[0]
+                    raise malformed(f"its opcode {number:#04x} is unknown or needs outside help")
+            return self._stack.pop()
+        except FormatError:
+            raise
+        except IndexError:
+            raise malformed("it takes from an empty stack") from None
+        except ValueError as error:  # from text that is no number, or is not in its encoding
+            raise malformed(str(error)[:200]) from None
+
+    def spend(self, amount: int) -> None:
+        self._allowance -= amount
+        if self._allowance < 0:
+            raise FormatError(
+                f"its pickle expands too much. The limit is {_COPYING_PER_BYTE} copied items for "
+                "each of its bytes"
+            )
+
+    def call(self, callee: Any, arguments: Any) -> Any:
+        if not isinstance(callee, Record) or type(arguments) is not tuple:
+            raise malformed("it calls something that is no class or function")
+        result = NotImplemented if callee else self.known_call(callee.type_name, arguments)
+        return self._record(callee, arguments) if result is NotImplemented else result
+
+    def _record(self, callee: Record, arguments: tuple[Any, ...]) -> Record:
+        record = Record(callee.type_name)
+        if callee:  # itself the result of a call
+            record["__callee__"] = callee
+        if arguments:
+            record["__args__"] = arguments
+        return record
+
+    def _copied(self, items: Any) -> Any:
+        self.spend(len(items))
+        return items
+
+    def _key(self, value: Any) -> Any:
+        """Hashing recurses without a check, and keys made to collide take quadratic time."""
+        if type(value) is str and len(value) <= _SHORT_TEXT:
+            return value
+        if type(value) is int and value.bit_length() <= 64:
+            return value
+        parts = [value]
+        for part in parts:
+            if type(part) in (tuple, frozenset):
+                parts += self._copied(part)
+            elif type(part) in (list, dict, set):
+                raise malformed(f"it uses a {type(part).__name__} as a key")
+            elif type(part) is int:
+                self.spend(part.bit_length() // 64)
+            elif type(part) in (str, bytes):
+                self.spend(len(part) // _SHORT_TEXT)
+            if len(parts) > _MAX_KEY_PARTS:
+                raise FormatError(f"a key has more than {_MAX_KEY_PARTS} parts, which is the limit")
+        key = self._with_plain_parts(value)
+        alike = self._keys_by_hash[hash(key)]
+        alike.add(key)
+        if len(alike) > _MAX_KEYS_PER_HASH:
+            raise malformed("its keys are made to collide")
+        return key
+
+    def _with_plain_parts(self, key: Any) -> Any:
+        return tuple(map(self._with_plain_parts, key)) if type(key) is tuple else self.as_key(key)
+
+    def _number(self, size: int, signed: bool = False) -> int:
+        return int.from_bytes(self._take(size), "little", signed=signed)
+
+    def _counted(self, size: int) -> bytes:
+        return self._take(int.from_bytes(self._take(size), "little"))
+
+    def _global(self, module: Any, name: Any) -> Record:
+        if type(module) is not str or type(name) is not str:
+            raise malformed("a class has a name that is no text")
+        return Record(self._copied(f"{_OLD_MODULES.get(module, module)}.{name}"))
+
+    def _global_in_lines(self) -> Record:
+        return self._global(self._line().decode(), self._line().decode())
+
+    def _mark(self) -> None:
+        if len(self._marked) > MAX_NESTING:
+            raise too_deep()
+        self._marked.append(self._stack)
+        self._stack = []
+
+    def _since_mark(self) -> list[Any]:
+        items, self._stack = self._stack, self._marked.pop()
+        return items
+
+    def _pop(self, count: int) -> list[Any]:
+        items = self._stack[-count:]
+        if len(items) < count:
+            raise IndexError
+        del self._stack[-count:]
+        return items
+
+    def _remember(self, number: int) -> None:
+        self._memo[number & 0xFFFFFFFF] = self._stack[-1]
+
+    def _recall(self, number: int) -> Any:
+        if number not in self._memo:
+            raise malformed("it refers to a value that it never defined")
+        value = self._memo[number]
+        return self._replaced.get(value, value) if type(value) is Record else value
+
+    def _append(self, items: list[Any]) -> None:
+        target = self._stack[-1]
+        if isinstance(target, Record):
+            target = target.setdefault("__items__", [])
+        if type(target) is not list:
+            raise malformed(f"it appends to a {type(target).__name__}")
+        target += items
+
+    def _add(self, items: list[Any]) -> None:
+        if type(self._stack[-1]) is not set:
+            raise malformed("it adds to something that is no set")
+        self._stack[-1].update(map(self._key, items))
+
+    def _set_items(self, items: list[Any]) -> None:
+        if not isinstance(self._stack[-1], dict):
+            raise malformed("it sets an item of something that is no dict")
+        self._stack[-1].update(self._pairs(items))
+
+    def _pairs(self, items: list[Any]) -> Iterable[tuple[Any, Any]]:
+        if len(items) % 2:
+            raise malformed("a key has no value")
+        return zip(map(self._key, items[::2]), items[1::2], strict=True)
+
+    def _build(self) -> None:
+        target, state = self._pop(2)
+        result = self.with_state(target, state)
+        if result is not target:
+            self._replaced[target] = result
+        self._stack.append(result)
+
+    def _call_with_keywords(self) -> Any:
+        callee, arguments, keywords = self._pop(3)
+        result = self.call(callee, arguments)
+        if keywords and isinstance(result, Record):
+            result["__kwargs__"] = keywords
+        return result
+
+    def _call_first(self) -> Any:
+        items = self._since_mark()
+        return self.call(items[0], tuple(items[1:]))
+
+    def _discard(self) -> None:
+        if self._stack:
+            self._stack.pop()
+        else:
+            self._since_mark()
+
+
+def _unescaped(quoted: bytes) -> bytes:
+    def plain(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 16)]) if escape[1] else _ESCAPES.get(escape[2], escape[2])
+
+    return re.sub(rb"\\(?:x([0-9a-fA-F]{2})|(.))", plain, quoted[1:-1])
+
+
+def _int_or_bool(text: bytes) -> int:
+    return text == b"01" if text in (b"00", b"01") else int(text)
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+# Each gives the value that its opcode pushes.
+_VALUES: dict[bytes, Callable[[Unpickler], Any]] = {
+    op.NONE: lambda u: None,
+    op.NEWTRUE: lambda u: True,
+    op.NEWFALSE: lambda u: False,
+    op.INT: lambda u: _int_or_bool(u._line()),
+    op.LONG: lambda u: int(u._line().removesuffix(b"L")),
+    op.BININT: lambda u: u._number(4, signed=True),
+    op.BININT1: lambda u: u._take(1)[0],
+    op.BININT2: lambda u: u._number(2),
+    op.LONG1: lambda u: u._number(u._number(1), signed=True),
+    op.LONG4: lambda u: u._number(u._number(4), signed=True),
+    op.FLOAT: lambda u: float(u._line()),
+    op.BINFLOAT: lambda u: _DOUBLE.unpack(u._take(8))[0],
+    op.STRING: lambda u: text_or_bytes(_unescaped(u._line())),
+    op.SHORT_BINSTRING: lambda u: text_or_bytes(u._counted(1)),
+    op.BINSTRING: lambda u: text_or_bytes(u._counted(4)),
+    op.UNICODE: lambda u: u._line().decode("raw-unicode-escape"),
+    op.SHORT_BINUNICODE: lambda u: _text(u._counted(1)),
+    op.BINUNICODE: lambda u: _text(u._counted(4)),
+    op.BINUNICODE8: lambda u: _text(u._counted(8)),
+    op.SHORT_BINBYTES: lambda u: u._counted(1),
+    op.BINBYTES: lambda u: u._counted(4),
+    op.BINBYTES8: lambda u: u._counted(8),
+    op.BYTEARRAY8: lambda u: u._counted(8),
+    op.EMPTY_TUPLE: lambda u: (),
+    op.TUPLE1: lambda u: (u._stack.pop(),),
+    op.TUPLE2: lambda u: tuple(u._pop(2)),
+    op.TUPLE3: lambda u: tuple(u._pop(3)),
+    op.TUPLE: lambda u: tuple(u._since_mark()),
+    op.EMPTY_LIST: lambda u: [],
+    op.LIST: Unpickler._since_mark,
+    op.EMPTY_DICT: lambda u: {},
+    op.DICT: lambda u: dict(u._pairs(u._since_mark())),
+    op.EMPTY_SET: lambda u: set(),
+    op.FROZENSET: lambda u: frozenset(map(u._key, u._since_mark())),
+    op.DUP: lambda u: u._stack[-1],
+    op.GET: lambda u: u._recall(int(u._line())),
+    op.BINGET: lambda u: u._recall(u._take(1)[0]),
+    op.LONG_BINGET: lambda u: u._recall(u._number(4)),
+    op.GLOBAL: Unpickler._global_in_lines,
+    op.STACK_GLOBAL: lambda u: u._global(*u._pop(2)),
+    op.REDUCE: lambda u: u.call(*u._pop(2)),
+    op.NEWOBJ: lambda u: u.call(*u._pop(2)),
+    op.NEWOBJ_EX: Unpickler._call_with_keywords,
+    op.OBJ: Unpickler._call_first,
+    op.INST: lambda u: u.call(u._global_in_lines(), tuple(u._since_mark())),
+    op.BINPERSID: lambda u: u.persistent(u._stack.pop()),
+}
+
+# These push nothing.
+_ACTIONS: dict[bytes, Callable[[Unpickler], object]] = {
+    op.PROTO: lambda u: u._take(1),
+    op.FRAME: lambda u: u._take(8),
+    op.MARK: Unpickler._mark,
+    op.POP: Unpickler._discard,
+    op.POP_MARK: Unpickler._since_mark,
+    op.PUT: lambda u: u._remember(int(u._line())),
+    op.BINPUT: lambda u: u._remember(u._take(1)[0]),
+    op.LONG_BINPUT: lambda u: u._remember(u._number(4)),
+    op.MEMOIZE: lambda u: u._remember(len(u._memo)),
+    op.APPEND: lambda u: u._append(u._pop(1)),
+    op.APPENDS: lambda u: u._append(u._since_mark()),
+    op.SETITEM: lambda u: u._set_items(u._pop(2)),
+    op.SETITEMS: lambda u: u._set_items(u._since_mark()),
+    op.ADDITEMS: lambda u: u._add(u._since_mark()),
+    op.BUILD: Unpickler._build,
+}

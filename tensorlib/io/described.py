@@ -1,0 +1,216 @@
+"""The contents of a file of another format: a tree of plain values, with Stored for tensors."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from .. import _core
+from .._core import FormatError, Tensor
+from . import extents, trees
+from .contents import Key, Unheld
+from .engine import Entry
+from .records import Record
+from .runs import Picks
+from .stored import Medium, Stored
+
+MAX_NESTING = 1000
+_MAX_TUPLE_NESTING = 256
+
+# Views can repeat what is stored, and come back as copies.
+_FREE_EXPANSION = 1 << 30
+_MAX_EXPANSION = 100
+
+_Leaf = Callable[[Stored | Unheld], Any]
+
+
+def too_deep() -> FormatError:
+    return FormatError(f"its values are nested more than {MAX_NESTING} deep, which is the limit")
+
+
+class Described:
+    codec, verifies_slices = "deflate", False
+
+    def __init__(
+        self,
+        format: str,
+        root: Any,
+        medium: Medium,
+        *,
+        length: int | None = None,
+        metadata: dict[str, str] | None = None,
+    ) -> None:
+        self.format, self.root, self.sources = format, root, [medium.source]
+        self.length = medium.size if length is None else length
+        self._metadata = metadata or {}
+        self._tensors = _number_tensors(root)
+        self._extents = extents.Extents()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict(self._metadata)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def describe(self, number: int) -> Entry:
+        return extents.describe(self._tensors[number])
+
+    def read(self, numbers: list[int] | None) -> list[Tensor]:
+        listed = self._listed(numbers)
+        tensors = [_core.empty(stored.shape, stored.dtype) for stored in listed]
+        self._extents.read(list(zip(listed, tensors, strict=True)))
+        return tensors
+
+    def map(self, numbers: list[int] | None) -> list[Tensor]:
+        listed = self._listed(numbers)
+        tensors = extents.map_all(listed)
+        rest = [stored.number for stored in listed if stored.number not in tensors]
+        tensors.update(zip(rest, self.read(rest), strict=True))
+        return [tensors[stored.number] for stored in listed]
+
+    def verify(self, numbers: list[int] | None) -> None:
+        self._extents.read([(stored, None) for stored in self._listed(numbers)])
+
+    def fill(self, entry: Entry, picks: list[Picks], target: Tensor) -> None:
+        stored = self._tensors[entry.number]
+        is_whole = all(
+            isinstance(along, range) and along == range(extent)
+            for along, extent in zip(picks, stored.shape, strict=True)
+        )
+        if is_whole and target.is_contiguous():
+            self._extents.read([(stored, target)])
+            return
+        self._extents.read_part(stored, picks, target)
+        if is_whole:
+            self.verify([entry.number])
+
+    def tree(self, leaves: Any, position: int = 0, /) -> Any:
+        def leaf(node: Stored | Unheld) -> Any:
+            if isinstance(node, Unheld):
+                raise self._refusal(node)
+            return leaves[node.number]
+
+        return _Copier(leaf).copy(self._node_at(position))
+
+    def outline(self) -> Any:
+        def leaf(node: Stored | Unheld) -> Any:
+            return node if isinstance(node, Unheld) else extents.describe(node)
+
+        return _Copier(leaf).copy(self.root)
+
+    def peek(self, position: int, /) -> tuple[type | None, int, bool]:
+        node = self._node_at(position)
+        if not isinstance(node, dict | list | tuple):
+            return None, 0, False
+        # A view would lose a Record's name, and the identity of keys.
+        is_plain = type(node) in (list, tuple) or (
+            type(node) is dict and trees.has_plain_keys(node)
+        )
+        is_lazy = is_plain and any(isinstance(n, Stored | Unheld) for _, n, _ in trees.walk(node))
+        return dict if isinstance(node, dict) else list, len(node), is_lazy
+
+    def find(self, position: int, key: str, /) -> int | None:
+        return self.members(position).get(key)
+
+    def members(self, position: int, /) -> dict[Key, int]:
+        node = self._node_at(position)
+        first = self._listing[1][id(node)]
+        return {key: at for at, (key, _) in enumerate(trees.members(node), first)}
+
+    def _listed(self, numbers: list[int] | None) -> list[Stored]:
+        return self._tensors if numbers is None else [self._tensors[n] for n in numbers]
+
+    def _node_at(self, position: int) -> Any:
+        return self._listing[0][position] if position else self.root
+
+    @cached_property
+    def _listing(self) -> tuple[list[Any], dict[int, int]]:
+        """Every value by position, and where the members of each container start."""
+        nodes, starts = [self.root], {}
+        for node in nodes:
+            if isinstance(node, dict | list | tuple) and id(node) not in starts:
+                starts[id(node)] = len(nodes)
+                nodes.extend(node.values() if isinstance(node, dict) else node)
+        return nodes, starts
+
+    def _refusal(self, unheld: Unheld) -> FormatError:
+        path = next(path for path, node, _ in trees.walk(self.root) if node is unheld)
+        advice = ". keys= or open() can read the rest" if path else ""
+        return FormatError(
+            f"{trees.path_text(path)} has {unheld.dtype}, which tensorlib does not hold{advice}"
+        )
+
+
+def _number_tensors(root: Any) -> list[Stored]:
+    """The distinct tensors of a tree, which must be within the limits."""
+    numbers: dict[object, int] = {}
+    tensors: list[Stored] = []
+    for path, node, _ in trees.walk(root):
+        if isinstance(node, Stored):
+            node.number = numbers.setdefault(node.identity(), len(tensors))
+            if node.number == len(tensors):
+                tensors.append(node)
+        if len(path) > MAX_NESTING:
+            raise too_deep()
+    needed = sum(stored.nbytes for stored in tensors)
+    held = sum(extent.nbytes for extent in {stored.extent for stored in tensors})
+    if needed > _FREE_EXPANSION + _MAX_EXPANSION * held:
+        raise FormatError(
+            f"its views repeat {held} bytes to make {needed}. "
+            f"The limit is 1 GiB plus {_MAX_EXPANSION} times what is stored"
+        )
+    return tensors
+
+
+class _Copier:
+    """Copies a tree with other leaves. What was shared stays shared, and cycles stay cycles."""
+
+    def __init__(self, leaf: _Leaf) -> None:
+        self._leaf = leaf
+        self._copies: dict[int, Any] = {}
+        self._unfilled: list[Any] = []
+
+    def copy(self, root: Any) -> Any:
+        result = self._value(root)
+        while self._unfilled:
+            node = self._unfilled.pop()
+            copy = self._copies[id(node)]
+            if isinstance(node, dict):
+                keys = node if trees.has_plain_keys(node) else map(self._key, node)
+                copy.update(zip(keys, map(self._value, node.values()), strict=True))
+            elif isinstance(node, list):
+                copy.extend(map(self._value, node))
+            else:
+                copy.update(map(self._key, node))
+        return result
+
+    def _value(self, node: Any, depth: int = 0) -> Any:
+        if isinstance(node, (Stored, Unheld)):
+            return self._leaf(node)
+        if not isinstance(node, trees.CONTAINERS):
+            return node
+        if id(node) not in self._copies:
+            self._copies[id(node)] = self._start(node, depth)
+        return self._copies[id(node)]
+
+    def _start(self, node: Any, depth: int) -> Any:
+        """Only what cannot be filled later is made whole at once."""
+        if isinstance(node, frozenset):
+            return frozenset(map(self._key, node))
+        if not isinstance(node, tuple):
+            self._unfilled.append(node)
+            return Record(node.type_name) if isinstance(node, Record) else type(node)()
+        if depth == _MAX_TUPLE_NESTING:
+            raise FormatError(f"its tuples are nested more than {depth} deep, which is the limit")
+        items = list(node)
+        for at, item in enumerate(items):
+            items[at] = self._value(item, depth + 1)
+        return tuple(items)
+
+    def _key(self, node: Any) -> Any:
+        if isinstance(node, tuple):
+            return tuple(map(self._key, node))
+        if not isinstance(node, Stored | Unheld):
+            return self._value(node)
+        # A tensor is unhashable.
+        return self._copies.setdefault(id(node), Record("tensor", {"value": self._leaf(node)}))

@@ -1,0 +1,86 @@
+"""Walking what a file holds. It may share its containers and have cycles, so nothing recurses."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+CONTAINERS = (dict, list, tuple, set, frozenset)
+
+_LONGEST_KEY = 200
+_PLAIN_KEYS = {str, int}
+
+
+class _InKey:
+    """The step of a path into a key that is more than a plain value."""
+
+
+IN_KEY = _InKey()
+
+
+def walk(root: Any) -> Iterator[tuple[list[Any], Any, bool]]:
+    """Each value in order: the keys that lead to it, itself, and if it is a container seen before.
+
+    The list of keys is reused from one value to the next.
+    """
+    path: list[Any] = []
+    yield path, root, False
+    if not isinstance(root, CONTAINERS):
+        return
+    seen, stack = {id(root)}, [_steps(root)]
+    path.append(None)
+    while stack:
+        for path[-1], node in stack[-1]:
+            is_container = isinstance(node, CONTAINERS) and len(node) > 0
+            is_repeat = is_container and id(node) in seen
+            yield path, node, is_repeat
+            if is_container and not is_repeat:
+                seen.add(id(node))
+                stack.append(_steps(node))
+                path.append(None)
+                break
+        else:
+            stack.pop()
+            path.pop()
+
+
+def members(container: Any) -> Iterable[tuple[Any, Any]]:
+    return container.items() if isinstance(container, dict) else enumerate(container)
+
+
+def has_plain_keys(mapping: dict[Any, Any]) -> bool:
+    return _PLAIN_KEYS.issuperset(map(type, mapping))
+
+
+def _steps(container: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(container, dict) and not has_plain_keys(container):
+        return _keys_and_members(container)
+    return iter(members(container))
+
+
+def _keys_and_members(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    for key, member in mapping.items():
+        if not _is_plain(key):
+            yield IN_KEY, key
+        yield key, member
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:  # one that is a key is small
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | bytes | int | float | complex)
+
+
+def shown(value: Any) -> str:
+    """A key or a plain value as it is written in messages, with control characters escaped."""
+    if isinstance(value, int) and value.bit_length() > 64:
+        return hex(value)
+    if type(value) is tuple:
+        return f"({', '.join(map(shown, value))}{',' if len(value) == 1 else ''})"
+    return repr(value) if _is_plain(value) else "<key>" if value is IN_KEY else "<that key>"
+
+
+def brief(value: Any) -> str:
+    return shown(value[:_LONGEST_KEY] if isinstance(value, str | bytes) else value)[:_LONGEST_KEY]
+
+
+def path_text(path: list[Any]) -> str:
+    return "".join(f"[{brief(key)}]" for key in path) or "the tensor"
