@@ -1,0 +1,50 @@
+"""Loading other libraries' files, beside those libraries, with a warm page cache."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from harness import OURS, Speed, race
+from libraries import LIBRARIES, Arrays, many_tensors, one_tensor
+
+import tensorlib as tl
+
+
+def _race(arrays: Arrays, names: list[str], folder: Path, work: str, floor: float) -> Speed:
+    """The ratio is that of the format where we are least ahead."""
+    speeds = []
+    for name in names:
+        path = LIBRARIES[name].write(arrays, folder)
+        os.sync()  # or write-back would run during the timing
+        loaded = tl.load(path)
+        for key, array in arrays.items():
+            assert np.array_equal(loaded[key] if isinstance(loaded, dict) else loaded, array)
+        del loaded
+        calls = {OURS: partial(tl.load, path), name: partial(LIBRARIES[name].load, path)}
+        speeds.append(Speed(work, race(calls, 9 if len(arrays) == 1 else 3), [name], floor))
+        path.unlink()
+    worst = min(speeds, key=lambda speed: speed.ratio)
+    for speed in speeds:
+        if speed is not worst:
+            worst.seconds[f"{OURS} on {speed.peer}"] = speed.seconds[OURS]
+            worst.seconds[speed.peer] = speed.seconds[speed.peer]
+    return worst
+
+
+def foreign_load(folder: Path) -> Speed:
+    work = "one 256 MB tensor from .safetensors and from .pt"
+    return _race(one_tensor(), ["safetensors", "PyTorch"], folder, work, 3)
+
+
+def numpy_load(folder: Path) -> Speed:
+    work = "one 256 MB tensor from .npy and from .npz"
+    return _race(one_tensor(), ["NumPy .npy", "NumPy .npz"], folder, work, 0)
+
+
+def foreign_many(folder: Path) -> Speed:
+    work = "15,000 float32 tensors of 2 x 300 x 20 from .safetensors, .pt and .npz"
+    return _race(many_tensors(), ["safetensors", "PyTorch", "NumPy .npz"], folder, work, 0)
+
+
+ROWS = {"foreign-load": foreign_load, "numpy-load": numpy_load, "foreign-many": foreign_many}

@@ -1,0 +1,171 @@
+"""Fuzzes the parser of another format: ``fuzz_formats.py PARSER CORPUS [libFuzzer's options]``.
+
+Any input must load or raise FormatError, and what loads must read the same lazily.
+"""
+
+import argparse
+import collections
+import contextlib
+import io
+import json
+import os
+import random
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+
+import atheris
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import foreign_files as files
+
+with atheris.instrument_imports(include=["tensorlib"], enable_loader_override=False):
+    import tensorlib as tl
+    from tensorlib import cli
+    from tensorlib.formats import npy, npz, pt, safetensors, shards, t7, zip_writer  # noqa: F401
+    from tensorlib.io import objects
+    from tensorlib.io.converting import Conversion
+    from tensorlib.io.saving import save_from
+
+from support import random_tree
+
+MOST_BYTES = 1 << 20
+A = np.arange(24, dtype="f4")
+ARRAYS = [A, A.reshape(2, 3, 4).T.astype(">c8"), np.array(True), A[:0], np.array(["a"])]
+ARRAYS += [np.zeros(1, [("a", "i2", 2)])]
+
+
+def torch_trees():
+    storage, name = files.Storage(A), files.Name("torch._utils._rebuild_tensor_v2")
+    plain = files.view(storage, 1, (2, 3), (1, 4), {"neg": True})
+    yield {"a": plain, "b": [files.view(storage, n, (4,), (6,)) for n in range(3)], "c": storage}
+    yield files.Call("torch._utils._rebuild_parameter", (plain, True, None))
+    yield files.Call("torch._tensor._rebuild_from_type_v2", (name, name, plain.arguments, {}))
+    yield files.Call(name.text[:-1] + "3", (*plain.arguments[:6], files.Name("torch.uint16")))
+    yield [*ARRAYS[1:5], {np.int8(1): np.str_("é"), (1, 2.5): {3}}, frozenset("a"), 1j, b"\xff"]
+    yield collections.OrderedDict(a=argparse.Namespace(b=2**70), c=collections.Counter("a"))
+
+
+def lua_values():
+    ring = files.Table()
+    ring.pairs = [(ring, ring), (True, files.Function(b"\x1b", [1.5])), (files.lua_tensor(A), "a")]
+    yield ring
+    yield files.Instance("nn.Linear", {"w": files.LuaTensor(A, 1, (2, 3), (1, 4)), "s": A})
+    yield [files.lua_tensor(np.arange(3)), files.lua_tensor(np.ones(2, "u1")), None]
+    yield [
+        files.Instance(f"tds.{kind}", lambda w: w.numbers(0, "long")) for kind in ("Vec", "Hash")
+    ]
+
+
+def zip_seeds():
+    arrays = dict(zip("abc", ARRAYS, strict=False))
+    yield from (files.npz(arrays, save) for save in (np.savez, np.savez_compressed))
+    yield files.zipped({"a.npy": files.npy(A), "note": b"text"})
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        yield files.pt(next(torch_trees()), method=method, byteorder=b"big")
+    zip_writer._ZIP64_FROM = 0
+    yield tl.dumps({"a": A}, format="npz")
+
+
+def pickle_seeds():
+    yield b"(dp0\nVa\n(lp1\nI01\naF0.5\naL1L\naS'\\x00'\nag1\n0s."
+    yield from (files.legacy_pt(tree) for tree in torch_trees())
+    written = [tl.dumps(random_tree(random.Random(n), 1), format="pt") for n in range(4)]
+    for data in written + [files.pt(tree, p) for tree in torch_trees() for p in (1, 2, 5)]:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            yield archive.read(archive.filelist[0])
+
+
+def safetensors_seeds():
+    yield tl.dumps({"a": A, "é": A[:0], "b": ARRAYS[2]}, format="safetensors", metadata={"k": "v"})
+    yield files.safetensors({"a": files.entry("F4", [2], 0, 1), "__metadata__": None}, b"\0")
+
+
+def index_seeds():
+    places = {"a": "1", "b": "./d/2"}
+    yield json.dumps({"metadata": {"size": [1], "k": "v"}, "weight_map": places}).encode()
+
+
+def check(contents):
+    """It does what load, open, verify, info and convert do."""
+    outline = contents.outline()
+    collections.deque(cli._lines(outline, contents.codec), 0)
+    text = "".join(cli._as_json(outline, contents.codec))
+    with contextlib.suppress(RecursionError):
+        json.loads(text)
+    entries = [contents.describe(number) for number in range(len(contents))]
+    if sum(entry.nbytes for entry in entries) > MOST_BYTES:
+        return
+    tensors = contents.read(None)
+    for entry, whole in zip(entries, tensors, strict=True):
+        if whole.size and whole.ndim:
+            part = tl.empty(whole[::-2].shape, whole.dtype)
+            picks = [range(entry.shape[0])[::-2], *map(range, entry.shape[1:])]
+            contents.fill(entry, picks, part)
+            assert part.tobytes() == whole[::-2].tobytes()
+    contents.tree(tensors)
+    if contents.peek(0)[0]:
+        for position in contents.members(0).values():
+            contents.peek(position)
+    with contextlib.suppress(TypeError, ValueError):  # a format may not hold the tree
+        conversion = Conversion(contents, 0)
+        save_from(conversion.supply, conversion.tree, io.BytesIO(), "safetensors", None, None)
+
+
+def run(data):
+    with contextlib.suppress(tl.FormatError):
+        objects.apply_to_buffer(check, data)
+
+
+def run_zip(data):
+    """Also with the checksums left out, as PyTorch allows, to get past them."""
+    run(data)
+    unchecked, at = bytearray(data), 0
+    while at := unchecked.find(b"PK\1\2", at) + 1:
+        unchecked[at + 15 : at + 19] = bytes(4)
+    run(unchecked)
+
+
+def run_pickle(data):
+    is_legacy = data.startswith(b"\x80\2\x8a")
+    run(data if is_legacy else files.pt_with_pickle(data, **{"data/0": A.tobytes()}))
+
+
+def run_safetensors(data):
+    """Also with the header's length made right."""
+    run(data)
+    end = data.rfind(b"}") + 1
+    run(files.safetensors(data[8:end], data[end:].lstrip(b" ")))
+
+
+def run_index(data):
+    (SHARDS / "index").write_bytes(data)
+    with contextlib.suppress(tl.FormatError):
+        objects.apply(check, SHARDS / "index", "load")
+
+
+PARSERS = {
+    "npy": (run, lambda: [files.npy(a, (n % 3 + 1, 0)) for n, a in enumerate(ARRAYS)]),
+    "zip": (run_zip, zip_seeds),
+    "safetensors": (run_safetensors, safetensors_seeds),
+    "shards": (run_index, index_seeds),
+    "pickle": (run_pickle, pickle_seeds),
+    "t7": (run, lambda: [files.t7(v, mode) for v in lua_values() for mode in files.T7_MODES]),
+}
+
+if __name__ == "__main__":
+    warnings.simplefilter("error")
+    program, parser, corpus, *options = sys.argv
+    target, seeds = PARSERS[parser]
+    os.makedirs(corpus, exist_ok=True)
+    for number, seed in enumerate(seeds()):
+        Path(corpus, f"seed-{number}").write_bytes(seed)
+    SHARDS = Path(f"{corpus}-files")
+    os.makedirs(SHARDS / "d", exist_ok=True)
+    tl.save({"a": A}, SHARDS / "1", format="safetensors")
+    tl.save({"b": A}, SHARDS / "d/2", format="pt")
+    atheris.Setup([program, corpus, *options], target)
+    atheris.Fuzz()
