@@ -24,6 +24,7 @@ from .io.threads import batched
 
 _VERIFY_STEP = 64 << 20
 _LONGEST_VALUE = 80
+_LONGEST_TEXT = 1000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -136,7 +137,8 @@ def _lines(root: Any, codec: str) -> Iterator[str]:
         else:
             text = _cut(trees.brief(node))
         for key in path[-1:]:
-            text = f"{key if isinstance(key, str) and key else trees.brief(key)}: {text}"
+            label = key[:_LONGEST_TEXT] if isinstance(key, str) and key else trees.brief(key)
+            text = f"{label}: {text}"
         yield "  " * len(path) + text
 
 
@@ -151,12 +153,22 @@ def _type_name(node: Any) -> str:
 def _as_json(root: Any, codec: str) -> Iterator[str]:
     """In pieces, because a tree may nest deeper than the json module can."""
     parents: list[Any] = []
-    is_first = True
+    is_first, long_values = True, set()
+
+    def comes_again(value: Any) -> bool:
+        if trees.bulk(value) <= _LONGEST_TEXT:
+            return False
+        is_known = id(value) in long_values
+        long_values.add(id(value))
+        return is_known
+
     for path, node, is_repeat in trees.walk(root):
         yield "]}" * (len(parents) - len(path)) + ("" if is_first else ", ")
         del parents[len(path) :]
-        facts = {"key": _plain(path[-1])} if parents and isinstance(parents[-1], dict) else {}
-        text = json.dumps(facts | _facts(node, codec, is_repeat))
+        facts = {}
+        if parents and isinstance(parents[-1], dict):
+            facts["key"] = trees.brief(path[-1]) if comes_again(path[-1]) else _plain(path[-1])
+        text = json.dumps(facts | _facts(node, codec, is_repeat or comes_again(node)))
         is_first = isinstance(node, trees.CONTAINERS) and len(node) > 0 and not is_repeat
         if is_first:
             parents.append(node)
@@ -174,8 +186,8 @@ def _facts(node: Any, codec: str, is_repeat: bool) -> dict[str, Any]:
     kind: dict[str, Any] = {"type": _type_name(node)}
     if isinstance(node, Record):
         kind = {"type": "Record", "type_name": node.type_name}
-    if isinstance(node, trees.CONTAINERS):
-        return kind | ({"repeated": True} if is_repeat else {"items": []})
+    if is_repeat or isinstance(node, trees.CONTAINERS):
+        return {**kind, "repeated": True} if is_repeat else {**kind, "items": []}
     return kind | ({"nbytes": len(node)} if isinstance(node, bytes) else {"value": _plain(node)})
 
 
@@ -185,7 +197,7 @@ def _plain(value: Any) -> Any:
         return hex(value)
     is_exact = value is None or isinstance(value, str | int)
     is_exact |= isinstance(value, float) and math.isfinite(value)
-    return value if is_exact else trees.shown(value)
+    return value if is_exact else trees.brief(value)
 
 
 def _verify(path: str) -> int:

@@ -1,5 +1,6 @@
 """What all other formats share: refusing to save, streams, and the command."""
 
+import gc
 import io
 import json
 import os
@@ -70,6 +71,47 @@ def test_a_path_a_stream_and_dumps_get_the_same_bytes_and_contents_tell_the_form
         assert f.format == format
         twin = pickle.loads(pickle.dumps(f.root))
     assert_same((twin if format == "npy" else twin["b"])[-3:], large[-3:])
+
+
+@pytest.mark.parametrize("format", DICT_FORMATS[1:])
+def test_no_descriptor_or_memory_is_left_behind(format):
+    def use():
+        tl.save({"a": A, "b": A.T}, "good", format=format)
+        Path("bad").write_bytes(Path("good").read_bytes()[:-1])
+        mapped = tl.load("good", mmap=True)
+        with tl.open("good") as f, pytest.raises(tl.FormatError):
+            tl.verify("good"), f["b"][1], tl.load("good"), tl.open("bad")
+        return mapped
+
+    def held():
+        return os.listdir("/proc/self/fd"), tl.memory_stats()["allocated"]
+
+    gc.collect()
+    before = held()
+    mappings = [use() for _ in range(10)]
+    assert held() == before
+    assert_same(mappings[0]["a"], A)
+    with pytest.raises(BufferError):
+        mappings[0]["a"].resize_(7)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "read_ranges([(0, 9, None, -1)])",
+        "read_ranges([(-1, 4, None, -1)])",
+        "read_ranges([(0, 4, None, 3)])",
+        "read_ranges([(0, 4, tl.empty(3, 'u1'), -1)])",
+        "read_ranges([(0, 4, tl.empty(8, 'u1')[::2], -1)])",
+        "read_ranges([(0, 4, bytearray(4), -1)])",
+        "map_ranges([(4, 'f8', 1)])",
+        "map_ranges([(0, 'f8', 2**61)])",
+    ],
+)
+def test_the_engine_checks_ranges_whatever_a_format_says(call):
+    Path("a").write_bytes(bytes(8))
+    with open("a", "rb") as file, pytest.raises(ValueError, match="does not fit"):
+        eval(f"entries.{call}", {"tl": tl, "entries": tl._core.Entries(file, 0, 8)})
 
 
 def test_no_format_is_imported_before_it_is_used():
@@ -210,6 +252,14 @@ def test_info_shows_records_cycles_and_what_cannot_be_loaded(capsys):
         {"key": "names", "type": "unsupported", "reason": "the string dtype <U1"},
         {"key": "(1, 2)", "type": "list", "items": [{"type": "list", "repeated": True}]},
     ]
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_info_does_not_write_out_what_is_shared(capsys, options):
+    text = "a" * 100_000
+    Path("a.pt").write_bytes(pt([doubling(100, 1), *({text: text} for _ in range(100))]))
+    assert main(["info", *options, "a.pt"]) == 0
+    assert len(capsys.readouterr().out) < 2 * len(text)
 
 
 def test_verify_names_every_damaged_member(capsys):

@@ -57,10 +57,10 @@ def test_what_is_written_is_what_numpy_writes(rng):
 
 
 @pytest.mark.parametrize("compression", [None, "deflate"])
-@pytest.mark.parametrize("zip64_from", [None, 0, 300])
-def test_numpy_reads_any_archive_that_is_written(rng, monkeypatch, compression, zip64_from):
-    if zip64_from is not None:
-        monkeypatch.setattr(zip_writer, "_ZIP64_FROM", zip64_from)
+@pytest.mark.parametrize(("size", "count"), [(MIB, 9), (0, 9), (300, 9), (MIB, 2)])
+def test_numpy_reads_any_archive_that_is_written(rng, monkeypatch, compression, size, count):
+    monkeypatch.setattr(zip_writer, "_ZIP64_FROM", size)
+    monkeypatch.setattr(zip_writer, "_ZIP64_FROM_COUNT", count)
     for _ in range(10):
         arrays = {f"é{n}": random_view(rng, rng.choice(NUMPY_DTYPES)) for n in range(3)}
         tl.save(arrays, "a.npz", compression=compression)

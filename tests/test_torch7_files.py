@@ -80,6 +80,9 @@ class TestInEveryMode:
         assert loaded[0] is loaded is loaded[1]["ring"]
         assert loaded[1] is loaded[2]
         assert loaded[3] is loaded[1]["weight"]
+        with tl.open(io.BytesIO(t7([ring], mode))) as f:
+            assert f[0][0] is f[0]
+            assert_same(f[0][3].read(), A)
 
     def test_tables_objects_and_tensors_are_keys_by_identity(self, mode):
         table, twins = Table(), [["same"], ["same"], Instance("A", {}), lua_tensor(A)]

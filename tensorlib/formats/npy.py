@@ -127,7 +127,7 @@ def plan(tree: Any) -> Plan:
 
 def encode(path: list[Any], t: Tensor) -> tuple[bytes, Tensor]:
     """The header that NumPy would write, and a view whose C order is that of the elements."""
-    if t.dtype.isbuiltin == 2:  # NumPy would read it back as raw bytes
+    if t.dtype.type.__module__ != "numpy":  # NumPy would read it back as raw bytes
         raise refuse_dtype(path, t, "NumPy's files", ".tl, .safetensors and .pt do")
     is_fortran = not t.is_contiguous() and t.T.is_contiguous()
     payload = t.T if is_fortran else t

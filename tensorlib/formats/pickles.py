@@ -9,7 +9,7 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._core import FormatError
 from ..io.described import MAX_NESTING, too_deep
@@ -18,6 +18,7 @@ from ..io.stored import Cursor, text_or_bytes
 
 _MAX_KEY_PARTS = 128
 _SHORT_TEXT = 256
+_LONGEST_NAME = 1000
 _MAX_KEYS_PER_HASH = 64
 
 # A short reference to something large can ask for a copy of it, again and again.
@@ -97,17 +98,16 @@ class Unpickler:
     def load(self) -> Any:
         """The next pickle."""
         self._stack, self._marked, self._memo = [], [], {}
-        read = self._cursor.read_up_to
+        read, take = self._cursor.read_up_to, self._take
         try:
             while (code := read(1)) != op.STOP:
-                if code in _VALUES:
-                    value = _VALUES[code](self)  # which may change which stack is on top
-                    self._stack.append(value)
-                elif code in _ACTIONS:
-                    _ACTIONS[code](self)
-                else:
-                    number = (code or self._take(1))[0]
+                if code not in _OPCODES:
+                    number = (code or take(1))[0]
                     raise malformed(f"its opcode {number:#04x} is unknown or needs outside help")
+                step, size, pushes = _OPCODES[code]
+                value = step(self, int.from_bytes(take(size), "little")) if size else step(self)
+                if pushes:
+                    self._stack.append(value)
             return self._stack.pop()
         except FormatError:
             raise
@@ -170,15 +170,11 @@ class Unpickler:
     def _with_plain_parts(self, key: Any) -> Any:
         return tuple(map(self._with_plain_parts, key)) if type(key) is tuple else self.as_key(key)
 
-    def _number(self, size: int, signed: bool = False) -> int:
-        return int.from_bytes(self._take(size), "little", signed=signed)
-
-    def _counted(self, size: int) -> bytes:
-        return self._take(int.from_bytes(self._take(size), "little"))
-
     def _global(self, module: Any, name: Any) -> Record:
         if type(module) is not str or type(name) is not str:
             raise malformed("a class has a name that is no text")
+        if len(module) + len(name) > _LONGEST_NAME:
+            raise malformed(f"a class has a name of over {_LONGEST_NAME} characters")
         return Record(self._copied(f"{_OLD_MODULES.get(module, module)}.{name}"))
 
     def _global_in_lines(self) -> Record:
@@ -202,7 +198,7 @@ class Unpickler:
         return items
 
     def _remember(self, number: int) -> None:
-        self._memo[number & 0xFFFFFFFF] = self._stack[-1]
+        self._memo[number] = self._stack[-1]
 
     def _recall(self, number: int) -> Any:
         if number not in self._memo:
@@ -233,12 +229,12 @@ class Unpickler:
             raise malformed("a key has no value")
         return zip(map(self._key, items[::2]), items[1::2], strict=True)
 
-    def _build(self) -> None:
+    def _build(self) -> Any:
         target, state = self._pop(2)
         result = self.with_state(target, state)
         if result is not target:
             self._replaced[target] = result
-        self._stack.append(result)
+        return result
 
     def _call_with_keywords(self) -> Any:
         callee, arguments, keywords = self._pop(3)
@@ -269,75 +265,88 @@ def _int_or_bool(text: bytes) -> int:
     return text == b"01" if text in (b"00", b"01") else int(text)
 
 
-def _text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogatepass")
+def _bytes(u: Unpickler, size: int) -> bytes:
+    return u._take(size)
 
 
-# Each gives the value that its opcode pushes.
-_VALUES: dict[bytes, Callable[[Unpickler], Any]] = {
-    op.NONE: lambda u: None,
-    op.NEWTRUE: lambda u: True,
-    op.NEWFALSE: lambda u: False,
-    op.INT: lambda u: _int_or_bool(u._line()),
-    op.LONG: lambda u: int(u._line().removesuffix(b"L")),
-    op.BININT: lambda u: u._number(4, signed=True),
-    op.BININT1: lambda u: u._take(1)[0],
-    op.BININT2: lambda u: u._number(2),
-    op.LONG1: lambda u: u._number(u._number(1), signed=True),
-    op.LONG4: lambda u: u._number(u._number(4), signed=True),
-    op.FLOAT: lambda u: float(u._line()),
-    op.BINFLOAT: lambda u: _DOUBLE.unpack(u._take(8))[0],
-    op.STRING: lambda u: text_or_bytes(_unescaped(u._line())),
-    op.SHORT_BINSTRING: lambda u: text_or_bytes(u._counted(1)),
-    op.BINSTRING: lambda u: text_or_bytes(u._counted(4)),
-    op.UNICODE: lambda u: u._line().decode("raw-unicode-escape"),
-    op.SHORT_BINUNICODE: lambda u: _text(u._counted(1)),
-    op.BINUNICODE: lambda u: _text(u._counted(4)),
-    op.BINUNICODE8: lambda u: _text(u._counted(8)),
-    op.SHORT_BINBYTES: lambda u: u._counted(1),
-    op.BINBYTES: lambda u: u._counted(4),
-    op.BINBYTES8: lambda u: u._counted(8),
-    op.BYTEARRAY8: lambda u: u._counted(8),
-    op.EMPTY_TUPLE: lambda u: (),
-    op.TUPLE1: lambda u: (u._stack.pop(),),
-    op.TUPLE2: lambda u: tuple(u._pop(2)),
-    op.TUPLE3: lambda u: tuple(u._pop(3)),
-    op.TUPLE: lambda u: tuple(u._since_mark()),
-    op.EMPTY_LIST: lambda u: [],
-    op.LIST: Unpickler._since_mark,
-    op.EMPTY_DICT: lambda u: {},
-    op.DICT: lambda u: dict(u._pairs(u._since_mark())),
-    op.EMPTY_SET: lambda u: set(),
-    op.FROZENSET: lambda u: frozenset(map(u._key, u._since_mark())),
-    op.DUP: lambda u: u._stack[-1],
-    op.GET: lambda u: u._recall(int(u._line())),
-    op.BINGET: lambda u: u._recall(u._take(1)[0]),
-    op.LONG_BINGET: lambda u: u._recall(u._number(4)),
-    op.GLOBAL: Unpickler._global_in_lines,
-    op.STACK_GLOBAL: lambda u: u._global(*u._pop(2)),
-    op.REDUCE: lambda u: u.call(*u._pop(2)),
-    op.NEWOBJ: lambda u: u.call(*u._pop(2)),
-    op.NEWOBJ_EX: Unpickler._call_with_keywords,
-    op.OBJ: Unpickler._call_first,
-    op.INST: lambda u: u.call(u._global_in_lines(), tuple(u._since_mark())),
-    op.BINPERSID: lambda u: u.persistent(u._stack.pop()),
-}
+def _string(u: Unpickler, size: int) -> str:
+    return u._take(size).decode("utf-8", "surrogatepass")
 
-# These push nothing.
-_ACTIONS: dict[bytes, Callable[[Unpickler], object]] = {
-    op.PROTO: lambda u: u._take(1),
-    op.FRAME: lambda u: u._take(8),
-    op.MARK: Unpickler._mark,
-    op.POP: Unpickler._discard,
-    op.POP_MARK: Unpickler._since_mark,
-    op.PUT: lambda u: u._remember(int(u._line())),
-    op.BINPUT: lambda u: u._remember(u._take(1)[0]),
-    op.LONG_BINPUT: lambda u: u._remember(u._number(4)),
-    op.MEMOIZE: lambda u: u._remember(len(u._memo)),
-    op.APPEND: lambda u: u._append(u._pop(1)),
-    op.APPENDS: lambda u: u._append(u._since_mark()),
-    op.SETITEM: lambda u: u._set_items(u._pop(2)),
-    op.SETITEMS: lambda u: u._set_items(u._since_mark()),
-    op.ADDITEMS: lambda u: u._add(u._since_mark()),
-    op.BUILD: Unpickler._build,
+
+def _old_string(u: Unpickler, size: int) -> str | bytes:
+    return text_or_bytes(u._take(size))
+
+
+def _long(u: Unpickler, size: int) -> int:
+    return int.from_bytes(u._take(size), "little", signed=True)
+
+
+class _Opcode(NamedTuple):
+    step: Callable[..., Any]
+    size: int = 0  # of an unsigned number that follows, and that the step is given
+    pushes: bool = True  # what the step returns
+
+
+_OPCODES = {
+    op.NONE: _Opcode(lambda u: None),
+    op.NEWTRUE: _Opcode(lambda u: True),
+    op.NEWFALSE: _Opcode(lambda u: False),
+    op.INT: _Opcode(lambda u: _int_or_bool(u._line())),
+    op.LONG: _Opcode(lambda u: int(u._line().removesuffix(b"L"))),
+    op.BININT: _Opcode(lambda u: _long(u, 4)),
+    op.BININT1: _Opcode(lambda u, number: number, 1),
+    op.BININT2: _Opcode(lambda u, number: number, 2),
+    op.LONG1: _Opcode(_long, 1),
+    op.LONG4: _Opcode(_long, 4),
+    op.FLOAT: _Opcode(lambda u: float(u._line())),
+    op.BINFLOAT: _Opcode(lambda u: _DOUBLE.unpack(u._take(8))[0]),
+    op.STRING: _Opcode(lambda u: text_or_bytes(_unescaped(u._line()))),
+    op.SHORT_BINSTRING: _Opcode(_old_string, 1),
+    op.BINSTRING: _Opcode(_old_string, 4),
+    op.UNICODE: _Opcode(lambda u: u._line().decode("raw-unicode-escape")),
+    op.SHORT_BINUNICODE: _Opcode(_string, 1),
+    op.BINUNICODE: _Opcode(_string, 4),
+    op.BINUNICODE8: _Opcode(_string, 8),
+    op.SHORT_BINBYTES: _Opcode(_bytes, 1),
+    op.BINBYTES: _Opcode(_bytes, 4),
+    op.BINBYTES8: _Opcode(_bytes, 8),
+    op.BYTEARRAY8: _Opcode(_bytes, 8),
+    op.EMPTY_TUPLE: _Opcode(lambda u: ()),
+    op.TUPLE1: _Opcode(lambda u: (u._stack.pop(),)),
+    op.TUPLE2: _Opcode(lambda u: tuple(u._pop(2))),
+    op.TUPLE3: _Opcode(lambda u: tuple(u._pop(3))),
+    op.TUPLE: _Opcode(lambda u: tuple(u._since_mark())),
+    op.EMPTY_LIST: _Opcode(lambda u: []),
+    op.LIST: _Opcode(Unpickler._since_mark),
+    op.EMPTY_DICT: _Opcode(lambda u: {}),
+    op.DICT: _Opcode(lambda u: dict(u._pairs(u._since_mark()))),
+    op.EMPTY_SET: _Opcode(lambda u: set()),
+    op.FROZENSET: _Opcode(lambda u: frozenset(map(u._key, u._since_mark()))),
+    op.DUP: _Opcode(lambda u: u._stack[-1]),
+    op.GET: _Opcode(lambda u: u._recall(int(u._line()))),
+    op.BINGET: _Opcode(Unpickler._recall, 1),
+    op.LONG_BINGET: _Opcode(Unpickler._recall, 4),
+    op.GLOBAL: _Opcode(Unpickler._global_in_lines),
+    op.STACK_GLOBAL: _Opcode(lambda u: u._global(*u._pop(2))),
+    op.REDUCE: _Opcode(lambda u: u.call(*u._pop(2))),
+    op.NEWOBJ: _Opcode(lambda u: u.call(*u._pop(2))),
+    op.NEWOBJ_EX: _Opcode(Unpickler._call_with_keywords),
+    op.OBJ: _Opcode(Unpickler._call_first),
+    op.INST: _Opcode(lambda u: u.call(u._global_in_lines(), tuple(u._since_mark()))),
+    op.BUILD: _Opcode(Unpickler._build),
+    op.BINPERSID: _Opcode(lambda u: u.persistent(u._stack.pop())),
+    op.PROTO: _Opcode(lambda u, version: None, 1, pushes=False),
+    op.FRAME: _Opcode(lambda u, length: None, 8, pushes=False),
+    op.MARK: _Opcode(Unpickler._mark, pushes=False),
+    op.POP: _Opcode(Unpickler._discard, pushes=False),
+    op.POP_MARK: _Opcode(Unpickler._since_mark, pushes=False),
+    op.PUT: _Opcode(lambda u: u._remember(int(u._line()) & 0xFFFFFFFF), pushes=False),
+    op.BINPUT: _Opcode(Unpickler._remember, 1, pushes=False),
+    op.LONG_BINPUT: _Opcode(Unpickler._remember, 4, pushes=False),
+    op.MEMOIZE: _Opcode(lambda u: u._remember(len(u._memo)), pushes=False),
+    op.APPEND: _Opcode(lambda u: u._append(u._pop(1)), pushes=False),
+    op.APPENDS: _Opcode(lambda u: u._append(u._since_mark()), pushes=False),
+    op.SETITEM: _Opcode(lambda u: u._set_items(u._pop(2)), pushes=False),
+    op.SETITEMS: _Opcode(lambda u: u._set_items(u._since_mark()), pushes=False),
+    op.ADDITEMS: _Opcode(lambda u: u._add(u._since_mark()), pushes=False),
 }

@@ -243,7 +243,7 @@ class _TorchUnpickler(Unpickler):
 
 
 def _last_name(name: str) -> str:
-    return name[-_LONGEST_NAME:].rpartition(".")[2]
+    return name.rpartition(".")[2][:_LONGEST_NAME]
 
 
 def _numpy_name(name: str) -> str | None:

@@ -65,10 +65,6 @@ class Conversion:
             self._contents.verify([entry.number])
 
 
-def _weight(node: Any) -> int:
-    return 1 + len(node) // 64 if isinstance(node, str | bytes) else 1
-
-
 def _check_repetition(root: Any) -> None:
     """Refuses a cycle, and sharing that would make a huge file of a small one."""
     sizes: dict[int, int] = {}  # of each finished container, with all that is shared written out
@@ -86,7 +82,7 @@ def _check_repetition(root: Any) -> None:
         if is_repeat and id(node) not in sizes:
             raise ValueError(f"cannot save {trees.path_text(path)}: it contains itself")
         for value in (node, *path[-1:]):
-            weight = _weight(value)
+            weight = 1 + trees.bulk(value) // 64
             distinct += 1 if weight == 1 or id(value) in seen else weight
             open_[-1][1] += weight
             if weight > 1:

@@ -102,11 +102,11 @@ class Described:
         node = self._node_at(position)
         if not isinstance(node, dict | list | tuple):
             return None, 0, False
-        # A view would lose a Record's name, and the identity of keys.
         is_plain = type(node) in (list, tuple) or (
             type(node) is dict and trees.has_plain_keys(node)
         )
-        is_lazy = is_plain and any(isinstance(n, Stored | Unheld) for _, n, _ in trees.walk(node))
+        # A view would lose a Record's name, the identity of keys, and the end of a cycle.
+        is_lazy = is_plain and _has_tensors_and_no_way_back(node)
         return dict if isinstance(node, dict) else list, len(node), is_lazy
 
     def find(self, position: int, key: str, /) -> int | None:
@@ -141,6 +141,15 @@ class Described:
         )
 
 
+def _has_tensors_and_no_way_back(container: Any) -> bool:
+    has_tensors = False
+    for _, node, is_repeat in trees.walk(container):
+        if is_repeat and node is container:
+            return False
+        has_tensors |= isinstance(node, (Stored, Unheld))
+    return has_tensors
+
+
 def _number_tensors(root: Any) -> list[Stored]:
     """The distinct tensors of a tree, which must be within the limits."""
     numbers: dict[object, int] = {}
@@ -153,11 +162,13 @@ def _number_tensors(root: Any) -> list[Stored]:
         if len(path) > MAX_NESTING:
             raise too_deep()
     needed = sum(stored.nbytes for stored in tensors)
-    held = sum(extent.nbytes for extent in {stored.extent for stored in tensors})
-    if needed > _FREE_EXPANSION + _MAX_EXPANSION * held:
+    distinct = {stored.extent for stored in tensors}
+    held = sum(extent.nbytes for extent in distinct)
+    in_file = sum(extent.deflated or extent.nbytes for extent in distinct)
+    if needed - held > _FREE_EXPANSION + _MAX_EXPANSION * in_file:
         raise FormatError(
-            f"its views repeat {held} bytes to make {needed}. "
-            f"The limit is 1 GiB plus {_MAX_EXPANSION} times what is stored"
+            f"its views repeat {held} bytes to make {needed}. They may add at most 1 GiB plus "
+            f"{_MAX_EXPANSION} times what is in the file"
         )
     return tensors
 

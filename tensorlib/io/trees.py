@@ -74,12 +74,22 @@ def shown(value: Any) -> str:
     if isinstance(value, int) and value.bit_length() > 64:
         return hex(value)
     if type(value) is tuple:
-        return f"({', '.join(map(shown, value))}{',' if len(value) == 1 else ''})"
+        return f"({', '.join(map(brief, value))}{',' if len(value) == 1 else ''})"
     return repr(value) if _is_plain(value) else "<key>" if value is IN_KEY else "<that key>"
 
 
 def brief(value: Any) -> str:
+    """The start of that, with no work on the rest: a file can use one huge value many times."""
+    if isinstance(value, int) and bulk(value) > _LONGEST_KEY:
+        return f"<an int of {value.bit_length()} bits>"
     return shown(value[:_LONGEST_KEY] if isinstance(value, str | bytes) else value)[:_LONGEST_KEY]
+
+
+def bulk(value: Any) -> int:
+    """About how many bytes a string or an int takes. It is 0 for anything else."""
+    if isinstance(value, int):
+        return value.bit_length() // 8
+    return len(value) if isinstance(value, str | bytes) else 0
 
 
 def path_text(path: list[Any]) -> str:

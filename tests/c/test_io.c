@@ -6,6 +6,7 @@
 #include "io/image.h"
 #include "io/read.h"
 #include "io/tree.h"
+#include "kernels/kernels.h"
 
 enum { TENSORS = 40, REQUESTS = 120 };
 
@@ -81,5 +82,53 @@ TEST(any_ranges_read_back_as_written_and_damage_is_found_by_the_first_that_needs
 
         for (int i = 0; i < REQUESTS; i++) free(requests[i].to);
         discard(&saved);
+    }
+}
+
+TEST(zip_checksums_agree_and_can_be_continued_and_combined) {
+    tl_kernel_table portable;
+    CHECK(tl_kernels_select(&portable, "portable"));
+    CHECK(portable.crc32(0, "123456789", 9) == 0xcbf43926);
+    for (int round = 0; round < 1200; round++) {
+        const int64_t nbytes = round < 600 ? round : random_below(40000);
+        const int64_t cut = random_below(nbytes + 1), rest = nbytes - cut;
+        char *bytes = random_block(nbytes);
+        const uint32_t whole = portable.crc32(0, bytes, nbytes);
+        const uint32_t head = tl_kernels.crc32(0, bytes, cut);
+        CHECK(tl_kernels.crc32(head, bytes + cut, rest) == whole);
+        CHECK((tl_crc32_shift(head, rest) ^ tl_kernels.crc32(0, bytes + cut, rest)) == whole);
+        free(bytes);
+    }
+}
+
+TEST(any_ranges_of_a_file_without_checksums_are_read_and_summed) {
+    for (int round = 0; round < 10; round++) {
+        const int64_t size = 1 + random_below(3 << 20);
+        const tl_entry entry = {.nbytes = size, .stored = size, .block_shift = 12};
+        char *bytes = random_block(size);
+        FILE *file = tmpfile();
+        CHECK(file);
+        const tl_medium medium = {NULL, fileno(file), random_below(100)};
+        tl_error error;
+        CHECK(!tl_medium_write(&medium, 0, size, bytes, &error));
+
+        tl_read_request requests[REQUESTS];
+        tl_partial_crc32 sums[REQUESTS];
+        for (int i = 0; i < REQUESTS; i++) {
+            const int64_t begin = random_below(10) ? i * size / REQUESTS : random_below(size);
+            const int64_t end = tl_min(begin + random_below(INT64_C(1) << random_below(21)), size);
+            sums[i] = (tl_partial_crc32){.end = end + random_below(size - end + 1)};
+            requests[i] =
+                (tl_read_request){&entry, begin, end, random_block(end - begin), &sums[i]};
+        }
+        CHECK(!tl_read(&medium, requests, REQUESTS, NULL, &error));
+        for (const tl_read_request *r = requests; r < requests + REQUESTS; r++) {
+            const uint32_t crc = tl_kernels.crc32(0, bytes + r->begin, r->end - r->begin);
+            CHECK(!memcmp(r->to, bytes + r->begin, (size_t)(r->end - r->begin)));
+            CHECK(r->sum->value == tl_crc32_shift(crc, r->sum->end - r->end));
+            free(r->to);
+        }
+        fclose(file);
+        free(bytes);
     }
 }
