@@ -70,6 +70,8 @@ FOREIGN = {
     "gzip": gzip.compress(SMALL),
     "as text": SMALL.replace(b"\n", b"\r\n"),
     "zeros": bytes(100),
+    "cut short: it has only 4 bytes": b"\x93NUM",
+    "starts with b'1,2": b"1,2\n3,4\n",
     "starts with b'Entry not found'": b"Entry not found",
 }
 

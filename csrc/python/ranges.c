@@ -56,8 +56,10 @@ static bool parse_range(const tl_py_entries *self, PyObject *item, tl_read_reque
              tl_py_nbytes(target) == request->end - request->begin;
     if (!ok) return tl_py_fail(PyExc_ValueError, "a range does not fit its file or its target");
     if (held->sum.end >= 0) request->sum = &held->sum;
-    if (target && (held->pin = tl_py_pin(target))) request->to = tl_py_array(held->pin).data;
-    return !target || held->pin;
+    if (!target) return true;
+    held->pin = tl_py_pin(target);
+    if (held->pin) request->to = tl_py_array(held->pin).data;
+    return held->pin != NULL;
 }
 
 static PyObject *list_sums(const held_range *held, int64_t count) {

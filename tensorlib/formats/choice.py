@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 NPY_MAGIC = b"\x93NUMPY"
 
 _WRITTEN = ("tl", "npy", "npz", "safetensors", "pt")
-_SHORTEST_FILE = 24
 _ONLY_READ = ("csv", "t7")
+_SHORTEST_FILE = 24  # that is sure to have all of its signature
 
 # The first that matches wins. Neither safetensors nor Torch7 has a signature.
 _PATTERNS = (
@@ -44,7 +44,7 @@ _SIGNATURES = (
     (b"gguf", "a GGUF file"),
     (b"\x1f\x8b", "compressed with gzip. Pass gzip.open(path)"),
     ((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), "a pickle, and not from torch.save"),
-    ((b"././@paxheader", b"sys_info\0"), "a tar archive, as PyTorch wrote before version 0.2"),
+    ((b"././@paxheader", b"sys_info\0"), "a tar archive, as the first releases of PyTorch wrote"),
 )
 
 
@@ -148,6 +148,7 @@ def _diagnose(head: bytes) -> str:
     for signature, description in _SIGNATURES:
         if text.startswith(signature):
             return f"not a format that load reads: it is {description}"
-    if len(head) < _SHORTEST_FILE and not head.decode("latin-1").strip().isprintable():
+    is_text = text.isascii() and min(head) >= ord("\t")
+    if len(head) < _SHORTEST_FILE and not is_text:
         return f"the file is cut short: it has only {len(head)} bytes"
     return f"not a .tl, NumPy, safetensors, PyTorch or Torch7 file: it starts with {head[:16]!r}"

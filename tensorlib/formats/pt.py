@@ -29,6 +29,18 @@ _QUANTISED_SIZES = {"QInt8": 1, "QUInt8": 1, "QInt32": 4, "QUInt4x2": 1, "QUInt2
 _LEGACY_MAGIC, _LEGACY_VERSION = 0x1950A86A20F9469CFC6C, 1001
 _LONGEST_NAME = 200
 
+# All that these add to their first argument is of use only to PyTorch. The last are libtorch's.
+_WRAPPERS = {
+    "torch.nn.parameter.Parameter",
+    "torch._utils._rebuild_parameter",
+    "torch._utils._rebuild_parameter_with_state",
+    "torch._utils._rebuild_device_tensor_from_numpy",
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
+    "torch._utils._rebuild_qtensor",
+    "torch.jit._pickle.restore_type_tag",
+    *(f"torch.jit._pickle.build_{kind}list" for kind in ("tensor", "int", "double", "bool")),
+}
+
 
 def folder_in(archive: Archive) -> str | None:
     """The folder that holds the records, if it is a PyTorch file."""
@@ -116,19 +128,12 @@ class _TorchUnpickler(Unpickler):
         if function := _numpy_name(name):
             return self._numpy_call(function, arguments)
         match name:
+            case _ if name in _WRAPPERS and arguments:
+                return arguments[0]
             case "torch._utils._rebuild_tensor" | "torch._utils._rebuild_tensor_v2":
                 return self._tensor(arguments[:4], None, arguments[6:7])
             case "torch._utils._rebuild_tensor_v3" if len(arguments) > 6:
                 return self._tensor(arguments[:4], arguments[6], arguments[7:8])
-            case (
-                "torch._utils._rebuild_parameter"
-                | "torch._utils._rebuild_parameter_with_state"
-                | "torch._utils._rebuild_device_tensor_from_numpy"
-                | "torch._utils._rebuild_device_tensor_from_cpu_tensor"
-                | "torch._utils._rebuild_qtensor"
-                | "torch.nn.parameter.Parameter"
-            ) if arguments:
-                return arguments[0]
             case "torch._tensor._rebuild_from_type_v2" if len(arguments) == 4:
                 if getattr(arguments[0], "type_name", name) != name:
                     return self.call(arguments[0], arguments[2])

@@ -97,6 +97,8 @@ def _is_too_deep(data: bytes) -> bool:
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_BRACKETS, _NO_STRUCTURE)
     brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     for _ in range(_MAX_JSON_NESTING):
+        if b"[]" not in brackets:
+            break
         brackets = brackets.replace(b"[]", b"")
     return b"[]" in brackets or brackets.count(b"[") > _MAX_JSON_NESTING
 

@@ -26,7 +26,7 @@ _MAX_COMMENT = 0xFFFF
 _MAX_DEFLATE_RATIO = 1032  # no stream can do better
 
 # Members that are parsed, as a pickle is, cost far more for each byte than elements do.
-_FREE_INFLATION = 4 << 20
+_FREE_INFLATION = 1 << 20
 _MAX_INFLATION = 32
 
 
@@ -89,7 +89,7 @@ class Archive:
         self._allowance -= nbytes
         if self._allowance < 0:
             raise FormatError(
-                f"{trees.brief(name)} inflates too much. For all but tensors the limit is 4 MiB "
+                f"{trees.brief(name)} inflates too much. For all but tensors the limit is 1 MiB "
                 f"plus {_MAX_INFLATION} times their size in the file"
             )
 

@@ -116,6 +116,12 @@ def test_a_whole_model_and_its_optimiser_load_as_records(is_zip):
     assert (half, arguments, size, device.type_name) == (0.5, {"lr": 0.1}, (2,), "torch.device")
 
 
+def test_what_libtorch_pickles_is_read():
+    tree = [{"a": [torch.arange(3), torch.ones(2)]}, {"b": [1, 2]}]
+    expected = [{"a": [np.arange(3), np.ones(2, "f4")]}, {"b": [1, 2]}]
+    assert_same_tree([tl.loads(torch._C._pickle_save(part)) for part in tree], expected)
+
+
 def test_a_file_saved_without_checksums_is_read():
     torch.serialization.set_crc32_options(False)
     try:
