@@ -643,3 +643,23 @@ def pack(tensor: Tensor, begin: int, end: int, /) -> Tensor: ...
 def checksums(data: Any, block_size: int, /) -> bytes: ...
 def object_length(header: bytes, /) -> int: ...
 def preallocate(descriptor: int, size: int, /) -> None: ...
+
+# CSV
+CSV_MAX_ROW: int
+
+def csv_rows(
+    text: bytes, delimiter: str, is_whole: bool, max_rows: int, /
+) -> list[tuple[int, int, bytes, int]]: ...
+def csv_cells(row: bytes, delimiter: str, /) -> list[bytes]: ...
+def csv_read(
+    source: tuple[Any, int, int],
+    is_whole: bool,
+    delimiter: str,
+    decimal: str | None,
+    dtype: _DType,
+    span: tuple[int, int],
+    room: int,
+    columns: tuple[int, ...] | None,
+    missing: float | None,
+    max_rows: int,
+) -> tuple[Tensor, int, int] | tuple[str, int, int, int, int]: ...

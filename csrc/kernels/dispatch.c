@@ -20,6 +20,7 @@ static bool has_avx2(void) {
 
 bool tl_kernels_select(tl_kernel_table *table, const char *name) {
     table->name = "portable";
+    tl_install_numbers_portable(table);
     tl_install_copy_portable(table);
     tl_install_gather_portable(table);
     tl_install_cast_portable(table);
@@ -28,6 +29,7 @@ bool tl_kernels_select(tl_kernel_table *table, const char *name) {
 #ifdef __x86_64__
     if ((!name || strcmp(name, "avx2") == 0) && has_avx2()) {
         table->name = "avx2";
+        tl_install_numbers_avx2(table);
         tl_install_copy_avx2(table);
         tl_install_transpose_avx2(table);
         tl_install_cast_avx2(table);

@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "kernels/elements.h"
+#include "kernels/numbers.h"
 
 #define TL_ALWAYS_INLINE static inline __attribute__((always_inline))
 
@@ -92,6 +93,8 @@ typedef struct {
 
     /* The first element that is `*wanted` or NaN, or else the last. Dtypes are TL_FOLD_MIN's. */
     int64_t (*find)(const char *data, int64_t count, const void *wanted, tl_dtype dtype);
+    /* Reads delimited text for as long as its cells are plain numbers. */
+    void (*read_numbers)(tl_number_scan *scan, const tl_number_format *format);
 
     /* Continues the CRC32C `crc` over more bytes. The checksum of no bytes is 0. */
     uint32_t (*crc32c)(uint32_t crc, const char *bytes, int64_t nbytes);

@@ -4,6 +4,7 @@
 
 #include "kernels/kernels.h"
 
+void tl_install_numbers_portable(tl_kernel_table *table);
 void tl_install_copy_portable(tl_kernel_table *table);
 void tl_install_gather_portable(tl_kernel_table *table);
 void tl_install_cast_portable(tl_kernel_table *table);
@@ -22,6 +23,7 @@ uint32_t tl_crc32_portable(uint32_t crc, const char *bytes, int64_t nbytes);
 #ifdef __x86_64__
 #define TL_AVX2 __attribute__((target("avx2,f16c,sse4.2,pclmul")))
 TL_AVX2 void tl_stream_avx2(char *to, const char *from, int64_t nbytes);
+void tl_install_numbers_avx2(tl_kernel_table *table);
 void tl_install_copy_avx2(tl_kernel_table *table);
 void tl_install_transpose_avx2(tl_kernel_table *table);
 void tl_install_cast_avx2(tl_kernel_table *table);

@@ -1,0 +1,57 @@
+/* How CSV text divides into rows and cells.
+ *
+ * Each CR and each LF ends a row, so CRLF is a row and a blank one. A cell that starts with a quote
+ * runs to the next quote that is not doubled; elsewhere a quote is an ordinary character. Blanks
+ * around a cell are not part of it.
+ *
+ * All text here is padded: TL_CSV_PADDING line feeds follow its end, so scans need no bounds. */
+#ifndef TL_IO_CSV_CELLS_H
+#define TL_IO_CSV_CELLS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { TL_CSV_PADDING = 32, TL_CSV_NO_MARK = 256 };
+
+typedef struct {
+    char delimiter;  /* a space stands for any run of blanks */
+    int decimal;     /* '.', ',', or TL_CSV_NO_MARK if no number may have either */
+    bool one_column; /* then a row of "" is an empty cell, which is the only way to write one */
+} tl_csv_dialect;
+
+/* A place in a row. Once the row is over, `at` is on its line end. */
+typedef struct {
+    const char *at, *end;
+    bool row_is_over;
+} tl_csv_cursor;
+
+/* Without its quotes, if they enclose all of it. Doubled quotes stay doubled. */
+typedef struct {
+    const char *start, *end;
+    bool quoted;
+    bool runaway; /* its opening quote has no partner, or one on a later line with text after it */
+} tl_csv_cell;
+
+static inline bool tl_csv_is_line_end(char c) { return c == '\n' || c == '\r'; }
+
+static inline bool tl_csv_is_digit(char c) { return (unsigned char)(c - '0') < 10; }
+
+/* Returns false if the row has no more cells. */
+bool tl_csv_next_cell(const tl_csv_dialect *dialect, tl_csv_cursor *cursor, tl_csv_cell *cell);
+
+/* The first line end from `at`, inside quotes or not. */
+const char *tl_csv_line_end(const char *at);
+
+/* The line end that ends the row which starts at `row`; `end` if there is none. */
+const char *tl_csv_row_end(const tl_csv_dialect *dialect, const char *row, const char *end);
+
+bool tl_csv_has_only_empty_cells(const tl_csv_dialect *dialect, const char *row, const char *end);
+
+static inline bool tl_csv_row_is_blank(const tl_csv_dialect *dialect, const char *row,
+                                       const char *end) {
+    /* One test for digits and signs alike, since their order is unpredictable. */
+    if ((unsigned char)(*row - '-') <= '9' - '-' && *row != dialect->delimiter) return false;
+    return tl_csv_is_line_end(*row) || tl_csv_has_only_empty_cells(dialect, row, end);
+}
+
+#endif

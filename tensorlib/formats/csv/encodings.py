@@ -1,0 +1,84 @@
+"""Which encoding a file has, and whether it is text at all."""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+from ..._core import MAGIC, FormatError
+
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+_OTHER_FILES = (
+    (b"version https://git-lfs", "a Git LFS pointer, not the data. Run 'git lfs pull'"),
+    ((b"<!doctype", b"<html", b"<?xml"), "HTML or XML, perhaps from a failed download"),
+    ((b'{"', b'[{"'), "JSON"),
+    (b"pk\x03\x04", "a zip archive, such as an .xlsx workbook. Unpack it, or save it as CSV"),
+    (b"\xd0\xcf\x11\xe0", "an .xls workbook. Save it as CSV"),
+    (b"\x1f\x8b", "compressed with gzip twice"),
+    (b"bzh91ay", "compressed with bzip2. Pass bz2.open(path)"),
+    (b"\xfd7zxz", "compressed with xz. Pass lzma.open(path)"),
+    ((MAGIC.lower(), b"\x93numpy"), "a file of tensors. load() reads it"),
+)
+
+
+def choose(head: bytes, given: str | None) -> str | None:
+    """None stands for UTF-8 or Windows-1252, which differ only where the parser does not look."""
+    if given is not None:
+        "".encode(given)  # refuses codecs that are not for text
+        return codecs.lookup(given).name
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[0:1024:2], head[1:1024:2]
+    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if high.count(0) > len(high) // 2 and low.count(0) <= len(low) // 16:
+            return encoding
+    return None
+
+
+def is_parsed_as_is(encoding: str | None) -> bool:
+    return encoding in (None, "utf-8", "utf-8-sig", "ascii", "cp1252", "iso8859-1")
+
+
+def guess(data: bytes) -> str:
+    """The first likely encoding that can decode the data, which may stop within a character."""
+    for encoding in ("utf-8", "cp1252"):
+        try:
+            codecs.getincrementaldecoder(encoding)().decode(data)
+        except UnicodeDecodeError:
+            continue
+        return encoding
+    return "iso8859-1"
+
+
+def decode(data: bytes, encoding: str | None) -> str:
+    """Part of the text as the parser sees it."""
+    if not is_parsed_as_is(encoding):
+        encoding = "utf-8"
+    return data.decode(encoding or guess(data + b"\n"), "replace")
+
+
+def to_utf8(pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    try:
+        for string in codecs.iterdecode(pieces, encoding):
+            yield string.encode(errors="replace")
+    except UnicodeError as error:
+        reason = getattr(error, "reason", error)
+        raise FormatError(
+            f"the text is not valid {encoding} ({reason}). encoding= names another"
+        ) from None
+
+
+def check_is_text(head: bytes) -> None:
+    start = head[:1024].lstrip().lower()
+    for signature, description in _OTHER_FILES:
+        if start.startswith(signature):
+            raise FormatError(f"not a CSV file: it is {description}")
+    if re.search(rb"[\0\2-\x08]", start.partition(b"\n")[0]):  # Hive delimits with \1
+        raise FormatError(
+            f"not a CSV file: it starts with {head[:16]!r}. If it is text, pass its encoding="
+        )

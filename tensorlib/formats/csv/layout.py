@@ -1,0 +1,246 @@
+"""Tells a sample's title lines, header and data apart.
+
+A line is passed over only if it cannot be a row of the table. One that might be a damaged row is
+left to the parser to refuse, or refused here with the argument that settles it.
+"""
+
+import re
+from typing import NamedTuple
+
+from ... import _core
+from ..._core import FormatError
+from .faults import quoted
+from .sample import Row, Sample
+
+_UNIT = (
+    r"|-+|%|°.?|\[.*\]|\(.*\)|h|min|deg|rad|[kMGcmµμun]?([msgVAWNJKlL]|Hz|Pa|mol)[²³]?(/\w{1,4})?"
+)
+_YEARS = range(1800, 2200)
+
+
+class Layout(NamedTuple):
+    """Where the table is. Positions are in the text, and cells are numbered within a row."""
+
+    top: int  # of the header, or else of the data
+    data_start: int
+    header: bytes | None
+    first: int  # cells first to end are the columns
+    end: int
+    room: int  # any other cell below this is empty in the sample, but need not stay so
+    data: list[Row]
+
+
+def find_layout(sample: Sample, header: bool | None, has_titles: bool) -> Layout:
+    """``has_titles`` is false if the sample is known to start with the header or the data."""
+    rows, typical = sample.rows, sample.typical
+    if typical is None:
+        top = next((i for i, row in enumerate(rows) if not (has_titles and row.is_comment)), 0)
+        return _layout(sample, top, has_header=header is not False)
+    sure = next(i for i, row in enumerate(rows) if _is_surely_data(row, typical))
+    if not has_titles:
+        top, is_named = 0, sure > 0 and not rows[0].has_numbers and _clashes(rows[0], typical)
+    elif (found := _find_header(sample, sure, typical)) is not None:
+        top, is_named = found, True
+    else:
+        top, is_named = _find_first_row(sample, sure, typical), False
+        if top and header is None:
+            _check_is_title(sample, rows[top - 1], rows[top])
+    if header is None:
+        header = is_named or _is_header_with_numbers(sample, top, typical)
+    return _layout(sample, top, has_header=header)
+
+
+def _is_surely_data(row: Row, typical: Row) -> bool:
+    return row.has_numbers and (row.shape.lstrip()[:1] == b"n" or row.pattern == typical.pattern)
+
+
+def _clashing_cells(row: Row, typical: Row) -> list[int]:
+    """Those with text where the table has numbers."""
+    if b"t" not in row.shape:
+        return []
+    pairs = zip(row.shape, typical.shape, strict=False)
+    return [column for column, pair in enumerate(pairs) if bytes(pair) == b"tn"]
+
+
+def _clashes(row: Row, typical: Row) -> bool:
+    pairs = zip(row.shape, typical.shape, strict=False)
+    return b"t" in row.shape and (ord("t"), ord("n")) in pairs
+
+
+def _header_line(sample: Sample, row: Row) -> bytes:
+    """Without the # that np.savetxt puts before it, unless that is the first column's name."""
+    line = sample.line(row)
+    is_name = sample.delimiter != " " and line[1:2] == sample.delimiter.encode()
+    return line.lstrip(b"#") if row.is_comment and not is_name else line
+
+
+def _is_prose(sample: Sample, row: Row, below: Row) -> bool:
+    """True if the row's delimiters, if it has any, may well be those of a sentence."""
+    if row.is_comment or sample.delimiter == " " or not sample.touch(row, below):
+        return True
+    gap = b" " if len(row.shape) == 1 else sample.delimiter.encode() + b" "
+    return gap in sample.line(row) and gap not in sample.line(below)
+
+
+def _could_name(sample: Sample, row: Row, typical: Row) -> bool:
+    if b"n" in row.shape or not _clashes(row, typical):
+        return False
+    shape = row.shape
+    if sample.delimiter == " " and sample.line(row)[:2] in (b"# ", b"#\t"):
+        shape = shape[1:]
+    elif sample.line(typical).startswith(b'"') and len(shape) == len(typical.shape) - 1 > 1:
+        return True  # R gives its row labels no name
+    reach = len(shape.rstrip())
+    is_padded_title = shape.count(b"t") == 1 and reach < typical.reach
+    return reach <= len(typical.shape) and len(shape) >= typical.reach and not is_padded_title
+
+
+def _find_header(sample: Sample, sure: int, typical: Row) -> int | None:
+    rows = sample.rows
+    fitting = [i for i in range(sure) if _could_name(sample, rows[i], typical)]
+    if not fitting:
+        return None
+    found = max(fitting, key=lambda i: (not rows[i].is_comment, i))
+    # Of two such rows together, the lower is a row of units or of bad data.
+    while (
+        found - 1 in fitting
+        and rows[found - 1].shape.count(b"t") >= rows[found].shape.count(b"t")
+        and not _is_prose(sample, rows[found - 1], rows[found])
+    ):
+        found -= 1
+    return found
+
+
+def _find_first_row(sample: Sample, sure: int, typical: Row) -> int:
+    """For a table without a row of names. Rows above the sure one may be damaged, or have gaps."""
+    first = sure
+    while first and not (row := sample.rows[first - 1]).is_comment:
+        is_apart = not sample.touch(row, sample.rows[first])
+        if _clashes(row, typical):
+            is_narrow = row.reach < typical.reach and (is_apart or len(row.shape) < typical.reach)
+            is_wide = sample.delimiter == " " and row.reach > len(typical.shape)
+            if is_narrow or is_wide or not row.has_numbers:
+                break
+        elif not row.has_numbers and (is_apart or len(row.shape) < typical.reach):
+            break
+        first -= 1
+    return first
+
+
+def _check_is_title(sample: Sample, row: Row, below: Row) -> None:
+    """Refuses a line above the data that is more likely a header which does not fit it."""
+    if row.reach > 1 and not row.has_numbers and not _is_prose(sample, row, below):
+        raise FormatError(_misfit(sample, row, below))
+
+
+def _misfit(sample: Sample, header: Row, row: Row) -> str:
+    line, decode = sample.line_number(header), sample.excerpt.text.decode
+    return (
+        f"line {sample.line_number(row)}, column {min(header.reach, len(row.shape)) + 1}: "
+        f"{quoted(decode(sample.line(row)))} has {len(row.shape)} cells, but the header on line "
+        f"{line} has {header.reach}. If that is a title, pass skip_rows={line}"
+    )
+
+
+def check_is_not_one_column(sample: Sample, layout: Layout) -> None:
+    """Under one name, ``1,5`` is as likely one number as two."""
+    above = len(sample.rows) - len(layout.data) - 1
+    if sample.delimiter != "," or above < 0 or not any(len(r.shape) == 2 for r in layout.data):
+        return
+    name, first = sample.rows[above], layout.data[0]
+    if len(name.shape) > 1 or name.is_comment or not sample.touch(name, first):
+        return
+    if all(re.fullmatch(rb"-?\d+(,\d+)?", sample.line(row)) for row in layout.data):
+        raise FormatError(
+            f"line {sample.line_number(name)} may be a title above two columns, or the header of "
+            "one column with decimal commas. Pass delimiter=',' or decimal=','"
+        )
+
+
+def _count_labels(sample: Sample, row: Row) -> int:
+    """How many numbers a row has, if they count up from 0 or from a year; otherwise 0."""
+    if row.kinds.translate(None, b" tn"):
+        return 0
+    cells = [cell for cell, kind in zip(sample.cells(row), row.kinds, strict=True) if kind == 110]
+    first = int(cells[0]) if cells and re.fullmatch(rb"\d{1,4}", cells[0]) else -1
+    if first != 0 and first not in _YEARS:
+        return 0
+    return len(cells) if all(cell == b"%d" % n for n, cell in enumerate(cells, first)) else 0
+
+
+def _is_header_with_numbers(sample: Sample, top: int, typical: Row) -> bool:
+    row, below = sample.rows[top], sample.rows[top + 1 :]
+    if not below:
+        return False
+    if clashing := _clashing_cells(row, typical):
+        if len(clashing) > row.shape.count(b"n") or _count_labels(sample, row) >= 3:
+            return True
+        cell = sample.excerpt.text.decode(sample.cells(row)[clashing[0]])
+        line = sample.line_number(row)
+        raise FormatError(
+            f"line {line}, column {clashing[0] + 1}: {quoted(cell)} is not a number. "
+            f"If the line is a header, pass header=True; if it is a title, skip_rows={line}"
+        )
+    if row.shape.startswith(b" ") and not any(other.shape.startswith(b" ") for other in below):
+        return _count_labels(sample, row) == len(row.shape) - 1  # as pandas writes by default
+    is_above_fractions = b"n" not in below[0].kinds and below[0].has_numbers
+    if is_above_fractions and _count_labels(sample, row) >= 3:
+        raise FormatError(
+            f"line {sample.line_number(row)} counts up as column labels do, but may be data. "
+            "Pass header=True or header=False"
+        )
+    return False
+
+
+def _is_note(sample: Sample, row: Row) -> bool:
+    """True for a comment or a row of units, which may come between the header and the data."""
+    if row.is_comment or row.has_numbers or len(row.shape) == 1:
+        return row.is_comment
+    return all(re.fullmatch(_UNIT, sample.excerpt.text.decode(cell)) for cell in sample.cells(row))
+
+
+def _layout(sample: Sample, top: int, has_header: bool) -> Layout:
+    rows, origin = sample.rows, sample.excerpt.start
+    start = top + has_header
+    while has_header and start < len(rows) and _is_note(sample, rows[start]):
+        start += 1
+    for row in rows[:start]:
+        if b"q" in row.kinds:
+            line = sample.line_number(row)
+            raise FormatError(
+                f"line {line}, column {row.kinds.index(b'q') + 1}: a quote is never closed. "
+                f"skip_rows={line} passes over that line"
+            )
+    head, data = rows[top], rows[start:]
+    reach = max((row.reach for row in data), default=0)
+    if not has_header:
+        room = len(head.shape)
+        position = origin + head.start
+        return Layout(position, position, None, 0, max(min(reach, room), 1), room, data)
+
+    line, shape = _header_line(sample, head), head.shape
+    if head.is_comment:
+        shape = b"".join(b"t" if cell else b" " for cell in _core.csv_cells(line, sample.delimiter))
+    if data and len(shape) == len(data[0].shape) - 1 > 1 and sample.line(data[0])[:1] == b'"':
+        line, shape = b'""' + sample.delimiter.encode() + line, b" " + shape
+    end = max(len(shape.rstrip()), min(reach, len(shape)), 1)
+    first = min(_indent(each) for each in (shape, *(row.shape for row in data)))
+    data_start = origin + (data[0].start if data else rows[-1].end)
+    return Layout(origin + head.start, data_start, line, min(first, end - 1), end, len(shape), data)
+
+
+def _indent(shape: bytes) -> int:
+    return len(shape) - len(shape.lstrip())
+
+
+def names_of(sample: Sample, layout: Layout) -> list[str] | None:
+    """The name of each cell in a row, margins included."""
+    if layout.header is None:
+        return None
+    cells = _core.csv_cells(layout.header, sample.delimiter)
+    names = sample.excerpt.text.decode(b"\0".join(cell.replace(b"\0", b"") for cell in cells))
+    return [_unquoted(name.strip()) for name in names.replace('""', '"').split("\0")]
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] == "'" else name

@@ -1,0 +1,167 @@
+"""A file's first rows, and the delimiter and decimal mark that make the most sense of them."""
+
+import re
+from typing import NamedTuple
+
+from ... import _core
+from ..._core import FormatError
+from .text import Text
+
+_DELIMITERS = ",;\t| "  # on a tie the earlier wins
+_FIRST_SIZE, _AMPLE_SIZE = 32 << 10, 4 << 20
+_FIRST_ROWS, _MOST_ROWS = 256, 16384
+
+# The letters of tl_csv_kind, reduced to (n)umber, (t)ext and a space for an empty cell.
+_SHAPES = bytes.maketrans(b"xpcPCqb", b"nnnnntt")
+_SHAPES_FOR_BOOL = bytes.maketrans(b"xpcPCqb", b"nnnnntn")
+
+
+class Row(NamedTuple):
+    start: int
+    end: int
+    kinds: bytes
+    shape: bytes
+    number_bytes: int
+    is_comment: bool
+
+    @property
+    def reach(self) -> int:
+        """The number of cells up to the last that is not empty."""
+        return len(self.shape.rstrip())
+
+    @property
+    def has_numbers(self) -> bool:
+        return b"n" in self.shape and not self.is_comment
+
+    @property
+    def pattern(self) -> bytes:
+        """What the rows of a table have in common: their length, and where their text is."""
+        return self.shape.replace(b" ", b"n")
+
+
+class Excerpt(NamedTuple):
+    """Part of the text, from the start of a row."""
+
+    text: Text
+    start: int
+    data: bytes
+    max_rows: int
+    for_bool: bool
+
+    @property
+    def is_whole(self) -> bool:
+        return self.text.is_whole and self.start + len(self.data) >= len(self.text)
+
+
+class Sample:
+    """An excerpt's rows under one delimiter. ``typical`` is a row of what seems the table."""
+
+    def __init__(self, excerpt: Excerpt, delimiter: str) -> None:
+        self.excerpt, self.delimiter = excerpt, delimiter
+        data, shapes = excerpt.data, _SHAPES_FOR_BOOL if excerpt.for_bool else _SHAPES
+        self.rows: list[Row] = []
+        groups: dict[bytes, list[Row]] = {}
+        for start, end, kinds, size in _core.csv_rows(
+            data, delimiter, excerpt.is_whole, excerpt.max_rows
+        ):
+            shape = kinds.translate(shapes)
+            is_comment = data.startswith(b"#", start) and _is_comment(data[start:end], shape)
+            self.rows.append(row := Row(start, end, kinds, shape, size, is_comment))
+            if row.has_numbers:
+                groups.setdefault(row.pattern, []).append(row)
+        self.table = max(reversed(groups.values()), key=_count_numbers, default=[])
+        self.typical = max(self.table, key=lambda row: row.shape.count(b"n"), default=None)
+
+    def line(self, row: Row) -> bytes:
+        return self.excerpt.data[row.start : row.end]
+
+    def line_number(self, row: Row) -> int:
+        return self.excerpt.text.line_at(self.excerpt.start + row.start)
+
+    def cells(self, row: Row) -> list[bytes]:
+        return _core.csv_cells(self.line(row), self.delimiter)
+
+    def touch(self, upper: Row, lower: Row) -> bool:
+        """True if no blank row lies between the two."""
+        return self.excerpt.data[upper.end : lower.start] in (b"\n", b"\r\n", b"\r", b"\r\r\n")
+
+    def decimal(self, rows: list[Row]) -> str | None:
+        """The decimal mark in these rows; None if they have none."""
+        kinds = b"".join(row.kinds for row in rows)
+        if b"p" in kinds or b"c" in kinds:
+            return "," if b"c" in kinds and kinds.count(b"c") > kinds.count(b"p") else "."
+        # Every mark could also set off thousands, so only the delimiter's usual one is believed.
+        usual, unusual = (b"C", b"P") if self.delimiter == ";" else (b"P", b"C")
+        for row in rows:
+            if (column := row.kinds.find(unusual)) >= 0:
+                cell = self.excerpt.text.decode(self.cells(row)[column])
+                raise FormatError(
+                    f"line {self.line_number(row)}, column {column + 1}: {cell!r} may have "
+                    "decimals or thousands. Pass decimal='.' or decimal=','"
+                )
+        return None if usual not in kinds else "," if self.delimiter == ";" else "."
+
+
+def _is_comment(line: bytes, shape: bytes) -> bool:
+    """Neither #N/A nor a label such as #1 beside numbers starts one."""
+    return shape.startswith(b"t") and (b"n" not in shape or not line[1:2].isalnum())
+
+
+def _count_numbers(rows: list[Row]) -> int:
+    return b"".join(row.shape for row in rows).count(b"n")
+
+
+def take_sample(
+    text: Text, start: int, delimiter: str | None, decimal: str | None, for_bool: bool
+) -> Sample:
+    """Reads on from ``start`` until it has seen a few rows of numbers, or that there are none."""
+    size, max_rows = _FIRST_SIZE, _FIRST_ROWS
+    while True:
+        excerpt = Excerpt(text, start, text.read(start, size), max_rows, for_bool)
+        sample = _best_sample(excerpt, decimal) if delimiter is None else Sample(excerpt, delimiter)
+        if len(sample.table) >= (3 if size < _AMPLE_SIZE else 1):
+            return sample
+        if len(sample.rows) == max_rows:
+            if max_rows == _MOST_ROWS:
+                return sample
+            max_rows *= 8
+        elif excerpt.is_whole:
+            return sample
+        elif size > _core.CSV_MAX_ROW:
+            raise FormatError(
+                f"no row of numbers ends within {_core.CSV_MAX_ROW >> 20} MiB, the limit for a row"
+            )
+        else:
+            size = min(4 * size, _core.CSV_MAX_ROW + 1)
+
+
+def declared_delimiter(text: Text) -> str | None:
+    """The one in a first line such as ``sep=;``, which is there for Excel."""
+    match = re.match(rb'(?i)"?sep=([,;:|\t ])"?[,;\t]*[\r\n]', text.read(0, 1024))
+    return match[1].decode() if match else None
+
+
+def allows_comma_twice(data: bytes) -> bool:
+    """Commas can be both the delimiter and the decimal mark only if cells are quoted."""
+    return b',"' in data or b'",' in data
+
+
+def _best_sample(excerpt: Excerpt, decimal: str | None) -> Sample:
+    data = excerpt.data
+    delimiters = _DELIMITERS if decimal != "," or allows_comma_twice(data) else _DELIMITERS[1:]
+    samples = [Sample(excerpt, each) for each in delimiters if each.encode() in data]
+    splitting = [sample for sample in samples if sample.typical and len(sample.typical.shape) > 1]
+    if splitting:
+        return max(splitting, key=_merit)
+    if not samples or samples[0].delimiter != delimiters[0]:
+        samples.insert(0, Sample(excerpt, delimiters[0]))
+    if samples[0].typical:
+        return samples[0]
+    plain = (sample for sample in samples if sample.delimiter != " ")
+    return max(plain, key=lambda sample: len(sample.rows[-1].shape) if sample.rows else 0)
+
+
+def _merit(sample: Sample) -> tuple[bool, int]:
+    """Text has spaces of its own, so they are the last resort for a table with any."""
+    splits_text = sample.delimiter == " " and b"t" in sample.table[0].shape
+    return not splits_text, sum(row.number_bytes for row in sample.table)
