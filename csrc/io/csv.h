@@ -34,7 +34,7 @@ typedef struct {
     const int64_t *columns;
     int64_t column_count;
 
-    const tl_csv_value *missing; /* NULL for NaN, or for an error in a dtype that has none */
+    const tl_number *missing; /* NULL for NaN, or for an error in a dtype that has none */
 } tl_csv_table;
 
 /* Positions are in the text. `start` and `end` enclose the cell at fault, or else the row. */

@@ -1,19 +1,13 @@
 #include "io/csv_cells.h"
 
-#include <string.h>
-
-/* The compiler maps these to the baseline vectors of any processor. */
-typedef char byte_vector __attribute__((vector_size(16)));
-typedef uint64_t word_vector __attribute__((vector_size(16)));
+#include "kernels/digits.h"
 
 enum { DOS_END_OF_FILE = 0x1a };
 
 /* The first line end or `wanted`. */
 static inline const char *find(const char *at, char wanted) {
-    for (;; at += sizeof(byte_vector)) {
-        byte_vector bytes;
-        memcpy(&bytes, at, sizeof bytes);
-        const word_vector hits = (word_vector)((bytes == '\n') | (bytes == '\r') | (bytes == wanted));
+    for (;; at += sizeof(tl_byte_vector)) {
+        const tl_word_vector hits = tl_find_in_vector(at, wanted);
         if (hits[0] | hits[1])
             return at + (hits[0] ? __builtin_ctzll(hits[0]) : 64 + __builtin_ctzll(hits[1])) / 8;
     }
@@ -34,7 +28,7 @@ static const char *closing_quote(const char *opening, const char *end) {
 
 static const char *cell_end(const tl_csv_dialect *dialect, const char *at) {
     if (dialect->delimiter != ' ') return find(at, dialect->delimiter);
-    while (!is_blank(dialect, *at) && !tl_csv_is_line_end(*at)) at++;
+    while (!is_blank(dialect, *at) && !tl_is_line_end(*at)) at++;
     return at;
 }
 
@@ -47,13 +41,13 @@ bool tl_csv_next_cell(const tl_csv_dialect *dialect, tl_csv_cursor *cursor, tl_c
     if (cursor->row_is_over) return false;
     while (is_blank(dialect, *cursor->at)) cursor->at++;
     const char *start = cursor->at;
-    if (dialect->delimiter == ' ' && tl_csv_is_line_end(*start)) {
+    if (dialect->delimiter == ' ' && tl_is_line_end(*start)) {
         cursor->row_is_over = true;
         return false;
     }
     const char *closing = *start == '"' ? closing_quote(start, cursor->end) : NULL;
     const char *stop = cell_end(dialect, closing ? closing : start);
-    cursor->row_is_over = tl_csv_is_line_end(*stop);
+    cursor->row_is_over = tl_is_line_end(*stop);
     cursor->at = stop + !cursor->row_is_over;
 
     *cell = (tl_csv_cell){.start = start, .end = stop};

@@ -4,18 +4,15 @@
  * runs to the next quote that is not doubled; elsewhere a quote is an ordinary character. Blanks
  * around a cell are not part of it.
  *
- * All text here is padded: TL_CSV_PADDING line feeds follow its end, so scans need no bounds. */
+ * All text here is padded: TL_TEXT_PADDING line feeds follow its end, so scans need no bounds. */
 #ifndef TL_IO_CSV_CELLS_H
 #define TL_IO_CSV_CELLS_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-enum { TL_CSV_PADDING = 32, TL_CSV_NO_MARK = 256 };
+#include "kernels/numbers.h"
 
 typedef struct {
     char delimiter;  /* a space stands for any run of blanks */
-    int decimal;     /* '.', ',', or TL_CSV_NO_MARK if no number may have either */
+    int decimal;     /* '.', ',', or TL_NO_MARK if no number may have either */
     bool one_column; /* then a row of "" is an empty cell, which is the only way to write one */
 } tl_csv_dialect;
 
@@ -32,10 +29,6 @@ typedef struct {
     bool runaway; /* its opening quote has no partner, or one on a later line with text after it */
 } tl_csv_cell;
 
-static inline bool tl_csv_is_line_end(char c) { return c == '\n' || c == '\r'; }
-
-static inline bool tl_csv_is_digit(char c) { return (unsigned char)(c - '0') < 10; }
-
 /* Returns false if the row has no more cells. */
 bool tl_csv_next_cell(const tl_csv_dialect *dialect, tl_csv_cursor *cursor, tl_csv_cell *cell);
 
@@ -51,7 +44,7 @@ static inline bool tl_csv_row_is_blank(const tl_csv_dialect *dialect, const char
                                        const char *end) {
     /* One test for digits and signs alike, since their order is unpredictable. */
     if ((unsigned char)(*row - '-') <= '9' - '-' && *row != dialect->delimiter) return false;
-    return tl_csv_is_line_end(*row) || tl_csv_has_only_empty_cells(dialect, row, end);
+    return tl_is_line_end(*row) || tl_csv_has_only_empty_cells(dialect, row, end);
 }
 
 #endif

@@ -21,15 +21,15 @@ typedef struct {
 
 tl_status tl_csv_window_load(tl_csv_window *window, const tl_medium *medium, int64_t position,
                              int64_t size, tl_error *error) {
-    if (window->block.nbytes < size + TL_CSV_PADDING) {
+    if (window->block.nbytes < size + TL_TEXT_PADDING) {
         tl_block_free(&window->block);
-        if (tl_block_allocate(&window->block, size + size / 8 + TL_CSV_PADDING, false, error))
+        if (tl_block_allocate(&window->block, size + size / 8 + TL_TEXT_PADDING, false, error))
             return error->status;
     }
     window->position = position;
     window->start = window->block.data;
     window->end = window->start + size;
-    memset(window->block.data + size, '\n', TL_CSV_PADDING);
+    memset(window->block.data + size, '\n', TL_TEXT_PADDING);
     return tl_medium_read(medium, position, size, window->block.data, error);
 }
 

@@ -6,7 +6,7 @@
 #include "core/copy.h"
 #include "core/platform.h"
 #include "core/pool.h"
-#include "io/csv_quick.h"
+#include "kernels/digits.h"
 
 /* Rows that need a cast wait in batches of about this many values. */
 enum { BATCH_VALUES = 4096 };
@@ -24,65 +24,27 @@ typedef struct {
     const tl_medium *medium;
     char *to;
     tl_dtype wide_dtype;
-    tl_csv_range range;
+    tl_number_format format;
     int64_t batch_rows;
-    bool *is_kept; /* for each cell up to the span's end; NULL if all of the span is */
+    int32_t *kept_runs; /* by cell, how many are kept from it on; NULL if all of the span is */
     workspace seats[TL_CSV_MAX_THREADS];
 } parse_job;
 
-TL_ALWAYS_INLINE const char *quick_value(const char *at, int mark, tl_csv_range range, bool is_real,
-                                         tl_csv_value *value) {
-    if (is_real) return tl_quick_float(at, mark, &value->real);
-    at = tl_quick_integer(at, &value->integer);
-    const uint64_t reach = (range.highest & INT64_MAX) - (uint64_t)range.lowest;
-    return at && (uint64_t)value->integer - (uint64_t)range.lowest <= reach ? at : NULL;
+/* Reads a quoted number at nearly the speed of a bare one. */
+static bool read_plain_cell(const parse_job *job, const tl_csv_cell *cell, tl_number *value) {
+    if (job->format.is_real)
+        return tl_read_real(cell->start, job->table->dialect.decimal, &value->real) == cell->end;
+    return tl_read_integer(cell->start, &value->integer) == cell->end &&
+           value->integer >= job->format.lowest && value->integer <= job->format.highest;
 }
 
-/* Reads up to `count` cells for as long as they are plain numbers. Returns how many it read. */
-TL_ALWAYS_INLINE int64_t read_plain_cells(const parse_job *job, tl_csv_cursor *cursor,
-                                          tl_csv_value *values, int64_t count, bool is_real) {
-    const tl_csv_dialect dialect = job->table->dialect;
-    const tl_csv_range range = job->range;
-    const int mark = dialect.decimal == dialect.delimiter ? TL_CSV_NO_MARK : dialect.decimal;
-    const char *at = cursor->at;
-    tl_csv_value *value = values;
-    for (; value < values + count; value++) {
-        while (__builtin_expect(*at == ' ', false)) at++;
-        const char *end = quick_value(at, mark, range, is_real, value);
-        if (!end) break;
-        if (*end != dialect.delimiter) {
-            if (!tl_csv_is_line_end(*end)) break;
-            *cursor = (tl_csv_cursor){end, cursor->end, true};
-            return value + 1 - values;
-        }
-        at = end + 1;
-    }
-    cursor->at = at;
-    return value - values;
-}
-
-/* Functions of their own, so that the loops have all the registers. */
-__attribute__((noinline)) static int64_t
-read_plain_reals(const parse_job *job, tl_csv_cursor *cursor, tl_csv_value *values, int64_t count) {
-    return read_plain_cells(job, cursor, values, count, true);
-}
-
-__attribute__((noinline)) static int64_t read_plain_integers(const parse_job *job,
-                                                             tl_csv_cursor *cursor,
-                                                             tl_csv_value *values, int64_t count) {
-    return read_plain_cells(job, cursor, values, count, false);
-}
-
-static tl_csv_problem read_cell(const parse_job *job, const tl_csv_cell *cell,
-                                tl_csv_value *value) {
+static tl_csv_problem read_cell(const parse_job *job, const tl_csv_cell *cell, tl_number *value) {
     const tl_csv_table *table = job->table;
-    const bool is_real = job->wide_dtype == TL_FLOAT64;
-    if (quick_value(cell->start, table->dialect.decimal, job->range, is_real, value) == cell->end)
-        return TL_CSV_FINE;
+    if (read_plain_cell(job, cell, value)) return TL_CSV_FINE;
     tl_csv_problem problem = tl_csv_read_value(cell, table->dialect.decimal, table->dtype, value);
     if (problem != TL_CSV_MISSING) return problem;
     if (table->missing) *value = *table->missing;
-    return table->missing || is_real ? TL_CSV_FINE : problem;
+    return table->missing || job->format.is_real ? TL_CSV_FINE : problem;
 }
 
 static tl_csv_problem note_margin(const tl_csv_table *table, workspace *seat, int64_t column) {
@@ -92,84 +54,93 @@ static tl_csv_problem note_margin(const tl_csv_table *table, workspace *seat, in
     return TL_CSV_FINE;
 }
 
-static const char *fail_row(workspace *seat, tl_csv_problem problem, const char *row,
-                            tl_csv_cell culprit, int64_t column) {
+static tl_status fail_row(workspace *seat, tl_csv_problem problem, const tl_number_scan *scan,
+                          tl_csv_cell culprit, tl_error *error) {
     const tl_csv_window *window = &seat->window;
-    seat->fault = (tl_csv_fault){problem, tl_csv_position(window, row),
+    seat->fault = (tl_csv_fault){problem, tl_csv_position(window, scan->row),
                                  tl_csv_position(window, culprit.start),
-                                 tl_csv_position(window, culprit.end), column};
-    return NULL;
+                                 tl_csv_position(window, culprit.end), scan->column};
+    return tl_fail(error, TL_ERROR_FORMAT, "a row is malformed");
 }
 
 /* How many cells in a row, from this one, are to be read as numbers. */
 static int64_t kept_run(const parse_job *job, int64_t column) {
     const tl_csv_span span = job->table->span;
     if (column < span.first || column >= span.end) return 0;
-    return job->is_kept ? job->is_kept[column] : span.end - column;
+    return job->kept_runs ? job->kept_runs[column] : span.end - column;
 }
 
-/* Sets the values of the span's kept cells. Returns the row's line end, or NULL with a fault. */
-static const char *parse_row(const parse_job *job, workspace *seat, const char *row,
-                             tl_csv_value *values) {
+/* Takes the scan to the start of the next row, setting the kept cells among the span's `values`. */
+static tl_status finish_row(const parse_job *job, workspace *seat, tl_number_scan *scan,
+                            tl_number *values, tl_error *error) {
     const tl_csv_table *table = job->table;
     const tl_csv_span span = table->span;
-    tl_csv_cursor cursor = {.at = row, .end = seat->window.end};
-    int64_t column = 0;
-    while (!cursor.row_is_over) {
-        const int64_t run = kept_run(job, column);
-        if (run) {
-            tl_csv_value *first = &values[column - span.first];
-            const int64_t count = job->wide_dtype == TL_FLOAT64
-                                      ? read_plain_reals(job, &cursor, first, run)
-                                      : read_plain_integers(job, &cursor, first, run);
-            column += count;
-            if (count == run) continue;
-        }
-        tl_csv_cell cell;
-        if (!tl_csv_next_cell(&table->dialect, &cursor, &cell)) break;
+    tl_csv_cursor cursor = {.at = scan->at, .end = scan->end};
+    for (tl_csv_cell cell; tl_csv_next_cell(&table->dialect, &cursor, &cell);) {
+        const int64_t column = scan->column;
         tl_csv_problem problem = TL_CSV_FINE;
         if (cell.runaway)
             problem = TL_CSV_RUNAWAY_QUOTE;
-        else if (run)
+        else if (kept_run(job, column))
             problem = read_cell(job, &cell, &values[column - span.first]);
         else if (cell.start < cell.end && (column < span.first || column >= span.end))
             problem = note_margin(table, seat, column);
-        if (problem) return fail_row(seat, problem, row, cell, column);
-        column++;
-    }
-    if (column >= span.end) return cursor.at;
-    return fail_row(seat, TL_CSV_TOO_FEW_CELLS, row, (tl_csv_cell){.start = row, .end = cursor.at},
-                    column);
-}
+        if (problem) return fail_row(seat, problem, scan, cell, error);
 
-static const char *skip_blank_rows(const tl_csv_dialect *dialect, const char *at, const char *end) {
-    while (at < end && tl_csv_row_is_blank(dialect, at, end))
-        at = (tl_csv_is_line_end(*at) ? at : tl_csv_row_end(dialect, at, end)) + 1;
-    return at;
-}
-
-/* Parses `count` rows from `*at`, and moves it past them. */
-static tl_status parse_rows(const parse_job *job, workspace *seat, const char **at, int64_t count,
-                            tl_csv_value *values, tl_error *error) {
-    const tl_csv_table *table = job->table;
-    const int64_t width = tl_csv_width(table);
-    tl_csv_value *unpicked = (tl_csv_value *)seat->values.data + job->batch_rows * width;
-    const char *row = *at;
-    for (int64_t done = 0; done < count; done++, values += width) {
-        row = skip_blank_rows(&table->dialect, row, seat->window.end);
-        if (row >= seat->window.end)
-            return tl_fail(error, TL_ERROR_FORMAT, "the file changed while it was being read");
-        const char *row_end = parse_row(job, seat, row, table->columns ? unpicked : values);
-        if (!row_end) return tl_fail(error, TL_ERROR_FORMAT, "a row is malformed");
-        for (int64_t i = 0; table->columns && i < width; i++)
-            values[i] = unpicked[table->columns[i] - table->span.first];
-        row = row_end + 1;
+        const int64_t run = kept_run(job, ++scan->column);
+        if (cursor.row_is_over || !run || *cursor.at == '"') continue;
+        scan->at = cursor.at;
+        scan->to = &values[scan->column - span.first];
+        scan->to_end = scan->to + run;
+        tl_kernels.read_numbers(scan, &job->format);
+        if (scan->column == 0) return TL_OK;
+        cursor.at = scan->at;
     }
-    *at = row;
+    if (scan->column < span.end)
+        return fail_row(seat, TL_CSV_TOO_FEW_CELLS, scan,
+                        (tl_csv_cell){.start = scan->row, .end = cursor.at}, error);
+    scan->row = scan->at = cursor.at + 1;
+    scan->column = 0;
     return TL_OK;
 }
 
-static tl_status cast_values(const parse_job *job, char *to, tl_csv_value *values, int64_t count,
+/* Returns false at the end of the text. */
+static bool skip_blank_rows(const tl_csv_dialect *dialect, tl_number_scan *scan) {
+    const char *row = scan->row;
+    while (row < scan->end && tl_csv_row_is_blank(dialect, row, scan->end))
+        row = (tl_is_line_end(*row) ? row : tl_csv_row_end(dialect, row, scan->end)) + 1;
+    scan->row = scan->at = row;
+    return row < scan->end;
+}
+
+/* The kernel runs through whole rows for as long as it can, and each that stops it is finished
+ * here, cell by cell. */
+static tl_status parse_rows(const parse_job *job, workspace *seat, tl_number_scan *scan,
+                            int64_t count, tl_number *values, tl_error *error) {
+    const tl_csv_table *table = job->table;
+    const int64_t width = tl_csv_width(table);
+    const bool keeps_all = !table->columns && table->span.first == 0;
+    tl_number *const end = values + count * width;
+    tl_number *const unpicked = (tl_number *)seat->values.data + job->batch_rows * width;
+    for (int64_t done = 0; keeps_all ? values < end : done < count; done++, values += width) {
+        if (keeps_all && scan->at < scan->end) {
+            scan->to = values;
+            scan->to_end = end;
+            tl_kernels.read_numbers(scan, &job->format);
+            values = scan->to - scan->column;
+            if (values == end) break;
+        }
+        if (scan->column == 0 && !skip_blank_rows(&table->dialect, scan))
+            return tl_fail(error, TL_ERROR_FORMAT, "the file changed while it was being read");
+        if (finish_row(job, seat, scan, table->columns ? unpicked : values, error))
+            return error->status;
+        for (int64_t i = 0; table->columns && i < width; i++)
+            values[i] = unpicked[table->columns[i] - table->span.first];
+    }
+    return TL_OK;
+}
+
+static tl_status cast_values(const parse_job *job, char *to, tl_number *values, int64_t count,
                              tl_error *error) {
     const int64_t itemsize = tl_itemsize(job->table->dtype), wide_size = sizeof *values;
     return tl_copy(&(tl_array){to, job->table->dtype, 1, &count, &itemsize},
@@ -183,19 +154,20 @@ static tl_status fill_chunk(const parse_job *job, workspace *seat, const tl_csv_
     const int64_t width = tl_csv_width(table), row_nbytes = width * tl_itemsize(table->dtype);
     const int64_t scratch_values = job->batch_rows * width + (table->columns ? table->span.end : 0);
     if ((!seat->values.data &&
-         tl_block_allocate(&seat->values, scratch_values * (int64_t)sizeof(tl_csv_value), false,
+         tl_block_allocate(&seat->values, scratch_values * (int64_t)sizeof(tl_number), false,
                            error)) ||
         tl_csv_window_load(&seat->window, job->medium, chunk->start, chunk->end - chunk->start,
                            error))
         return error->status;
 
-    const char *at = seat->window.start;
+    const char *start = seat->window.start;
+    tl_number_scan scan = {start, start, seat->window.end, .width = table->span.end};
     char *to = job->to ? job->to + chunk->first_row * row_nbytes : NULL;
-    if (!job->batch_rows) return parse_rows(job, seat, &at, chunk->rows, (tl_csv_value *)to, error);
-    tl_csv_value *batch = (tl_csv_value *)seat->values.data;
+    if (!job->batch_rows) return parse_rows(job, seat, &scan, chunk->rows, (tl_number *)to, error);
+    tl_number *batch = (tl_number *)seat->values.data;
     for (int64_t done = 0; done < chunk->rows; done += job->batch_rows) {
         const int64_t count = tl_min(chunk->rows - done, job->batch_rows);
-        if (parse_rows(job, seat, &at, count, batch, error) ||
+        if (parse_rows(job, seat, &scan, count, batch, error) ||
             (to && cast_values(job, to + done * row_nbytes, batch, count * width, error)))
             return error->status;
     }
@@ -210,21 +182,36 @@ static tl_status parse_chunk(void *context, int64_t index, int seat, tl_error *e
     return error->status;
 }
 
+static tl_number_format format_of(const tl_csv_table *table) {
+    const tl_csv_dialect *dialect = &table->dialect;
+    const tl_csv_range range = tl_csv_range_of(tl_csv_is_real(table->dtype) ? TL_INT64 : table->dtype);
+    return (tl_number_format){
+        .delimiter = dialect->delimiter,
+        .mark = dialect->decimal == dialect->delimiter ? TL_NO_MARK : dialect->decimal,
+        .is_real = tl_csv_is_real(table->dtype),
+        .lowest = range.lowest,
+        .highest = (int64_t)(range.highest & INT64_MAX)};
+}
+
+static int32_t *find_kept_runs(const tl_csv_table *table) {
+    int32_t *runs = calloc((size_t)table->span.end + 1, sizeof *runs);
+    if (!runs) return NULL;
+    for (int64_t i = 0; i < table->column_count; i++) runs[table->columns[i]] = 1;
+    for (int64_t column = table->span.end - 1; column >= 0; column--)
+        if (runs[column]) runs[column] += runs[column + 1];
+    return runs;
+}
+
 tl_status tl_csv_parse(tl_csv_reader *reader, const tl_medium *medium, char *to,
                        tl_interrupt *interrupt, tl_error *error) {
     const tl_csv_table *table = &reader->table;
-    parse_job job = {.table = table, .chunks = reader->chunks, .medium = medium, .to = to};
-    job.wide_dtype = tl_csv_is_real(table->dtype) ? TL_FLOAT64
-                     : table->dtype == TL_UINT64  ? TL_UINT64
-                                                  : TL_INT64;
-    if (job.wide_dtype != TL_FLOAT64) job.range = tl_csv_range_of(table->dtype);
+    parse_job job = {table, reader->chunks, medium, to, .format = format_of(table)};
+    job.wide_dtype = table->dtype == TL_UINT64 ? TL_UINT64 : TL_INT64;
+    if (job.format.is_real) job.wide_dtype = TL_FLOAT64;
     if (!to || table->dtype != job.wide_dtype)
         job.batch_rows = tl_ceil_div(BATCH_VALUES, tl_max(tl_csv_width(table), 1));
-    if (table->columns) {
-        job.is_kept = calloc((size_t)table->span.end, sizeof *job.is_kept);
-        if (!job.is_kept) return tl_fail_memory(error, table->span.end);
-        for (int64_t i = 0; i < table->column_count; i++) job.is_kept[table->columns[i]] = true;
-    }
+    if (table->columns && !(job.kept_runs = find_kept_runs(table)))
+        return tl_fail_memory(error, table->span.end * (int64_t)sizeof *job.kept_runs);
     const int threads = (int)tl_min(tl_pool_threads(), TL_CSV_MAX_THREADS);
     for (int seat = 0; seat < threads; seat++) job.seats[seat].filled = table->span;
     tl_decimal_init();
@@ -239,6 +226,6 @@ tl_status tl_csv_parse(tl_csv_reader *reader, const tl_medium *medium, char *to,
         tl_block_free(&seat->window.block);
         tl_block_free(&seat->values);
     }
-    free(job.is_kept);
+    free(job.kept_runs);
     return status;
 }

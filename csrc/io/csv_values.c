@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "core/layout.h"
-#include "io/csv_quick.h"
+#include "kernels/digits.h"
 
 /* An exponent beyond this overflows or underflows however many digits a row holds. */
 static const int64_t EXPONENT_CAP = INT64_C(1) << 40;
@@ -40,7 +40,7 @@ static bool take_sign(text *rest) { return !take_char(rest, '+') && take_any(res
 
 static int64_t take_digits(text *rest, tl_decimal *number) {
     const char *start = rest->at;
-    while (rest->at < rest->end && tl_csv_is_digit(*rest->at)) tl_decimal_push(number, *rest->at++);
+    while (rest->at < rest->end && tl_is_digit(*rest->at)) tl_decimal_push(number, *rest->at++);
     return rest->at - start;
 }
 
@@ -58,7 +58,7 @@ static bool is_only_hard_spaces(text rest) {
 }
 
 static bool take_separator(text *rest, int mark) {
-    if (mark != TL_CSV_NO_MARK && take_char(rest, mark == '.' ? ',' : '.')) return true;
+    if (mark != TL_NO_MARK && take_char(rest, mark == '.' ? ',' : '.')) return true;
     return take_any(rest, HARD_SPACES) || take_any(rest, APOSTROPHES);
 }
 
@@ -67,7 +67,7 @@ static bool take_exponent(text *rest, tl_decimal *number) {
     const bool negative = take_sign(rest);
     const char *start = rest->at;
     int64_t size = 0;
-    while (rest->at < rest->end && tl_csv_is_digit(*rest->at))
+    while (rest->at < rest->end && tl_is_digit(*rest->at))
         size = tl_min(10 * size + *rest->at++ - '0', EXPONENT_CAP);
     number->exponent += negative ? -size : size;
     return rest->at > start;
@@ -126,7 +126,7 @@ static tl_csv_problem to_integer(const tl_decimal *number, bool negative, tl_dty
 }
 
 tl_csv_problem tl_csv_read_value(const tl_csv_cell *cell, int mark, tl_dtype dtype,
-                                 tl_csv_value *value) {
+                                 tl_number *value) {
     const text whole = text_of(cell);
     text rest = whole;
     const bool negative = take_sign(&rest);
@@ -162,15 +162,15 @@ tl_csv_kind tl_csv_kind_of(const tl_csv_cell *cell) {
     if (size == 0) return TL_CELL_EMPTY;
     if (cell->runaway) return TL_CELL_RUNAWAY;
     double unused;
-    if (tl_quick_float(cell->start, TL_CSV_NO_MARK, &unused) == cell->end) return TL_CELL_UNMARKED;
-    if (tl_quick_float(cell->start, '.', &unused) == cell->end && (size < 5 || cell->end[-4] != '.'))
+    if (tl_read_real(cell->start, TL_NO_MARK, &unused) == cell->end) return TL_CELL_UNMARKED;
+    if (tl_read_real(cell->start, '.', &unused) == cell->end && (size < 5 || cell->end[-4] != '.'))
         return TL_CELL_POINT;
 
     const text whole = text_of(cell);
     text rest = whole;
     take_sign(&rest);
     tl_decimal number;
-    if (read_magnitude(rest, TL_CSV_NO_MARK, &number) || is_infinity(rest)) return TL_CELL_UNMARKED;
+    if (read_magnitude(rest, TL_NO_MARK, &number) || is_infinity(rest)) return TL_CELL_UNMARKED;
     /* A comma at either end is a delimiter that was not taken for one. */
     const bool with_point = read_magnitude(rest, '.', &number),
                with_comma = *cell->start != ',' && cell->end[-1] != ',' &&

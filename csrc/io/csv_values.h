@@ -9,12 +9,6 @@
 #include "core/dtype.h"
 #include "io/csv_cells.h"
 
-/* A cell as the widest type of its dtype's kind, before the cast to that dtype. */
-typedef union {
-    double real;
-    int64_t integer; /* the bits of a uint64_t too */
-} tl_csv_value;
-
 typedef enum {
     TL_CSV_FINE,
     TL_CSV_MISSING,
@@ -39,9 +33,9 @@ typedef struct {
 
 tl_csv_range tl_csv_range_of(tl_dtype dtype);
 
-/* With TL_CSV_MISSING the value is a NaN. */
+/* The value has the widest type of the dtype's kind. With TL_CSV_MISSING it is a NaN. */
 tl_csv_problem tl_csv_read_value(const tl_csv_cell *cell, int mark, tl_dtype dtype,
-                                 tl_csv_value *value);
+                                 tl_number *value);
 
 /* What a cell could be, for working out a file's layout. The letters are seen from Python. */
 typedef enum {

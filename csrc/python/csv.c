@@ -3,7 +3,7 @@
 
 #include "io/bytes.h"
 #include "io/csv.h"
-#include "io/decimal.h"
+#include "kernels/decimal.h"
 
 static const char *const PROBLEMS[] = {
     [TL_CSV_MISSING] = "missing",
@@ -111,7 +111,7 @@ static int64_t *convert_columns(PyObject *numbers, tl_csv_table *table) {
     return columns;
 }
 
-static bool convert_missing(PyObject *number, tl_dtype dtype, tl_csv_value *value) {
+static bool convert_missing(PyObject *number, tl_dtype dtype, tl_number *value) {
     if (tl_csv_is_real(dtype))
         value->real = PyFloat_AsDouble(number);
     else
@@ -158,7 +158,7 @@ static PyObject *csv_read(PyObject *module, PyObject *args, PyObject *keywords) 
     int64_t start, end;
     int is_whole;
     const char *decimal;
-    tl_csv_value missing_value;
+    tl_number missing_value;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "(Oll)pO&zO(ll)lOOl", names, &source, &start,
                                      &end, &is_whole, convert_delimiter, &table->dialect.delimiter,
                                      &decimal, &dtype, &table->span.first, &table->span.end,
@@ -172,7 +172,7 @@ static PyObject *csv_read(PyObject *module, PyObject *args, PyObject *keywords) 
     int64_t *columns = numbers == Py_None ? NULL : convert_columns(numbers, table);
     if (numbers != Py_None && !columns) return NULL;
 
-    table->dialect.decimal = !decimal ? TL_CSV_NO_MARK : *decimal == ',' ? ',' : '.';
+    table->dialect.decimal = !decimal ? TL_NO_MARK : *decimal == ',' ? ',' : '.';
     table->dialect.one_column = table->span.end == 1;
     table->is_whole = is_whole;
     table->columns = columns;

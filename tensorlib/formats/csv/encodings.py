@@ -78,7 +78,9 @@ def check_is_text(head: bytes) -> None:
     for signature, description in _OTHER_FILES:
         if start.startswith(signature):
             raise FormatError(f"not a CSV file: it is {description}")
-    if re.search(rb"[\0\2-\x08]", start.partition(b"\n")[0]):  # Hive delimits with \1
+    # A stray control character further down is left to the parser, which gives its line.
+    suspect = start.partition(b"\n")[0] if guess(start) == "utf-8" else start
+    if re.search(rb"[\0\2-\x08]", suspect):  # Hive delimits with \1
         raise FormatError(
             f"not a CSV file: it starts with {head[:16]!r}. If it is text, pass its encoding="
         )

@@ -5,6 +5,7 @@ left to the parser to refuse, or refused here with the argument that settles it.
 """
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ... import _core
@@ -35,16 +36,20 @@ def find_layout(sample: Sample, header: bool | None, has_titles: bool) -> Layout
     rows, typical = sample.rows, sample.typical
     if typical is None:
         top = next((i for i, row in enumerate(rows) if not (has_titles and row.is_comment)), 0)
+        if header is None:
+            _check_is_name(sample, rows[top])
         return _layout(sample, top, has_header=header is not False)
     sure = next(i for i, row in enumerate(rows) if _is_surely_data(row, typical))
     if not has_titles:
-        top, is_named = 0, sure > 0 and not rows[0].has_numbers and _clashes(rows[0], typical)
+        top, is_named = 0, sure > 0 and not rows[0].has_numbers and _has_clash(rows[0], typical)
     elif (found := _find_header(sample, sure, typical)) is not None:
         top, is_named = found, True
     else:
         top, is_named = _find_first_row(sample, sure, typical), False
         if top and header is None:
             _check_is_title(sample, rows[top - 1], rows[top])
+    if header is None and is_named:
+        _check_is_name(sample, rows[top])
     if header is None:
         header = is_named or _is_header_with_numbers(sample, top, typical)
     return _layout(sample, top, has_header=header)
@@ -54,17 +59,14 @@ def _is_surely_data(row: Row, typical: Row) -> bool:
     return row.has_numbers and (row.shape.lstrip()[:1] == b"n" or row.pattern == typical.pattern)
 
 
-def _clashing_cells(row: Row, typical: Row) -> list[int]:
-    """Those with text where the table has numbers."""
-    if b"t" not in row.shape:
-        return []
-    pairs = zip(row.shape, typical.shape, strict=False)
-    return [column for column, pair in enumerate(pairs) if bytes(pair) == b"tn"]
+def _clashes(row: Row, typical: Row) -> Iterator[int]:
+    """The cells with text where the table has numbers."""
+    pairs = zip(row.shape, typical.shape, strict=False) if b"t" in row.shape else ()
+    return (column for column, pair in enumerate(pairs) if bytes(pair) == b"tn")
 
 
-def _clashes(row: Row, typical: Row) -> bool:
-    pairs = zip(row.shape, typical.shape, strict=False)
-    return b"t" in row.shape and (ord("t"), ord("n")) in pairs
+def _has_clash(row: Row, typical: Row) -> bool:
+    return next(_clashes(row, typical), None) is not None
 
 
 def _header_line(sample: Sample, row: Row) -> bytes:
@@ -74,16 +76,23 @@ def _header_line(sample: Sample, row: Row) -> bytes:
     return line.lstrip(b"#") if row.is_comment and not is_name else line
 
 
+def _is_punctuated(sample: Sample, row: Row, data: Row) -> bool:
+    """True if a space follows a delimiter in the row, as none does in the data."""
+    gap = sample.delimiter.encode() + b" "
+    return gap in sample.line(row) and gap not in sample.line(data)
+
+
 def _is_prose(sample: Sample, row: Row, below: Row) -> bool:
     """True if the row's delimiters, if it has any, may well be those of a sentence."""
     if row.is_comment or sample.delimiter == " " or not sample.touch(row, below):
         return True
-    gap = b" " if len(row.shape) == 1 else sample.delimiter.encode() + b" "
-    return gap in sample.line(row) and gap not in sample.line(below)
+    if len(row.shape) == 1:
+        return b" " in sample.line(row).strip()
+    return _is_punctuated(sample, row, below)
 
 
 def _could_name(sample: Sample, row: Row, typical: Row) -> bool:
-    if b"n" in row.shape or not _clashes(row, typical):
+    if b"n" in row.shape or not _has_clash(row, typical):
         return False
     shape = row.shape
     if sample.delimiter == " " and sample.line(row)[:2] in (b"# ", b"#\t"):
@@ -91,6 +100,8 @@ def _could_name(sample: Sample, row: Row, typical: Row) -> bool:
     elif sample.line(typical).startswith(b'"') and len(shape) == len(typical.shape) - 1 > 1:
         return True  # R gives its row labels no name
     reach = len(shape.rstrip())
+    if reach > typical.reach and _is_punctuated(sample, row, typical):
+        return False
     is_padded_title = shape.count(b"t") == 1 and reach < typical.reach
     return reach <= len(typical.shape) and len(shape) >= typical.reach and not is_padded_title
 
@@ -116,7 +127,7 @@ def _find_first_row(sample: Sample, sure: int, typical: Row) -> int:
     first = sure
     while first and not (row := sample.rows[first - 1]).is_comment:
         is_apart = not sample.touch(row, sample.rows[first])
-        if _clashes(row, typical):
+        if _has_clash(row, typical):
             is_narrow = row.reach < typical.reach and (is_apart or len(row.shape) < typical.reach)
             is_wide = sample.delimiter == " " and row.reach > len(typical.shape)
             if is_narrow or is_wide or not row.has_numbers:
@@ -128,18 +139,16 @@ def _find_first_row(sample: Sample, sure: int, typical: Row) -> int:
 
 
 def _check_is_title(sample: Sample, row: Row, below: Row) -> None:
-    """Refuses a line above the data that is more likely a header which does not fit it."""
+    """Refuses a line above the data that is more likely a damaged row, or a misfit header."""
+    if re.fullmatch(rb"[-+.]*\d[-+.,;|\deE \t]*", sample.line(row)):
+        raise _doubtful_cell(sample, row, 0)
     if row.reach > 1 and not row.has_numbers and not _is_prose(sample, row, below):
-        raise FormatError(_misfit(sample, row, below))
-
-
-def _misfit(sample: Sample, header: Row, row: Row) -> str:
-    line, decode = sample.line_number(header), sample.excerpt.text.decode
-    return (
-        f"line {sample.line_number(row)}, column {min(header.reach, len(row.shape)) + 1}: "
-        f"{quoted(decode(sample.line(row)))} has {len(row.shape)} cells, but the header on line "
-        f"{line} has {header.reach}. If that is a title, pass skip_rows={line}"
-    )
+        line, shown = sample.line_number(row), sample.excerpt.text.decode(sample.line(below))
+        raise FormatError(
+            f"line {sample.line_number(below)}, column {min(row.reach, len(below.shape)) + 1}: "
+            f"{quoted(shown)} has {len(below.shape)} cells, but the header on line {line} has "
+            f"{row.reach}. If that is a title, pass skip_rows={line}"
+        )
 
 
 def check_is_not_one_column(sample: Sample, layout: Layout) -> None:
@@ -157,34 +166,53 @@ def check_is_not_one_column(sample: Sample, layout: Layout) -> None:
         )
 
 
-def _count_labels(sample: Sample, row: Row) -> int:
-    """How many numbers a row has, if they count up from 0 or from a year; otherwise 0."""
-    if row.kinds.translate(None, b" tn"):
-        return 0
-    cells = [cell for cell, kind in zip(sample.cells(row), row.kinds, strict=True) if kind == 110]
+def _count_up(cells: list[bytes]) -> range:
+    """The numbers in the cells, if they count up from 0 or from a year; otherwise none."""
     first = int(cells[0]) if cells and re.fullmatch(rb"\d{1,4}", cells[0]) else -1
-    if first != 0 and first not in _YEARS:
-        return 0
-    return len(cells) if all(cell == b"%d" % n for n, cell in enumerate(cells, first)) else 0
+    if (first == 0 or first in _YEARS) and all(c == b"%d" % n for n, c in enumerate(cells, first)):
+        return range(first, first + len(cells))
+    return range(0)
+
+
+def _labels(sample: Sample, row: Row) -> range:
+    """A row's numbers, if they stand side by side and count up."""
+    numbers = row.kinds.strip(b" t")
+    if numbers.strip(b"n"):
+        return range(0)
+    start = row.kinds.index(numbers)
+    return _count_up(sample.cells(row)[start : start + len(numbers)])
+
+
+def _doubtful_cell(sample: Sample, row: Row, column: int) -> FormatError:
+    cell, line = sample.excerpt.text.decode(sample.cells(row)[column]), sample.line_number(row)
+    return FormatError(
+        f"line {line}, column {column + 1}: {quoted(cell)} is not a number. "
+        f"If the line is a header, pass header=True; if it is a title, skip_rows={line}"
+    )
+
+
+def _check_is_name(sample: Sample, row: Row) -> None:
+    """A lone cell that starts as a number does may be a damaged one."""
+    if row.reach == 1 and re.match(rb"[-+]?\.?\d", sample.cells(row)[0]):
+        raise _doubtful_cell(sample, row, 0)
 
 
 def _is_header_with_numbers(sample: Sample, top: int, typical: Row) -> bool:
     row, below = sample.rows[top], sample.rows[top + 1 :]
     if not below:
         return False
-    if clashing := _clashing_cells(row, typical):
-        if len(clashing) > row.shape.count(b"n") or _count_labels(sample, row) >= 3:
+    labels = _labels(sample, row)
+    are_years = len(labels) >= 2 and labels[0] in _YEARS
+    if clashes := list(_clashes(row, typical)):
+        if len(clashes) > row.shape.count(b"n") or len(labels) >= 3 or are_years:
             return True
-        cell = sample.excerpt.text.decode(sample.cells(row)[clashing[0]])
-        line = sample.line_number(row)
-        raise FormatError(
-            f"line {line}, column {clashing[0] + 1}: {quoted(cell)} is not a number. "
-            f"If the line is a header, pass header=True; if it is a title, skip_rows={line}"
-        )
+        raise _doubtful_cell(sample, row, clashes[0])
     if row.shape.startswith(b" ") and not any(other.shape.startswith(b" ") for other in below):
-        return _count_labels(sample, row) == len(row.shape) - 1  # as pandas writes by default
-    is_above_fractions = b"n" not in below[0].kinds and below[0].has_numbers
-    if is_above_fractions and _count_labels(sample, row) >= 3:
+        # By default pandas writes an index without a name, and numbers both it and the columns.
+        index = _count_up([sample.cells(other)[0] for other in below[:3]])
+        return len(labels) == len(row.shape) - 1 or (len(index) >= 2 and index[0] == 0)
+    is_above_fractions = below[0].has_numbers and b"n" not in below[0].kinds
+    if len(labels) >= 3 and (are_years or is_above_fractions):
         raise FormatError(
             f"line {sample.line_number(row)} counts up as column labels do, but may be data. "
             "Pass header=True or header=False"
@@ -196,6 +224,8 @@ def _is_note(sample: Sample, row: Row) -> bool:
     """True for a comment or a row of units, which may come between the header and the data."""
     if row.is_comment or row.has_numbers or len(row.shape) == 1:
         return row.is_comment
+    if sample.typical and not _has_clash(row, sample.typical):
+        return False
     return all(re.fullmatch(_UNIT, sample.excerpt.text.decode(cell)) for cell in sample.cells(row))
 
 

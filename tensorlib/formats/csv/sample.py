@@ -71,6 +71,11 @@ class Sample:
                 groups.setdefault(row.pattern, []).append(row)
         self.table = max(reversed(groups.values()), key=_count_numbers, default=[])
         self.typical = max(self.table, key=lambda row: row.shape.count(b"n"), default=None)
+        if self.typical and data.startswith(b"#", self.typical.start):  # labels, such as #1
+            self.rows = [
+                row._replace(is_comment=False) if self.line(row)[1:2].isalnum() else row
+                for row in self.rows
+            ]
 
     def line(self, row: Row) -> bytes:
         return self.excerpt.data[row.start : row.end]
@@ -119,7 +124,7 @@ def take_sample(
     while True:
         excerpt = Excerpt(text, start, text.read(start, size), max_rows, for_bool)
         sample = _best_sample(excerpt, decimal) if delimiter is None else Sample(excerpt, delimiter)
-        if len(sample.table) >= (3 if size < _AMPLE_SIZE else 1):
+        if _is_enough(sample):
             return sample
         if len(sample.rows) == max_rows:
             if max_rows == _MOST_ROWS:
@@ -133,6 +138,16 @@ def take_sample(
             )
         else:
             size = min(4 * size, _core.CSV_MAX_ROW + 1)
+
+
+def _is_enough(sample: Sample) -> bool:
+    excerpt = sample.excerpt
+    if len(excerpt.data) >= _AMPLE_SIZE:
+        return bool(sample.table)
+    # If most of it is one unfinished row, the rest may be settings above a wide table.
+    return len(sample.table) >= 3 and (
+        len(sample.rows) == excerpt.max_rows or 2 * sample.rows[-1].end > len(excerpt.data)
+    )
 
 
 def declared_delimiter(text: Text) -> str | None:
@@ -150,18 +165,24 @@ def _best_sample(excerpt: Excerpt, decimal: str | None) -> Sample:
     data = excerpt.data
     delimiters = _DELIMITERS if decimal != "," or allows_comma_twice(data) else _DELIMITERS[1:]
     samples = [Sample(excerpt, each) for each in delimiters if each.encode() in data]
-    splitting = [sample for sample in samples if sample.typical and len(sample.typical.shape) > 1]
-    if splitting:
-        return max(splitting, key=_merit)
     if not samples or samples[0].delimiter != delimiters[0]:
         samples.insert(0, Sample(excerpt, delimiters[0]))
-    if samples[0].typical:
-        return samples[0]
+    tables = [sample for sample in samples if sample.typical]
+    # One column looks the same under any delimiter, so the first stands for them all.
+    choices = [each for each in tables if each is samples[0] or len(each.table[0].shape) > 1]
+    if choices:
+        return max(choices, key=_merit)
     plain = (sample for sample in samples if sample.delimiter != " ")
     return max(plain, key=lambda sample: len(sample.rows[-1].shape) if sample.rows else 0)
 
 
-def _merit(sample: Sample) -> tuple[bool, int]:
-    """Text has spaces of its own, so they are the last resort for a table with any."""
-    splits_text = sample.delimiter == " " and b"t" in sample.table[0].shape
-    return not splits_text, sum(row.number_bytes for row in sample.table)
+def _merit(sample: Sample) -> tuple[bool, bool, int]:
+    first = sample.table[0]
+    is_last_resort = sample.delimiter == " " and _has_spaces_within_cells(sample, first)
+    return not is_last_resort, len(first.shape) > 1, sum(row.number_bytes for row in sample.table)
+
+
+def _has_spaces_within_cells(sample: Sample, first: Row) -> bool:
+    """Likely in a table with text, and under a header that has another delimiter instead."""
+    above = sample.line(sample.rows[max(sample.rows.index(first) - 1, 0)])
+    return b"t" in first.shape or (len(above.split()) == 1 and bool(re.search(rb"[,;|]", above)))

@@ -1,10 +1,8 @@
-#include "io/decimal.h"
+#include "kernels/decimal.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "core/layout.h"
 
 tl_powers_of_ten tl_tens;
 
@@ -60,7 +58,7 @@ void tl_decimal_init(void) {
 }
 
 double tl_decimal_to_double(const tl_decimal *number) {
-    const int kept = (int)tl_min(number->count, TL_WORD_DIGITS);
+    const int kept = number->count < TL_WORD_DIGITS ? number->count : TL_WORD_DIGITS;
     const int64_t exponent = number->exponent + number->count - kept;
     uint64_t head = 0;
     for (int i = 0; i < kept; i++) head = 10 * head + (uint64_t)(number->digits[i] - '0');
@@ -77,7 +75,7 @@ double tl_decimal_to_double(const tl_decimal *number) {
 }
 
 bool tl_decimal_is_whole(const tl_decimal *number) {
-    for (int64_t i = tl_max(number->count + number->exponent, 0); i < number->count; i++)
+    for (int i = number->count - 1; i >= 0 && i >= number->count + number->exponent; i--)
         if (number->digits[i] != '0') return false;
     return true;
 }

@@ -1,14 +1,32 @@
-/* The usual numbers, read eight digits at a time. The text is padded, as csv_cells.h says.
+/* Plain numbers, read eight digits at a time from text that is padded as numbers.h says.
  *
- * Each reader returns where the number ends, or NULL to leave it to csv_values.h, which gives the
- * same value wherever both succeed. */
-#ifndef TL_IO_CSV_QUICK_H
-#define TL_IO_CSV_QUICK_H
+ * Each reader returns where the number ends, or NULL if it needs a slower one. */
+#ifndef TL_KERNELS_DIGITS_H
+#define TL_KERNELS_DIGITS_H
 
-#include "io/csv_cells.h"
-#include "io/decimal.h"
+#include "kernels/decimal.h"
 
 #define TL_EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
+
+/* The compiler maps these to the baseline vectors of any processor. */
+typedef char tl_byte_vector __attribute__((vector_size(16)));
+typedef uint64_t tl_word_vector __attribute__((vector_size(16)));
+
+/* All ones in each byte that is a line end or `wanted`. */
+TL_ALWAYS_INLINE tl_word_vector tl_find_in_vector(const char *at, char wanted) {
+    tl_byte_vector bytes;
+    memcpy(&bytes, at, sizeof bytes);
+    return (tl_word_vector)((bytes == '\n') | (bytes == '\r') | (bytes == wanted));
+}
+
+/* Signs come in no order, so this has no branch. */
+TL_ALWAYS_INLINE double tl_with_sign(double size, uint64_t negative) {
+    uint64_t bits;
+    memcpy(&bits, &size, sizeof bits);
+    bits |= negative << 63;
+    memcpy(&size, &bits, sizeof bits);
+    return size;
+}
 
 /* Eight characters, the first lowest, with digits turned into their values. */
 TL_ALWAYS_INLINE uint64_t tl_load_digits(const char *at) {
@@ -47,7 +65,7 @@ TL_ALWAYS_INLINE const char *tl_append_digits(const char *at, uint64_t *digits) 
     return at + count;
 }
 
-TL_ALWAYS_INLINE const char *tl_quick_integer(const char *at, int64_t *result) {
+TL_ALWAYS_INLINE const char *tl_read_integer(const char *at, int64_t *result) {
     const bool negative = *at == '-';
     uint64_t digits = 0;
     const char *end = tl_append_digits(at + negative, &digits);
@@ -60,15 +78,15 @@ TL_ALWAYS_INLINE const char *tl_quick_integer(const char *at, int64_t *result) {
 TL_ALWAYS_INLINE const char *tl_add_exponent(const char *at, int64_t *exponent) {
     const bool negative = at[1] == '-';
     at += 1 + (negative | (at[1] == '+'));
-    if (!tl_csv_is_digit(*at)) return NULL;
+    if (!tl_is_digit(*at)) return NULL;
     int64_t size = *at++ - '0';
-    if (tl_csv_is_digit(*at)) size = 10 * size + *at++ - '0';
-    if (tl_csv_is_digit(*at)) size = 10 * size + *at++ - '0';
+    if (tl_is_digit(*at)) size = 10 * size + *at++ - '0';
+    if (tl_is_digit(*at)) size = 10 * size + *at++ - '0';
     *exponent += (size ^ -(int64_t)negative) + negative;
     return at;
 }
 
-TL_ALWAYS_INLINE const char *tl_quick_float(const char *at, int mark, double *result) {
+TL_ALWAYS_INLINE const char *tl_read_real(const char *at, int mark, double *result) {
     const bool negative = *at == '-';
     const char *const start = at + negative;
     uint64_t digits = 0;
@@ -87,10 +105,7 @@ TL_ALWAYS_INLINE const char *tl_quick_float(const char *at, int mark, double *re
         if (has_exponent && !(at = tl_add_exponent(at, &exponent))) return NULL;
         if (!tl_decimal_estimate(digits, exponent, &size)) return NULL;
     }
-    uint64_t bits;
-    memcpy(&bits, &size, sizeof bits);
-    bits |= (uint64_t)negative << 63;
-    memcpy(result, &bits, sizeof bits);
+    *result = tl_with_sign(size, negative);
     return at;
 }
 

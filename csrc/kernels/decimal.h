@@ -1,6 +1,6 @@
 /* Decimal numbers to the nearest double, ties to even, whatever the locale. */
-#ifndef TL_IO_DECIMAL_H
-#define TL_IO_DECIMAL_H
+#ifndef TL_KERNELS_DECIMAL_H
+#define TL_KERNELS_DECIMAL_H
 
 #include <string.h>
 

@@ -1,0 +1,61 @@
+/* The loop over cells, which each instruction set inlines with two steps of its own.
+ *
+ * Cells are found from a bit mask of what ends them, not by reading their digits. So no cell waits
+ * for the one before it, and the processor works on several at once. */
+#ifndef TL_KERNELS_NUMBERS_LOOP_H
+#define TL_KERNELS_NUMBERS_LOOP_H
+
+#include "kernels/digits.h"
+
+enum { TL_MASK_BYTES = 64 };
+
+/* A bit for each of TL_MASK_BYTES characters that is the delimiter or a line end. */
+typedef uint64_t tl_find_cell_ends(const char *block, char delimiter);
+
+/* A short cut for the commonest cells. It may always return false. */
+typedef bool tl_read_short_cell(const char *start, const char *end, int mark, bool is_real,
+                                tl_number *to);
+
+TL_ALWAYS_INLINE void tl_numbers_loop(tl_number_scan *scan, const tl_number_format *format,
+                                      tl_find_cell_ends *find_ends, tl_read_short_cell *read_short,
+                                      bool is_real) {
+    const char delimiter = format->delimiter;
+    const int mark = is_real ? format->mark : TL_NO_MARK;
+    const char *at = scan->at, *block = at;
+    int64_t left = scan->width - scan->column;
+    tl_number *to = scan->to, *const to_end = scan->to_end;
+    for (uint64_t ends = find_ends(block, delimiter); to < to_end; ends &= ends - 1) {
+        while (!ends) ends = find_ends(block += TL_MASK_BYTES, delimiter);
+        const char *const end = block + (unsigned)__builtin_ctzll(ends);
+        if (__builtin_expect(!read_short(at, end, mark, is_real, to), false)) {
+            const char *start = at;
+            while (start < end && *start == ' ') start++;
+            if (start == end) {
+                const bool is_empty_line = left == scan->width && *end != delimiter;
+                if (end >= scan->end || !(is_empty_line || *end == ' ')) break;
+                at = end + 1;
+                if (is_empty_line) scan->row = at;
+                continue;
+            }
+            if (end != (is_real ? tl_read_real(start, mark, &to->real)
+                                : tl_read_integer(start, &to->integer)))
+                break;
+        }
+        if (!is_real && (to->integer < format->lowest || to->integer > format->highest)) break;
+        if (*end == delimiter) {
+            if (left == 1) break;
+            left--;
+        } else {
+            if (left != 1) break;
+            left = scan->width;
+            scan->row = end + 1;
+        }
+        at = end + 1;
+        to++;
+    }
+    scan->at = at;
+    scan->column = scan->width - left;
+    scan->to = to;
+}
+
+#endif

@@ -1,0 +1,140 @@
+"""Each cell's value. float() and int() are the oracles."""
+
+import io
+import locale
+import math
+import shutil
+import struct
+import subprocess
+from decimal import Decimal, localcontext
+
+import numpy as np
+import pytest
+from support import DTYPES, assert_same, run_python
+
+import tensorlib as tl
+
+INTEGERS = [dtype for dtype in DTYPES if dtype.kind in "iu"]
+
+EDGES = """0.30000000000000004 -0 -0.0 0e999 00012.50 5. .5 +1 1e22 1e23 8.5e-23 9007199254740993
+9007199254740992.9999 999999999999999 9999999999999999 99999999999999999999 0.000000000000000000001
+4.9e-324 2.4703282292062327e-324 2.4703282292062328e-324 2.2250738585072011e-308
+2.2250738585072014e-308 1.7976931348623158e308 1.7976931348623159e308 1e309 -1E-400 1e0000000001
+1e99999999999999999999 1e-99999999999999999999 inf -Infinity +INF nan -nan NAN"""
+
+
+def column(cells, **options):
+    text = io.BytesIO("\n".join(cells).encode())
+    return tl.read_csv(text, **{"header": False, "delimiter": ";", "decimal": "."} | options)[:, 0]
+
+
+def random_double(rng):
+    value = struct.unpack("d", rng.randbytes(8))[0]
+    return value if math.isfinite(value) else 1.0
+
+
+def random_cells(rng, count):
+    styles = ["%r", "%.18e", "%.6f", "%g", "%.15g", "%.3E", "%.25f", "%.0f", "%12.4f"]
+    for _ in range(count):
+        yield rng.choice(styles) % (rng.gauss(0, 1) * 10 ** rng.randint(-8, 17))
+        yield rng.choice(styles[:2]) % random_double(rng)
+        digits = "".join(rng.choices("0123456789", k=rng.randint(1, 24)))
+        point = rng.randint(0, len(digits))
+        yield f"{digits[:point]}.{digits[point:]}"
+
+
+def near_ties(rng, count):
+    with localcontext(prec=2000):
+        for _ in range(count):
+            low = rng.choice([random_double(rng), rng.random(), rng.random() * 1e18, 1e-310])
+            tie = (Decimal(low) + Decimal(math.nextafter(low, 0))) / 2
+            yield from (f"{tie:f}", f"{tie:.18e}", f"{tie:.21e}")
+            yield from (str(tie.next_plus()), str(tie.next_minus()))
+
+
+def test_floats_are_bit_identical_to_float(rng):
+    cells = [*EDGES.split(), *random_cells(rng, 20_000), *near_ties(rng, 500)]
+    cells += [f"{digits}e{power}" for power in range(-345, 310) for digits in (1, 2**63 - 1)]
+    expected = np.array([float(cell) for cell in cells])
+    assert_same(column(cells), expected)
+    assert_same(column(f'"{cell}"' for cell in cells), expected)
+    assert_same(column((cell.replace(".", ",") for cell in cells), decimal=","), expected)
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if dtype.kind not in "biu"])
+def test_other_floats_are_float_then_a_cast(dtype, rng):
+    cells = [repr(rng.gauss(0, 50)) for _ in range(5000)] + ["1.00000005960464477539063", "NaN"]
+    assert_same(column(cells, dtype=dtype), tl.tensor([float(c) for c in cells]).astype(dtype))
+
+
+def test_the_locale_has_no_say(tmp_path):
+    source = tmp_path / "source"
+    source.write_text(
+        'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    )
+    characters = "".join(f"<U{code:04X}> \\x{code:02x}\n" for code in range(128))
+    (tmp_path / "map").write_text(f"<code_set_name> ASCII\nCHARMAP\n{characters}END CHARMAP\n")
+    if shutil.which("localedef"):
+        command = ["localedef", "-c", "-f", "./map", "-i", source, tmp_path / "commas"]
+        subprocess.run(command, capture_output=True, check=False)
+    if not (tmp_path / "commas/LC_NUMERIC").exists():
+        pytest.skip("localedef cannot make a locale with decimal commas here")
+    code = f"""
+        import io, locale
+        locale.setlocale({locale.LC_NUMERIC}, "commas")
+        assert locale.localeconv()["decimal_point"] == ","
+        print(tl.read_csv(io.BytesIO(b"1.5,4.9e-324,9007199254740993.0")).tolist())
+    """
+    assert run_python(code, LOCPATH=str(tmp_path)) == "[[1.5, 5e-324, 9007199254740992.0]]"
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integers_are_exact_up_to_the_limits_of_the_dtype(dtype, rng):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = [low, high, *(rng.randint(low, high) >> rng.randrange(64) for _ in range(5000))]
+    for style in ("{}", "{}.00", '"{}"', "{:+}0e-1"):
+        assert_same(column(map(style.format, values), dtype=dtype), np.array(values, dtype))
+    for cell in (low - 1, high + 1, 2**64 + 1, "1e999999999999", "inf"):
+        with pytest.raises(tl.FormatError, match=f"line 2, column 1: '{cell}' is out of range"):
+            column(["1", str(cell)], dtype=dtype)
+
+
+def test_an_integer_is_neither_wrapped_nor_rounded():
+    assert column(["9007199254740993"], dtype=tl.int64).tolist() == [9007199254740993]
+    with pytest.raises(tl.FormatError, match="line 1, column 2: '300' is out of range for uint8"):
+        tl.read_csv(io.BytesIO(b"1,300"), dtype=tl.uint8)
+    for cell in ("1.5", "1e-1", "1.00000000000000000000001", "1." + 900 * "0" + "1"):
+        with pytest.raises(tl.FormatError, match="is not a whole number, as int32 needs"):
+            column([cell], dtype=tl.int32)
+
+
+def test_bools_are_digits_or_words():
+    table = tl.read_csv(io.BytesIO(b"a,b\nTrue,FALSE\n0,1\n"), dtype=bool)
+    assert_same(table, np.array([[True, False], [False, True]]))
+    with pytest.raises(tl.FormatError, match="'2' is out of range for bool"):
+        column(["2"], dtype=bool)
+
+
+@pytest.mark.parametrize("cell", ["", " ", '""', "NA", "NaN", "nan"])
+def test_a_missing_value_is_nan_or_an_error_unless_one_is_given(cell):
+    def read(**options):
+        return tl.read_csv(io.BytesIO(f"1,2,3\n4,{cell},6\n".encode()), **options)[1]
+
+    assert_same(read(), np.array([4, np.nan, 6]))
+    assert_same(read(missing=-0.5, dtype="f4"), np.array([4, -0.5, 6], "f4"))
+    assert_same(read(missing=-1, dtype="i2"), np.array([4, -1, 6], "i2"))
+    assert_same(read(missing=2**64 - 1, dtype="u8"), np.array([4, 2**64 - 1, 6], "u8"))
+    with pytest.raises(tl.FormatError, match="line 2, column 2: .* no value in int64. missing="):
+        read(dtype=tl.int64)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    "- . -. e5 1e 1e+ 1.2.3 1..2 --1 1- 0x10 1_000 1d5 infinit nan(1) 1,23 1,2345 0,123 1234,567 "
+    "1,234e5 (1) 5% $5 True 1\0".split()
+    + ["1 2", '"1"2'],
+)
+def test_anything_else_is_not_a_number(cell):
+    for dtype in (tl.float64, tl.int64):
+        with pytest.raises(tl.FormatError, match="line 2, column 1: .* is not a number"):
+            column(["1", cell, "2"], dtype=dtype)
