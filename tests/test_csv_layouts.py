@@ -61,11 +61,12 @@ def test_a_bad_or_ambiguous_file_is_refused_with_its_cause(text, message):
         ("0,1,2\n0.5,1.5,2.0\n", {"header": True}, [[0.5, 1.5, 2]]),
         ("0,1,2\n0.5,1.5,2.0\n", {"header": False}, [[0, 1, 2], [0.5, 1.5, 2]]),
         (",0,1\n0,2.5,3.5\n", {"header": False}, [[NAN, 0, 1], [0, 2.5, 3.5]]),
+        ("# a,b\n1,2\n", {"header": False}, [[1, 2]]),
         ("Title\n\nx,5\n3,4\n", {"header": True}, [[3, 4]]),
         ("a,b\n1,2,3\n", {"skip_rows": 1}, [[1, 2, 3]]),
         ('"Title\r\n\r\n1,2\r\n3,4\r\n', {"skip_rows": 3}, [[3, 4]]),
         ("1:2\n3:4\n", {"delimiter": ":"}, [[1, 2], [3, 4]]),
-        ("a,b\n1,2\nTotal,x,y,\"\n", {"max_rows": 1}, [[1, 2]]),
+        ('a,b\n1,2\nTotal,x,y,"\n', {"max_rows": 1}, [[1, 2]]),
         ("表,ポ\n1,2\n".encode("shift_jis"), {"encoding": "shift_jis", "columns": ["ポ"]}, [[2]]),
     ],
 )
@@ -152,9 +153,13 @@ def random_file(rng):
         for _ in range(rng.randint(1, 6))
     ]
     if width > 2 and len(rows) > 1:
-        rng.choice(rows)[rng.randrange(width)] = rng.choice(["NA", "NA" if delimiter == " " else ""])
+        rng.choice(rows)[rng.randrange(width)] = rng.choice(
+            ["NA", "NA" if delimiter == " " else ""]
+        )
     table = [[float(cell) if cell not in ("", "NA") else NAN for cell in row] for row in rows]
-    names = rng.sample(["x", "Größe", "t_1", "a.b", "T [K]" if delimiter != " " else "T", "p-value"], width)
+    names = rng.sample(
+        ["x", "Größe", "t_1", "a.b", "T [K]" if delimiter != " " else "T", "p-value"], width
+    )
     head = rng.choice([[], [names]])
     title = rng.choice([[], [], ["# 3, 4"], ["Weekly report, 5 May 2024", ""], ["Site: A; B", ""]])
     mark = rng.choice(".,") if delimiter != "," and width > 1 else "."

@@ -128,12 +128,11 @@ def test_a_missing_value_is_nan_or_an_error_unless_one_is_given(cell):
         read(dtype=tl.int64)
 
 
-@pytest.mark.parametrize(
-    "cell",
-    "- . -. e5 1e 1e+ 1.2.3 1..2 --1 1- 0x10 1_000 1d5 infinit nan(1) 1,23 1,2345 0,123 1234,567 "
-    "1,234e5 (1) 5% $5 True 1\0".split()
-    + ["1 2", '"1"2'],
-)
+NOT_NUMBERS = """- . -. e5 1e 1e+ 1.2.3 1..2 --1 1- 0x10 1_000 1d5 infinit nan(1) 1,23 1,2345 0,123
+1234,567 1,234e5 (1) 5% $5 True 1\0 "1"2 1.23456789.12345678 1.2345678901234567e+x1"""
+
+
+@pytest.mark.parametrize("cell", [*NOT_NUMBERS.split(), "1 2"])
 def test_anything_else_is_not_a_number(cell):
     for dtype in (tl.float64, tl.int64):
         with pytest.raises(tl.FormatError, match="line 2, column 1: .* is not a number"):

@@ -21,7 +21,9 @@ static bool is_blank(const tl_csv_dialect *dialect, char c) {
 static const char *closing_quote(const char *opening, const char *end) {
     for (const char *at = opening + 1; at < end; at++) {
         at = find(at, '"');
-        if (*at == '"' && *++at != '"') return at - 1;
+        if (*at != '"') continue;
+        if (at[1] != '"') return at;
+        at++;
     }
     return end;
 }
@@ -59,6 +61,24 @@ bool tl_csv_next_cell(const tl_csv_dialect *dialect, tl_csv_cursor *cursor, tl_c
         cell->runaway = tl_csv_line_end(start) <= closing;
     }
     return true;
+}
+
+int64_t tl_csv_skip_cells(const tl_csv_dialect *dialect, tl_csv_cursor *cursor, int64_t count) {
+    const char delimiter = dialect->delimiter;
+    const char *at = cursor->at;
+    int64_t skipped = 0;
+    if (delimiter == ' ') return 0;
+    for (;; at += sizeof(tl_byte_vector)) {
+        const tl_word_vector stops = tl_find_in_vector(at, '"');
+        const tl_word_vector hits = tl_find_in_vector(at, delimiter) & TL_EACH_BYTE(1);
+        const int64_t more = (int64_t)((hits[0] + hits[1]) * TL_EACH_BYTE(1) >> 56);
+        if (stops[0] | stops[1] || skipped + more >= count) break;
+        skipped += more;
+    }
+    for (; skipped < count && *at != '"' && !tl_is_line_end(*at); at++) skipped += *at == delimiter;
+    while (at > cursor->at && at[-1] != delimiter) at--;
+    cursor->at = at;
+    return skipped;
 }
 
 const char *tl_csv_line_end(const char *at) { return find(at, '\n'); }

@@ -32,6 +32,9 @@ typedef struct {
 /* Returns false if the row has no more cells. */
 bool tl_csv_next_cell(const tl_csv_dialect *dialect, tl_csv_cursor *cursor, tl_csv_cell *cell);
 
+/* Passes over up to `count` cells, quickly, and returns how many. It may stop before any. */
+int64_t tl_csv_skip_cells(const tl_csv_dialect *dialect, tl_csv_cursor *cursor, int64_t count);
+
 /* The first line end from `at`, inside quotes or not. */
 const char *tl_csv_line_end(const char *at);
 

@@ -26,16 +26,16 @@ typedef struct {
     tl_dtype wide_dtype;
     tl_number_format format;
     int64_t batch_rows;
-    int32_t *kept_runs; /* by cell, how many are kept from it on; NULL if all of the span is */
+    int32_t *runs; /* see run_at; NULL if all of the span is kept */
     workspace seats[TL_CSV_MAX_THREADS];
 } parse_job;
 
-/* Reads a quoted number at nearly the speed of a bare one. */
 static bool read_plain_cell(const parse_job *job, const tl_csv_cell *cell, tl_number *value) {
-    if (job->format.is_real)
-        return tl_read_real(cell->start, job->table->dialect.decimal, &value->real) == cell->end;
-    return tl_read_integer(cell->start, &value->integer) == cell->end &&
-           value->integer >= job->format.lowest && value->integer <= job->format.highest;
+    const tl_number_format *format = &job->format;
+    const int mark = job->table->dialect.decimal;
+    return tl_read_number(cell->start, mark, format->is_real, value) == cell->end &&
+           (format->is_real ||
+            (value->integer >= format->lowest && value->integer <= format->highest));
 }
 
 static tl_csv_problem read_cell(const parse_job *job, const tl_csv_cell *cell, tl_number *value) {
@@ -63,11 +63,11 @@ static tl_status fail_row(workspace *seat, tl_csv_problem problem, const tl_numb
     return tl_fail(error, TL_ERROR_FORMAT, "a row is malformed");
 }
 
-/* How many cells in a row, from this one, are to be read as numbers. */
-static int64_t kept_run(const parse_job *job, int64_t column) {
+/* How many cells in a row, from this one, are kept; or negated, left out. 0 outside the span. */
+static int64_t run_at(const parse_job *job, int64_t column) {
     const tl_csv_span span = job->table->span;
     if (column < span.first || column >= span.end) return 0;
-    return job->kept_runs ? job->kept_runs[column] : span.end - column;
+    return job->runs ? job->runs[column] : span.end - column;
 }
 
 /* Takes the scan to the start of the next row, setting the kept cells among the span's `values`. */
@@ -81,14 +81,18 @@ static tl_status finish_row(const parse_job *job, workspace *seat, tl_number_sca
         tl_csv_problem problem = TL_CSV_FINE;
         if (cell.runaway)
             problem = TL_CSV_RUNAWAY_QUOTE;
-        else if (kept_run(job, column))
+        else if (run_at(job, column) > 0)
             problem = read_cell(job, &cell, &values[column - span.first]);
         else if (cell.start < cell.end && (column < span.first || column >= span.end))
             problem = note_margin(table, seat, column);
         if (problem) return fail_row(seat, problem, scan, cell, error);
 
-        const int64_t run = kept_run(job, ++scan->column);
-        if (cursor.row_is_over || !run || *cursor.at == '"') continue;
+        scan->column++;
+        if (cursor.row_is_over) break;
+        if (run_at(job, scan->column) < 0)
+            scan->column += tl_csv_skip_cells(&table->dialect, &cursor, -run_at(job, scan->column));
+        const int64_t run = run_at(job, scan->column);
+        if (run <= 0) continue;
         scan->at = cursor.at;
         scan->to = &values[scan->column - span.first];
         scan->to_end = scan->to + run;
@@ -163,7 +167,8 @@ static tl_status fill_chunk(const parse_job *job, workspace *seat, const tl_csv_
     const char *start = seat->window.start;
     tl_number_scan scan = {start, start, seat->window.end, .width = table->span.end};
     char *to = job->to ? job->to + chunk->first_row * row_nbytes : NULL;
-    if (!job->batch_rows) return parse_rows(job, seat, &scan, chunk->rows, (tl_number *)to, error);
+    if (to && !job->batch_rows)
+        return parse_rows(job, seat, &scan, chunk->rows, (tl_number *)to, error);
     tl_number *batch = (tl_number *)seat->values.data;
     for (int64_t done = 0; done < chunk->rows; done += job->batch_rows) {
         const int64_t count = tl_min(chunk->rows - done, job->batch_rows);
@@ -184,21 +189,23 @@ static tl_status parse_chunk(void *context, int64_t index, int seat, tl_error *e
 
 static tl_number_format format_of(const tl_csv_table *table) {
     const tl_csv_dialect *dialect = &table->dialect;
-    const tl_csv_range range = tl_csv_range_of(tl_csv_is_real(table->dtype) ? TL_INT64 : table->dtype);
-    return (tl_number_format){
-        .delimiter = dialect->delimiter,
-        .mark = dialect->decimal == dialect->delimiter ? TL_NO_MARK : dialect->decimal,
-        .is_real = tl_csv_is_real(table->dtype),
-        .lowest = range.lowest,
-        .highest = (int64_t)(range.highest & INT64_MAX)};
+    const tl_csv_range range =
+        tl_csv_range_of(tl_csv_is_real(table->dtype) ? TL_INT64 : table->dtype);
+    return (tl_number_format){.delimiter = dialect->delimiter,
+                              .mark = dialect->decimal == dialect->delimiter ? TL_NO_MARK
+                                                                             : dialect->decimal,
+                              .is_real = tl_csv_is_real(table->dtype),
+                              .lowest = range.lowest,
+                              .highest = (int64_t)(range.highest & INT64_MAX)};
 }
 
-static int32_t *find_kept_runs(const tl_csv_table *table) {
+static int32_t *find_runs(const tl_csv_table *table) {
     int32_t *runs = calloc((size_t)table->span.end + 1, sizeof *runs);
     if (!runs) return NULL;
     for (int64_t i = 0; i < table->column_count; i++) runs[table->columns[i]] = 1;
     for (int64_t column = table->span.end - 1; column >= 0; column--)
-        if (runs[column]) runs[column] += runs[column + 1];
+        runs[column] = (int32_t)(runs[column] ? tl_max(runs[column + 1], 0) + 1
+                                              : tl_min(runs[column + 1], 0) - 1);
     return runs;
 }
 
@@ -210,8 +217,8 @@ tl_status tl_csv_parse(tl_csv_reader *reader, const tl_medium *medium, char *to,
     if (job.format.is_real) job.wide_dtype = TL_FLOAT64;
     if (!to || table->dtype != job.wide_dtype)
         job.batch_rows = tl_ceil_div(BATCH_VALUES, tl_max(tl_csv_width(table), 1));
-    if (table->columns && !(job.kept_runs = find_kept_runs(table)))
-        return tl_fail_memory(error, table->span.end * (int64_t)sizeof *job.kept_runs);
+    if (table->columns && !(job.runs = find_runs(table)))
+        return tl_fail_memory(error, table->span.end * (int64_t)sizeof *job.runs);
     const int threads = (int)tl_min(tl_pool_threads(), TL_CSV_MAX_THREADS);
     for (int seat = 0; seat < threads; seat++) job.seats[seat].filled = table->span;
     tl_decimal_init();
@@ -226,6 +233,6 @@ tl_status tl_csv_parse(tl_csv_reader *reader, const tl_medium *medium, char *to,
         tl_block_free(&seat->window.block);
         tl_block_free(&seat->values);
     }
-    free(job.kept_runs);
+    free(job.runs);
     return status;
 }

@@ -161,10 +161,11 @@ tl_csv_kind tl_csv_kind_of(const tl_csv_cell *cell) {
     const int64_t size = cell->end - cell->start;
     if (size == 0) return TL_CELL_EMPTY;
     if (cell->runaway) return TL_CELL_RUNAWAY;
+    const bool may_be_thousands = size >= 5 && cell->start[size - 4] == '.';
     double unused;
-    if (tl_read_real(cell->start, TL_NO_MARK, &unused) == cell->end) return TL_CELL_UNMARKED;
-    if (tl_read_real(cell->start, '.', &unused) == cell->end && (size < 5 || cell->end[-4] != '.'))
-        return TL_CELL_POINT;
+    const char *end = tl_read_real(cell->start, '.', &unused);
+    if (end && end == cell->end && !may_be_thousands)
+        return memchr(cell->start, '.', (size_t)size) ? TL_CELL_POINT : TL_CELL_UNMARKED;
 
     const text whole = text_of(cell);
     text rest = whole;

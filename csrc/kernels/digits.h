@@ -109,4 +109,8 @@ TL_ALWAYS_INLINE const char *tl_read_real(const char *at, int mark, double *resu
     return at;
 }
 
+TL_ALWAYS_INLINE const char *tl_read_number(const char *at, int mark, bool is_real, tl_number *to) {
+    return is_real ? tl_read_real(at, mark, &to->real) : tl_read_integer(at, &to->integer);
+}
+
 #endif

@@ -1,8 +1,8 @@
 /* What the kernel that reads rows of plain numbers works on. Call tl_decimal_init first.
  *
- * A plain number is any spaces, an optional minus and digits; for a real, also a decimal mark and
- * an exponent. The kernel stops before any other cell, and before the few plain ones that are hard
- * to round, so the caller must be able to read every cell itself. */
+ * A plain number is an optional minus and digits; for a real, also a decimal mark and an exponent.
+ * It may be in quotes, and follow spaces. The kernel stops before any other cell, and before the
+ * few plain ones that are hard to round, so the caller must be able to read every cell itself. */
 #ifndef TL_KERNELS_NUMBERS_H
 #define TL_KERNELS_NUMBERS_H
 

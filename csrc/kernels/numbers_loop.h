@@ -13,11 +13,11 @@ enum { TL_MASK_BYTES = 64 };
 typedef uint64_t tl_find_cell_ends(const char *block, char delimiter);
 
 /* A short cut for the commonest cells. It may always return false. */
-typedef bool tl_read_short_cell(const char *start, const char *end, int mark, bool is_real,
+typedef bool tl_read_usual_cell(const char *start, const char *end, int mark, bool is_real,
                                 tl_number *to);
 
 TL_ALWAYS_INLINE void tl_numbers_loop(tl_number_scan *scan, const tl_number_format *format,
-                                      tl_find_cell_ends *find_ends, tl_read_short_cell *read_short,
+                                      tl_find_cell_ends *find_ends, tl_read_usual_cell *read_usual,
                                       bool is_real) {
     const char delimiter = format->delimiter;
     const int mark = is_real ? format->mark : TL_NO_MARK;
@@ -27,7 +27,7 @@ TL_ALWAYS_INLINE void tl_numbers_loop(tl_number_scan *scan, const tl_number_form
     for (uint64_t ends = find_ends(block, delimiter); to < to_end; ends &= ends - 1) {
         while (!ends) ends = find_ends(block += TL_MASK_BYTES, delimiter);
         const char *const end = block + (unsigned)__builtin_ctzll(ends);
-        if (__builtin_expect(!read_short(at, end, mark, is_real, to), false)) {
+        if (__builtin_expect(!read_usual(at, end, mark, is_real, to), false)) {
             const char *start = at;
             while (start < end && *start == ' ') start++;
             if (start == end) {
@@ -37,8 +37,13 @@ TL_ALWAYS_INLINE void tl_numbers_loop(tl_number_scan *scan, const tl_number_form
                 if (is_empty_line) scan->row = at;
                 continue;
             }
-            if (end != (is_real ? tl_read_real(start, mark, &to->real)
-                                : tl_read_integer(start, &to->integer)))
+            const char *stop = end;
+            if (*start == '"' && end[-1] == '"' && end - start > 2) {
+                start++;
+                stop--;
+            }
+            if ((start == at || !read_usual(start, stop, mark, is_real, to)) &&
+                stop != tl_read_number(start, mark, is_real, to))
                 break;
         }
         if (!is_real && (to->integer < format->lowest || to->integer > format->highest)) break;

@@ -1,7 +1,6 @@
 /* The two ends of reading a CSV file: looking at its first rows, and parsing its table. */
 #include "python/entries.h"
 
-#include "io/bytes.h"
 #include "io/csv.h"
 #include "kernels/decimal.h"
 
@@ -40,21 +39,20 @@ static void append(PyObject **list, PyObject *item) {
 }
 
 static PyObject *describe_row(const tl_csv_dialect *dialect, const tl_csv_window *window,
-                              const char *row) {
-    tl_csv_cursor cursor = {.at = row, .end = window->end};
-    tl_bytes kinds = {0};
+                              const char *row, const char *row_end) {
+    tl_csv_cursor cursor = {.at = row, .end = row_end};
+    char *kinds = PyMem_Malloc((size_t)(row_end - row) + 1);
+    if (!kinds) return PyErr_NoMemory();
+    Py_ssize_t count = 0;
     int64_t number_bytes = 0;
     for (tl_csv_cell cell; tl_csv_next_cell(dialect, &cursor, &cell);) {
         const tl_csv_kind kind = tl_csv_kind_of(&cell);
-        tl_bytes_append_byte(&kinds, kind);
+        kinds[count++] = (char)kind;
         if (kind != TL_CELL_TEXT && kind != TL_CELL_RUNAWAY) number_bytes += cell.end - cell.start;
     }
-    PyObject *description = kinds.out_of_memory
-                                ? PyErr_NoMemory()
-                                : Py_BuildValue("lly#l", row - window->start,
-                                                cursor.at - window->start, kinds.data,
-                                                (Py_ssize_t)kinds.size, number_bytes);
-    tl_bytes_free(&kinds);
+    PyObject *description = Py_BuildValue("lly#l", row - window->start, row_end - window->start,
+                                          kinds, count, number_bytes);
+    PyMem_Free(kinds);
     return description;
 }
 
@@ -74,7 +72,7 @@ static PyObject *csv_rows(PyObject *module, PyObject *args) {
          rows && row < window.end && PyList_GET_SIZE(rows) < max_rows;) {
         const char *row_end = tl_csv_row_end(&dialect, row, window.end);
         if ((row_end < window.end || is_whole) && !tl_csv_row_is_blank(&dialect, row, window.end))
-            append(&rows, describe_row(&dialect, &window, row));
+            append(&rows, describe_row(&dialect, &window, row, row_end));
         row = row_end + 1;
     }
     tl_block_free(&window.block);

@@ -2,40 +2,50 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "io/bytes.h"
 #include "io/csv.h"
 #include "kernels/decimal.h"
 
 enum { ROWS = 3000, COLUMNS = 4, CELLS = ROWS * COLUMNS };
 
+static struct {
+    char data[64 * CELLS];
+    int64_t size;
+} text;
+
+static const tl_medium medium = {.memory = text.data};
+
+static void append(const char *more) {
+    text.size = stpcpy(text.data + text.size, more) - text.data;
+}
+
 /* Appends a random number in one of several styles, and returns what strtod makes of it. */
-static tl_number append_number(tl_bytes *text) {
+static tl_number append_number(void) {
     const double value = (double)(random_below(2000000001) - 1000000000) / 7e3;
     const int places = (int)random_below(13);
     char cell[64];
-    const int size = random_below(4) ? snprintf(cell, sizeof cell, "%.*f", places, value)
-                                     : snprintf(cell, sizeof cell, " %.*e", places + 6, value);
-    tl_bytes_append(text, cell, size);
+    if (random_below(4))
+        snprintf(cell, sizeof cell, "%.*f", places, value);
+    else
+        snprintf(cell, sizeof cell, " %.*e", places + 7, value);
+    append(cell);
     return (tl_number){.real = strtod(cell, NULL)};
 }
 
 /* Rows of numbers, and then a note that looks like more rows. */
-static void write_table(tl_bytes *text, tl_number *values, bool with_notes) {
-    static const char note[] = ",\"\n1,2,3,4,\"\"\n\"";
+static void write_table(tl_number *values, bool with_notes) {
+    text.size = 0;
     for (int cell = 1; cell <= CELLS; cell++) {
-        values[cell - 1] = append_number(text);
-        if (with_notes && cell % COLUMNS == 0) tl_bytes_append(text, note, sizeof note - 1);
-        const char *end = cell % COLUMNS ? "," : random_below(2) ? "\r\n" : "\n,,\n";
-        tl_bytes_append(text, end, (int64_t)strlen(end));
+        values[cell - 1] = append_number();
+        if (with_notes && cell % COLUMNS == 0) append(",\"\n1,2,3,4,\"\"\n\"");
+        append(cell % COLUMNS ? "," : random_below(2) ? "\r\n" : "\n,,\n");
     }
-    CHECK(!text->out_of_memory);
 }
 
-static tl_csv_reader counted(const tl_bytes *text, int64_t width, int64_t chunk_size) {
+static tl_csv_reader counted(int64_t width, int64_t chunk_size) {
     static const int64_t columns[COLUMNS] = {0, 1, 2, 3};
     tl_csv_reader reader = {.table = {.dialect = {',', '.', false},
                                       .dtype = TL_FLOAT64,
-                                      .size = text->size,
+                                      .size = text.size,
                                       .is_whole = true,
                                       .max_rows = INT64_MAX,
                                       .chunk_size = chunk_size,
@@ -44,7 +54,7 @@ static tl_csv_reader counted(const tl_bytes *text, int64_t width, int64_t chunk_
                                       .columns = width > COLUMNS ? columns : NULL,
                                       .column_count = COLUMNS}};
     tl_error error;
-    CHECK(!tl_csv_count(&reader, &(tl_medium){.memory = text->data}, NULL, &error));
+    CHECK(!tl_csv_count(&reader, &medium, NULL, &error));
     CHECK(reader.rows == ROWS);
     return reader;
 }
@@ -55,31 +65,26 @@ TEST(csv_values_depend_on_neither_the_chunks_nor_the_kernels) {
     for (int round = 0; round < 16; round++) {
         const bool with_notes = round & 1;
         CHECK(tl_kernels_select(&tl_kernels, round & 2 ? "portable" : NULL));
-        tl_bytes text = {0};
-        write_table(&text, expected, with_notes);
-        tl_csv_reader reader = counted(&text, COLUMNS + with_notes, 20 + 40 * round * round);
+        write_table(expected, with_notes);
+        tl_csv_reader reader = counted(COLUMNS + with_notes, 20 + 40 * round * round);
         tl_error error;
-        CHECK(!tl_csv_parse(&reader, &(tl_medium){.memory = text.data}, (char *)found, NULL,
-                            &error));
+        CHECK(!tl_csv_parse(&reader, &medium, (char *)found, NULL, &error));
         for (int cell = 0; cell < CELLS; cell++)
             CHECK(found[cell].integer == expected[cell].integer);
         tl_csv_free(&reader);
-        tl_bytes_free(&text);
     }
     tl_kernels = best;
 }
 
 TEST(csv_text_that_changes_between_the_passes_is_refused) {
     static tl_number values[CELLS];
-    tl_bytes text = {0};
-    write_table(&text, values, false);
-    tl_csv_reader reader = counted(&text, COLUMNS, 4096);
+    write_table(values, false);
+    tl_csv_reader reader = counted(COLUMNS, 4096);
     memset(text.data, '\n', (size_t)text.size);
     tl_error error;
-    CHECK(tl_csv_parse(&reader, &(tl_medium){.memory = text.data}, (char *)values, NULL, &error));
+    CHECK(tl_csv_parse(&reader, &medium, (char *)values, NULL, &error));
     CHECK(strstr(error.message, "changed") && !reader.fault.problem);
     tl_csv_free(&reader);
-    tl_bytes_free(&text);
 }
 
 TEST(decimal_estimates_are_exact_and_seldom_give_up) {

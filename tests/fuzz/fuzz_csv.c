@@ -1,5 +1,5 @@
-/* libFuzzer target: the CSV parser. The first bytes choose the options. In tiny chunks and with each
- * set of kernels it must agree with a plain cell-by-cell reading, and that with strtod. */
+/* libFuzzer target: the CSV parser. The first bytes choose the options. In tiny chunks and with
+ * each set of kernels it must agree with a plain cell-by-cell reading, and that with strtod. */
 #include <stdlib.h>
 
 #include "core/pool.h"
@@ -7,7 +7,7 @@
 #include "io/csv.h"
 #include "kernels/decimal.h"
 
-enum { OPTION_BYTES = 6, MAX_WIDTH = 8 };
+enum { OPTION_BYTES = 6, MAX_WIDTH = 17 };
 
 typedef struct {
     int64_t rows;
@@ -112,7 +112,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     if (size < OPTION_BYTES) return 0;
 
-    const int64_t width = 1 + data[1] % 4, first = data[1] >> 2 & 1;
+    const int64_t width = (1 + data[1] % 4) * (data[1] & 64 ? 4 : 1), first = data[1] >> 2 & 1;
     const int64_t columns[] = {first + data[2] % width, first + (data[2] >> 2) % width};
     tl_csv_table table = {
         .dialect = {",;\t "[data[0] % 4], marks[data[0] >> 2 & 3], first + width == 1},

@@ -20,6 +20,11 @@ class Fault(NamedTuple):
     end: int
     column: int
 
+    def moved(self, offset: int) -> "Fault":
+        return self._replace(
+            row_start=self.row_start + offset, start=self.start + offset, end=self.end + offset
+        )
+
 
 class Setting(NamedTuple):
     """What the parser had been told."""
@@ -35,12 +40,12 @@ def quoted(text: str) -> str:
     return repr(text) if len(text) <= _SHOWN else f"{text[:_SHOWN]!r}..."
 
 
-def culprit_of(text: Text, fault: Fault) -> str:
+def _culprit(text: Text, fault: Fault) -> str:
     return text.decode(text.read(fault.start, min(fault.end - fault.start, 4 * _SHOWN + 4)))
 
 
 def explain(text: Text, fault: Fault, setting: Setting) -> str:
-    line, culprit = text.line_at(fault.start), culprit_of(text, fault)
+    line, culprit = text.line_at(fault.start), _culprit(text, fault)
     if fault.problem == "row too long":
         return (
             f"line {line}: the row is longer than the limit of {_core.CSV_MAX_ROW >> 20} MiB, "

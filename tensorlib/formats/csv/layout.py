@@ -40,9 +40,10 @@ def find_layout(sample: Sample, header: bool | None, has_titles: bool) -> Layout
             _check_is_name(sample, rows[top])
         return _layout(sample, top, has_header=header is not False)
     sure = next(i for i, row in enumerate(rows) if _is_surely_data(row, typical))
+    found = _find_header(sample, sure, typical)
     if not has_titles:
         top, is_named = 0, sure > 0 and not rows[0].has_numbers and _has_clash(rows[0], typical)
-    elif (found := _find_header(sample, sure, typical)) is not None:
+    elif found is not None and not (header is False and rows[found].is_comment):
         top, is_named = found, True
     else:
         top, is_named = _find_first_row(sample, sure, typical), False
@@ -91,14 +92,20 @@ def _is_prose(sample: Sample, row: Row, below: Row) -> bool:
     return _is_punctuated(sample, row, below)
 
 
+def _leaves_labels_unnamed(sample: Sample, header_shape: bytes, row: Row) -> bool:
+    """As R does: each row starts with a quoted label, for which the header has no cell."""
+    is_one_short = len(header_shape) == len(row.shape) - 1 > 1
+    return is_one_short and sample.excerpt.data.startswith(b'"', row.start)
+
+
 def _could_name(sample: Sample, row: Row, typical: Row) -> bool:
     if b"n" in row.shape or not _has_clash(row, typical):
         return False
     shape = row.shape
     if sample.delimiter == " " and sample.line(row)[:2] in (b"# ", b"#\t"):
         shape = shape[1:]
-    elif sample.line(typical).startswith(b'"') and len(shape) == len(typical.shape) - 1 > 1:
-        return True  # R gives its row labels no name
+    elif _leaves_labels_unnamed(sample, shape, typical):
+        return True
     reach = len(shape.rstrip())
     if reach > typical.reach and _is_punctuated(sample, row, typical):
         return False
@@ -108,7 +115,7 @@ def _could_name(sample: Sample, row: Row, typical: Row) -> bool:
 
 def _find_header(sample: Sample, sure: int, typical: Row) -> int | None:
     rows = sample.rows
-    fitting = [i for i in range(sure) if _could_name(sample, rows[i], typical)]
+    fitting = {i for i in range(sure) if _could_name(sample, rows[i], typical)}
     if not fitting:
         return None
     found = max(fitting, key=lambda i: (not rows[i].is_comment, i))
@@ -236,10 +243,10 @@ def _layout(sample: Sample, top: int, has_header: bool) -> Layout:
         start += 1
     for row in rows[:start]:
         if b"q" in row.kinds:
-            line = sample.line_number(row)
+            number = sample.line_number(row)
             raise FormatError(
-                f"line {line}, column {row.kinds.index(b'q') + 1}: a quote is never closed. "
-                f"skip_rows={line} passes over that line"
+                f"line {number}, column {row.kinds.index(b'q') + 1}: a quote is never closed. "
+                f"skip_rows={number} passes over that line"
             )
     head, data = rows[top], rows[start:]
     reach = max((row.reach for row in data), default=0)
@@ -251,7 +258,7 @@ def _layout(sample: Sample, top: int, has_header: bool) -> Layout:
     line, shape = _header_line(sample, head), head.shape
     if head.is_comment:
         shape = b"".join(b"t" if cell else b" " for cell in _core.csv_cells(line, sample.delimiter))
-    if data and len(shape) == len(data[0].shape) - 1 > 1 and sample.line(data[0])[:1] == b'"':
+    if data and _leaves_labels_unnamed(sample, shape, data[0]):
         line, shape = b'""' + sample.delimiter.encode() + line, b" " + shape
     end = max(len(shape.rstrip()), min(reach, len(shape)), 1)
     first = min(_indent(each) for each in (shape, *(row.shape for row in data)))

@@ -21,13 +21,9 @@ class Row(NamedTuple):
     end: int
     kinds: bytes
     shape: bytes
+    reach: int  # the number of cells up to the last that is not empty
     number_bytes: int
     is_comment: bool
-
-    @property
-    def reach(self) -> int:
-        """The number of cells up to the last that is not empty."""
-        return len(self.shape.rstrip())
 
     @property
     def has_numbers(self) -> bool:
@@ -66,7 +62,8 @@ class Sample:
         ):
             shape = kinds.translate(shapes)
             is_comment = data.startswith(b"#", start) and _is_comment(data[start:end], shape)
-            self.rows.append(row := Row(start, end, kinds, shape, size, is_comment))
+            row = Row(start, end, kinds, shape, len(shape.rstrip()), size, is_comment)
+            self.rows.append(row)
             if row.has_numbers:
                 groups.setdefault(row.pattern, []).append(row)
         self.table = max(reversed(groups.values()), key=_count_numbers, default=[])
