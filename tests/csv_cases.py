@@ -127,6 +127,7 @@ REFUSED = [
     ("1;2\n3,4.5\n5,6\n", "line 1, column 1: '1;2' is not a number"),
     ("a,b\n1 000,2\n", "line 2, column 1 .*'1 000' is not a number"),
     ("2019,2020,2021\n1,2,3\n", "line 1 counts up .* header=True or header=False"),
+    ("12\t1\n2.800\t2\n", "line 2, column 1: '2.800' may have decimals or thousands"),
     ("x,2", "line 1, column 1: 'x' is not a number"),
     ("4x\n5\n", "line 1, column 1: '4x' is not a number.*header=True"),
     ("n/a,#N/A\n1,2\n", "line 1, column 1: 'n/a' is not a number"),

@@ -96,12 +96,24 @@ class Sample:
         usual, unusual = (b"C", b"P") if self.delimiter == ";" else (b"P", b"C")
         for row in rows:
             if (column := row.kinds.find(unusual)) >= 0:
-                cell = self.excerpt.text.decode(self.cells(row)[column])
-                raise FormatError(
-                    f"line {self.line_number(row)}, column {column + 1}: {cell!r} may have "
-                    "decimals or thousands. Pass decimal='.' or decimal=','"
-                )
-        return None if usual not in kinds else "," if self.delimiter == ";" else "."
+                raise self._doubtful_mark(row, column)
+        if usual not in kinds:
+            return None
+        # Nor is that, if a column has both 2.800 and 12: decimals would be 2.8, or else 12.000.
+        if self.delimiter != ",":
+            whole = {n for row in rows for n, kind in enumerate(row.kinds) if kind in b"n"}
+            for row in rows:
+                for column, cell in enumerate(self.cells(row)):
+                    if column in whole and row.kinds[column] in usual and cell.endswith(b"0"):
+                        raise self._doubtful_mark(row, column)
+        return "," if self.delimiter == ";" else "."
+
+    def _doubtful_mark(self, row: Row, column: int) -> FormatError:
+        cell = self.excerpt.text.decode(self.cells(row)[column])
+        return FormatError(
+            f"line {self.line_number(row)}, column {column + 1}: {cell!r} may have decimals or "
+            "thousands. Pass decimal='.' or decimal=','"
+        )
 
 
 def _is_comment(line: bytes, shape: bytes) -> bool:
