@@ -7,7 +7,8 @@ WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
 CORE := $(wildcard csrc/kernels/*.c csrc/core/*.c csrc/io/*.c)
 BINDING := $(wildcard csrc/python/*.c)
 C_TESTS := $(wildcard tests/c/*.c)
-FUZZER := tests/fuzz/fuzz_reader.c
+FUZZERS := $(wildcard tests/fuzz/*.c)
+C_FILES := $(CORE) $(BINDING) $(C_TESTS) $(FUZZERS)
 HEADERS := $(wildcard csrc/*/*.h tests/c/*.h)
 C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
 PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
@@ -16,6 +17,7 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
 .PHONY: demo test test-all bench lint format sanitize fuzz clean
 .DELETE_ON_ERROR:
+.SECONDARY:
 
 demo: .venv/built
 	$(BIN)/python examples/tour.py
@@ -36,13 +38,13 @@ lint: .venv/built .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/stubtest tensorlib --allowlist tests/stubtest-allowlist.txt --ignore-unused-allowlist
-	@$(BIN)/clang-format --dry-run --Werror $(CORE) $(BINDING) $(C_TESTS) $(FUZZER) $(HEADERS)
-	@echo $(CORE) $(BINDING) $(C_TESTS) $(FUZZER) | xargs -n 1 -P $(JOBS) sh -c \
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(HEADERS)
+	@echo $(C_FILES) | xargs -n 1 -P $(JOBS) sh -c \
 		'$(BIN)/clang-tidy --quiet "$$0" -- $(C_FLAGS) $(PYTHON_INCLUDES)'
 
 format: .venv/has-lint
 	$(BIN)/ruff format .
-	@$(BIN)/clang-format -i $(CORE) $(BINDING) $(C_TESTS) $(FUZZER) $(HEADERS)
+	@$(BIN)/clang-format -i $(C_FILES) $(HEADERS)
 
 # The interpreter is not built with ASan, so its runtime is preloaded. CPython frees little at exit,
 # so leaks are left to the C tests and to tests/test_leaks.py.
@@ -55,12 +57,28 @@ sanitize: .venv/built build/asan/core-tests build/tsan/core-tests build/asan/_co
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 		PYTHONPATH=$(CURDIR)/build/asan/site $(BIN)/pytest -q --capture=sys --sanitized
 
-# Needs clang with libFuzzer.
+# Needs clang with libFuzzer. Each parser also has a target of its own, such as fuzz-csv.
 FUZZ_OPTIONS ?= -max_total_time=600
-fuzz: .venv/built build/fuzz/fuzzer
-	$(BIN)/python tests/fuzz/write_seeds.py build/fuzz/corpus
-	build/fuzz/fuzzer -artifact_prefix=build/fuzz/ -max_len=4096 -timeout=10 -verbosity=0 \
-		-print_final_stats=1 $(FUZZ_OPTIONS) build/fuzz/corpus
+PYTHON_FUZZ_OPTIONS ?= $(FUZZ_OPTIONS)
+FUZZ_FLAGS := -artifact_prefix=build/fuzz/ -timeout=10 -verbosity=0 -print_final_stats=1
+fuzz: $(addprefix fuzz-,tl csv sniffer npy zip safetensors shards pickle t7)
+
+fuzz-tl: .venv/built build/fuzz/fuzz_reader
+	$(BIN)/python tests/fuzz/write_seeds.py build/fuzz/tl
+	build/fuzz/fuzz_reader $(FUZZ_FLAGS) -max_len=4096 $(FUZZ_OPTIONS) build/fuzz/tl
+
+fuzz-csv: .venv/built build/fuzz/fuzz_csv
+	$(BIN)/python tests/fuzz/write_csv_seeds.py build/fuzz/csv
+	build/fuzz/fuzz_csv $(FUZZ_FLAGS) -max_len=1024 $(FUZZ_OPTIONS) build/fuzz/csv
+
+fuzz-sniffer: .venv/built .venv/has-fuzz
+	$(BIN)/python tests/fuzz/write_csv_seeds.py build/fuzz/sniffer
+	$(BIN)/python tests/fuzz/fuzz_csv_sniffer.py $(FUZZ_FLAGS) -max_len=1024 \
+		$(PYTHON_FUZZ_OPTIONS) build/fuzz/sniffer
+
+fuzz-%: .venv/built .venv/has-fuzz
+	$(BIN)/python tests/fuzz/fuzz_formats.py $* build/fuzz/$* $(FUZZ_FLAGS) -max_len=4096 \
+		$(PYTHON_FUZZ_OPTIONS)
 
 clean:
 	rm -rf .venv build tensorlib/*.so *.egg-info
@@ -97,7 +115,10 @@ $(BINDING:%.c=build/asan/%.o): | .venv/has-test
 build/asan/_core.so: $(patsubst %.c,build/asan/%.o,$(CORE) $(BINDING))
 	@$(CC) $(FLAGS_asan) -shared $^ -o $@ -pthread -lm
 
-build/fuzz/fuzzer: $(CORE) $(FUZZER) $(HEADERS)
+build/fuzz/%.o: %.c $(HEADERS)
 	@mkdir -p $(@D)
-	@clang $(C_FLAGS) $(WARNINGS) -O1 -g -fsanitize=fuzzer,address,undefined \
-		-fno-sanitize-recover=all $(CORE) $(FUZZER) -o $@ -pthread -lm
+	@clang $(C_FLAGS) $(WARNINGS) -O1 -g -fsanitize=fuzzer-no-link,address,undefined \
+		-fno-sanitize-recover=all -c $< -o $@
+
+build/fuzz/fuzz_%: build/fuzz/tests/fuzz/fuzz_%.o $(CORE:%.c=build/fuzz/%.o)
+	@clang -fsanitize=fuzzer,address,undefined $^ -o $@ -pthread -lm

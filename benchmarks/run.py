@@ -10,15 +10,17 @@ import arithmetic
 import batches
 import calls
 import copies
+import csv_files
 import files
 import large_files
+import other_formats
 import safetensors
 import sizes
 import torch
 
 import tensorlib as tl
 
-TOPICS = [calls, copies, batches, arithmetic, files, large_files, sizes]
+TOPICS = [calls, copies, batches, arithmetic, files, large_files, other_formats, csv_files, sizes]
 ROWS = {name: row for topic in TOPICS for name, row in topic.ROWS.items()}
 
 
