@@ -8,14 +8,14 @@ CORE := $(wildcard csrc/kernels/*.c csrc/core/*.c csrc/io/*.c)
 BINDING := $(wildcard csrc/python/*.c)
 C_TESTS := $(wildcard tests/c/*.c)
 FUZZERS := $(wildcard tests/fuzz/*.c)
-C_FILES := $(CORE) $(BINDING) $(C_TESTS) $(FUZZERS)
+C_FILES := $(CORE) $(BINDING) $(C_TESTS) $(FUZZERS) tests/cross/write_file.c
 HEADERS := $(wildcard csrc/*/*.h tests/c/*.h)
 C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
 PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test test-all bench lint format sanitize fuzz clean
+.PHONY: demo test test-all test-arm test-installs test-s3 bench lint format sanitize fuzz clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -29,6 +29,22 @@ test: .venv/built build/plain/core-tests
 test-all: .venv/built .venv/has-peers build/plain/core-tests
 	build/plain/core-tests
 	$(BIN)/pytest -q --peers
+
+# Needs GCC for aarch64 and qemu-user.
+test-arm: .venv/built build/arm/core-tests build/arm/write-file build/plain/write-file
+	qemu-aarch64 build/arm/core-tests
+	qemu-aarch64 build/arm/write-file > build/arm/sample.tl
+	build/plain/write-file > build/plain/sample.tl
+	cmp build/arm/sample.tl build/plain/sample.tl
+	$(BIN)/tensorlib verify build/arm/sample.tl
+
+# NEWEST_PYTHON names a second interpreter to install on.
+test-installs: .venv/built .venv/has-packaging
+	$(BIN)/pytest -q tests/installs
+
+# Needs SeaweedFS's weed, which it runs on the loopback interface.
+test-s3: .venv/built .venv/has-peers
+	$(BIN)/pytest -q tests/object_store
 
 bench: .venv/built .venv/has-peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ROWS)
@@ -94,10 +110,12 @@ $(BIN)/python:
 	CFLAGS="$(WARNINGS) $(CFLAGS)" $(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
 
-# The C core and its tests, built three ways, each in a folder of its own.
+# The C core and its tests, built four ways, each in a folder of its own.
 FLAGS_plain := -O3
 FLAGS_asan := -O1 -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all
 FLAGS_tsan := -O1 -fsanitize=thread
+FLAGS_arm := -O3 -static
+build/arm/%: CC := aarch64-linux-gnu-gcc
 
 define VARIANT
 build/$(1)/%.o: %.c $$(HEADERS)
@@ -106,8 +124,11 @@ build/$(1)/%.o: %.c $$(HEADERS)
 
 build/$(1)/core-tests: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) $$(C_TESTS))
 	@$$(CC) $$(FLAGS_$(1)) $$^ -o $$@ -pthread -lm
+
+build/$(1)/write-file: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) tests/cross/write_file.c)
+	@$$(CC) $$(FLAGS_$(1)) $$^ -o $$@ -pthread -lm
 endef
-$(foreach variant,plain asan tsan,$(eval $(call VARIANT,$(variant))))
+$(foreach variant,plain asan tsan arm,$(eval $(call VARIANT,$(variant))))
 
 $(BINDING:%.c=build/asan/%.o): INCLUDES = $(PYTHON_INCLUDES)
 $(BINDING:%.c=build/asan/%.o): | .venv/has-test

@@ -54,6 +54,8 @@ void tl_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int
 static inline void tl_spin_pause(void) {
 #ifdef __x86_64__
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
 #endif
 }
 

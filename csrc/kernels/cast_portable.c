@@ -1,8 +1,8 @@
 #include "kernels/cast_loops.h"
 #include "kernels/variants.h"
 
-static void cast_portable(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
-                          int64_t count) {
+void tl_cast_portable(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
+                      int64_t count) {
     tl_cast_loops(to, to_dtype, from, from_dtype, count);
 }
 
@@ -11,6 +11,6 @@ static void round_to_odd_portable(char *to, const char *from, tl_dtype from_dtyp
 }
 
 void tl_install_cast_portable(tl_kernel_table *table) {
-    table->cast = cast_portable;
+    table->cast = tl_cast_portable;
     table->round_to_odd = round_to_odd_portable;
 }

@@ -1,7 +1,7 @@
 #include "kernels/fold_loops.h"
 #include "kernels/variants.h"
 
-static void fold_portable(const tl_fold *fold) {
+void tl_fold_portable(const tl_fold *fold) {
     tl_fold_loops(fold, fold->totals, fold->extras, fold->centers, fold->data);
 }
 
@@ -10,6 +10,6 @@ static int64_t find_portable(const char *data, int64_t count, const void *wanted
 }
 
 void tl_install_fold_portable(tl_kernel_table *table) {
-    table->fold = fold_portable;
+    table->fold = tl_fold_portable;
     table->find = find_portable;
 }

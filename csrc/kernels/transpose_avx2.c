@@ -41,19 +41,14 @@ TL_AVX2 TL_ALWAYS_INLINE void transpose_block(char *to, int64_t to_stride, const
     for (int i = 0; i < side; i++) _mm256_storeu_si256((__m256i *)(to + i * to_stride), square[i]);
 }
 
-/* The last block of an axis steps back and overlaps its neighbour, so no scalar edge is left. */
-TL_ALWAYS_INLINE int64_t block_start(int64_t position, int64_t block, int64_t extent) {
-    return position + block <= extent ? position : extent - block;
-}
-
 TL_AVX2 TL_ALWAYS_INLINE void transpose_blocks(char *to, int64_t to_stride, const char *from,
                                                int64_t from_stride, int64_t rows, int64_t columns,
                                                int itemsize) {
     const int side = LANE / itemsize;
     for (int64_t c = 0; c < columns; c += 2 * side) {
-        int64_t column = block_start(c, 2 * side, columns);
+        int64_t column = tl_block_start(c, 2 * side, columns);
         for (int64_t r = 0; r < rows; r += side) {
-            int64_t row = block_start(r, side, rows);
+            int64_t row = tl_block_start(r, side, rows);
             transpose_block(to + row * to_stride + column * itemsize, to_stride,
                             from + column * from_stride + row * itemsize, from_stride, itemsize);
         }
@@ -93,7 +88,7 @@ TL_AVX2 TL_ALWAYS_INLINE void shuffle_steps(char *restrict to, lane_layout targe
                                             int64_t plane_bytes, const lane_shuffle *shuffle,
                                             int channels) {
     for (int64_t position = 0; position < plane_bytes; position += 2 * LANE) {
-        int64_t start = block_start(position, 2 * LANE, plane_bytes);
+        int64_t start = tl_block_start(position, 2 * LANE, plane_bytes);
         const char *in = from + start * (source.step_stride / LANE);
         char *out = to + start * (target.step_stride / LANE);
         __m256i lanes[MAX_CHANNELS];

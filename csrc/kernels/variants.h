@@ -15,6 +15,15 @@ void tl_fill_portable(char *to, const char *item, int64_t count, int itemsize, b
 void tl_transpose_portable(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                            int64_t rows, int64_t columns, int itemsize);
 
+void tl_cast_portable(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
+                      int64_t count);
+void tl_fold_portable(const tl_fold *fold);
+
+/* The last block of an axis steps back and overlaps its neighbour, so no scalar edge is left. */
+TL_ALWAYS_INLINE int64_t tl_block_start(int64_t position, int64_t block, int64_t extent) {
+    return position + block <= extent ? position : extent - block;
+}
+
 /* x to the power of `exponent`, modulo the CRC32C polynomial, bit-reflected. */
 uint32_t tl_crc32c_power(int64_t exponent);
 uint32_t tl_crc32_power(int64_t exponent); /* the same for CRC-32 */
@@ -30,6 +39,18 @@ void tl_install_cast_avx2(tl_kernel_table *table);
 void tl_install_fold_avx2(tl_kernel_table *table);
 void tl_install_crc32c_avx2(tl_kernel_table *table);
 void tl_install_crc32_avx2(tl_kernel_table *table);
+#endif
+
+#ifdef __aarch64__
+#ifdef __clang__
+#define TL_ARM_CRC __attribute__((target("crc")))
+#else
+#define TL_ARM_CRC __attribute__((target("+crc")))
+#endif
+void tl_install_transpose_neon(tl_kernel_table *table);
+void tl_install_cast_neon(tl_kernel_table *table);
+void tl_install_fold_neon(tl_kernel_table *table);
+void tl_install_crc_neon(tl_kernel_table *table);
 #endif
 
 #endif

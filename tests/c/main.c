@@ -6,6 +6,7 @@
 #include "core/pool.h"
 #include "core/regions.h"
 #include "core/runtime.h"
+#include "kernels/kernels.h"
 
 enum { MAX_TESTS = 100, SEED = 20240229 };
 
@@ -57,6 +58,6 @@ int main(void) {
         tl_cache_empty();
         tests[current].run();
     }
-    printf("core: %d passed, 0 failed\n", test_count);
+    printf("core, with %s kernels: %d passed, 0 failed\n", tl_kernels.name, test_count);
     return 0;
 }
