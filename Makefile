@@ -14,6 +14,7 @@ C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
 PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
+PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 
 .PHONY: demo test test-all test-arm test-installs test-s3 bench lint format sanitize fuzz clean
 .DELETE_ON_ERROR:
@@ -24,11 +25,10 @@ demo: .venv/built
 
 test: .venv/built build/plain/core-tests
 	build/plain/core-tests
-	$(BIN)/pytest -q
+	$(PYTEST)
 
-test-all: .venv/built .venv/has-peers build/plain/core-tests
-	build/plain/core-tests
-	$(BIN)/pytest -q --peers
+test-all: test .venv/has-peers
+	$(PYTEST) --peers tests/peers
 
 # Needs GCC for aarch64 and qemu-user.
 test-arm: .venv/built build/arm/core-tests build/arm/write-file build/plain/write-file
@@ -71,7 +71,7 @@ sanitize: .venv/built build/asan/core-tests build/tsan/core-tests build/asan/_co
 	rm build/asan/site/tensorlib/*.so && cp build/asan/_core.so build/asan/site/tensorlib
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
-		PYTHONPATH=$(CURDIR)/build/asan/site $(BIN)/pytest -q --capture=sys --sanitized
+		PYTHONPATH=$(CURDIR)/build/asan/site $(PYTEST) --capture=sys --sanitized
 
 # Needs clang with libFuzzer. Each parser also has a target of its own, such as fuzz-csv.
 FUZZ_OPTIONS ?= -max_total_time=600

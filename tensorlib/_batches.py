@@ -11,7 +11,7 @@ from ._core import Tensor
 from ._prefetch import prefetched
 from ._random import generator_or_default, randperm
 from .io.lazy import LazyTensor
-from .io.loading import Framework, _converter
+from .io.loading import Framework, converter
 from .io.reader import Reader
 
 # Gathering less than this from memory takes no longer than handing it to another thread.
@@ -58,7 +58,7 @@ def batches(
         order,
         _at_least(1, "batch_size", batch_size),
         _at_least(0, "prefetch", prefetch),
-        _converter(framework),
+        converter(framework),
     )
 
 

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from ._config import __version__
 from ._core import FormatError, Tensor
 from .formats import choice
+from .formats.csv.reading import read_csv
 from .io import objects, trees
 from .io.contents import Contents, Unheld, explain_all
 from .io.converting import Conversion
@@ -21,6 +22,7 @@ from .io.plans import Parts
 from .io.records import Record
 from .io.saving import Supply, in_memory, save_from
 from .io.threads import batched
+from .io.urls import located
 
 _VERIFY_STEP = 64 << 20
 _LONGEST_VALUE = 80
@@ -40,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as from `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return int(arguments.command != "info")  # the others did not get to their end
-    except (OSError, ValueError, TypeError, MemoryError) as error:
+    except (OSError, ValueError, TypeError, MemoryError, ImportError) as error:
         return _complain(error)
     except KeyboardInterrupt:
         return 130
@@ -54,13 +56,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     info = commands.add_parser("info", help="show what a file holds, without reading its tensors")
-    info.add_argument("file")
+    info.add_argument("file", type=_place)
     info.add_argument("--json", action="store_true", help="print JSON instead of a tree")
     verify = commands.add_parser("verify", help="check every byte, and name each damaged tensor")
-    verify.add_argument("files", nargs="+", metavar="file")
+    verify.add_argument("files", nargs="+", metavar="file", type=_place)
     convert = commands.add_parser("convert", help="save what a file holds in another format")
-    convert.add_argument("source", metavar="IN")
-    convert.add_argument("target", metavar="OUT")
+    convert.add_argument("source", metavar="IN", type=_place)
+    convert.add_argument("target", metavar="OUT", type=_place)
     convert.add_argument("--format", help="that of OUT, if not the one that its suffix names")
     convert.add_argument("--compression", help="zstd for .tl, or deflate for .npz")
     convert.add_argument(
@@ -68,6 +70,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     convert.add_argument("--name", help="save it as a dict with this one key")
     return parser
+
+
+def _place(text: str) -> Any:
+    return located(text, None)
 
 
 def _say(text: str, *, error: bool = False) -> None:
@@ -247,7 +253,12 @@ def _convert(arguments: argparse.Namespace) -> None:
         conversion = Conversion(contents, _position_of(contents, arguments.key))
         _write(arguments, conversion.tree, contents.metadata, conversion.supply)
 
-    objects.apply(convert, arguments.source, "convert")
+    if not str(arguments.source).lower().removesuffix(".gz").endswith(choice.TEXT_SUFFIXES):
+        objects.apply(convert, arguments.source, "convert")
+    elif arguments.key:
+        raise ValueError("--key: a CSV file has no members")
+    else:
+        _write(arguments, read_csv(arguments.source), {})
 
 
 def _position_of(contents: Contents, keys: list[str]) -> int:
@@ -275,7 +286,7 @@ def _write(
         progress.reset(sum(t.nbytes for t in tensors))
         return map(counted, supply(tensors))
 
-    format = choice.for_writing(arguments.target, arguments.format)
+    format = choice.for_writing(str(arguments.target), arguments.format)
     kept = metadata if choice.holds_metadata(format) else {}
     tree = tree if arguments.name is None else {arguments.name: tree}
     with _progress(0) as progress:

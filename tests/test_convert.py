@@ -1,6 +1,7 @@
 """What all other formats share: refusing to save, streams, and the command."""
 
 import gc
+import gzip
 import io
 import json
 import os
@@ -269,3 +270,14 @@ def test_verify_names_every_damaged_member(capsys):
     assert capsys.readouterr().err.splitlines() == [
         f"tensorlib: a.npz: checksum mismatch in ['{name}']" for name in "ac"
     ]
+
+
+@pytest.mark.parametrize("name", ["table.csv", "TABLE.TSV.GZ"])
+def test_a_table_is_converted_and_load_points_to_read_csv(name):
+    text = b"a\tb\n1\t2.5\n"
+    Path(name).write_bytes(gzip.compress(text) if name.endswith("GZ") else text)
+    assert main(["convert", name, "table.npz", "--name", "x"]) == 0
+    assert tl.load("table.npz")["x"].tolist() == [[1, 2.5]]
+    assert main(["convert", name, "table.tl", "--key", "a"]) == 1
+    with pytest.raises(tl.FormatError, match="use read_csv"):
+        tl.loads(text)

@@ -75,4 +75,22 @@ static inline void tl_entries_free(tl_entries *table) {
     tl_bytes_free(&table->extents);
 }
 
+static inline int64_t tl_entry_block_size(const tl_entry *entry, int64_t block) {
+    return tl_min(INT64_C(1) << entry->block_shift, entry->nbytes - (block << entry->block_shift));
+}
+
+/* In these two messages, "{tensor}" stands for the entry's name. */
+static inline tl_status tl_fail_block(const tl_entry *entry, int64_t block, tl_error *error) {
+    const int64_t begin = block << entry->block_shift;
+    return tl_fail(error, TL_ERROR_FORMAT, "checksum mismatch in {tensor}, bytes %lld-%lld",
+                   (long long)begin, (long long)(begin + tl_entry_block_size(entry, block) - 1));
+}
+
+static inline tl_status tl_check_padding(const tl_entry *entry, const char *padding,
+                                         tl_error *error) {
+    for (int i = 0; i < entry->padding; i++)
+        if (padding[i]) return tl_fail(error, TL_ERROR_FORMAT, "damaged padding before {tensor}");
+    return TL_OK;
+}
+
 #endif

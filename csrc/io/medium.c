@@ -6,6 +6,7 @@
 
 tl_status tl_medium_read(const tl_medium *medium, int64_t position, int64_t size, char *to,
                          tl_error *error) {
+    if (medium->fetch) return medium->fetch(medium, &(tl_range){position, size, to}, 1, error);
     position += medium->start;
     if (medium->memory) {
         memcpy(to, medium->memory + position, (size_t)size);
@@ -18,6 +19,15 @@ tl_status tl_medium_read(const tl_medium *medium, int64_t position, int64_t size
         if (got < 0 && errno != EINTR) return tl_fail_os(error, errno);
         if (got > 0) done += got;
     }
+    return TL_OK;
+}
+
+tl_status tl_medium_read_each(const tl_medium *medium, const tl_range *ranges, int64_t count,
+                              tl_error *error) {
+    if (medium->fetch) return medium->fetch(medium, ranges, count, error);
+    for (const tl_range *range = ranges; range < ranges + count; range++)
+        if (tl_medium_read(medium, range->position, range->size, range->to, error))
+            return error->status;
     return TL_OK;
 }
 

@@ -8,6 +8,8 @@
 /* A span is read, summed and copied out while it stays in the second-level cache. */
 enum { SPAN_BYTES = 256 << 10, MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024 };
 
+enum { FETCH_BYTES = 64 << 20, MOST_FETCHED_SPANS = 1024 }; /* from a remote file at one time */
+
 /* One read: whole blocks that follow each other in the file, with the padding between them. */
 typedef struct {
     int64_t start, end;
@@ -21,6 +23,10 @@ typedef struct {
     tl_bytes spans;
     int64_t scratch_size, delivered;
     char *scratch;
+
+    /* Of a remote file: two ranges, already filled, for each span from `first_fetched` on. */
+    tl_range *fetched;
+    int64_t first_fetched;
 } read_job;
 
 /* The first block of an entry starts with its padding, and the last ends with the entry. */
@@ -79,35 +85,19 @@ typedef struct {
     int64_t verified;
 } loaded_span;
 
-static tl_status check_padding(const tl_entry *entry, const char *padding, tl_error *error) {
-    for (int i = 0; i < entry->padding; i++)
-        if (padding[i]) return tl_fail(error, TL_ERROR_FORMAT, "damaged padding before {tensor}");
-    return TL_OK;
-}
-
-static int64_t block_size(const tl_entry *entry, int64_t block) {
-    return tl_min(INT64_C(1) << entry->block_shift, entry->nbytes - (block << entry->block_shift));
-}
-
-static tl_status fail_block(const tl_entry *entry, int64_t block, tl_error *error) {
-    const int64_t begin = block << entry->block_shift;
-    return tl_fail(error, TL_ERROR_FORMAT, "checksum mismatch in {tensor}, bytes %lld-%lld",
-                   (long long)begin, (long long)(begin + block_size(entry, block) - 1));
-}
-
 /* Streams the block to `to` on the way, unless that is NULL. */
 static tl_status verify_block(const loaded_span *loaded, const tl_entry *entry, int64_t block,
                               char *to, tl_error *error) {
-    const int64_t size = block_size(entry, block);
+    const int64_t size = tl_entry_block_size(entry, block);
     const char *bytes =
         loaded->bytes + (entry->offset + (block << entry->block_shift) - loaded->span->start);
-    if (block == 0 && check_padding(entry, bytes - entry->padding, error)) return error->status;
+    if (block == 0 && tl_check_padding(entry, bytes - entry->padding, error)) return error->status;
     uint32_t expected;
     int64_t position = entry->table_offset + block * TL_CHECKSUM_SIZE;
     memcpy(&expected, loaded->table + (position - loaded->span->table_start), sizeof expected);
     uint32_t found =
         to ? tl_kernels.stream_crc32c(to, bytes, size) : tl_kernels.crc32c(0, bytes, size);
-    return found == expected ? TL_OK : fail_block(entry, block, error);
+    return found == expected ? TL_OK : tl_fail_block(entry, block, error);
 }
 
 static bool streams(const read_job *job, int64_t size) {
@@ -171,18 +161,29 @@ static tl_status serve(const read_job *job, loaded_span *loaded, const tl_read_r
     return TL_OK;
 }
 
-static tl_status read_span(void *context, int64_t number, int seat, tl_error *error) {
-    const read_job *job = context;
-    const span *here = (const span *)job->spans.data + number;
+static tl_status load_span(const read_job *job, int64_t number, int seat, loaded_span *loaded,
+                           tl_error *error) {
+    const span *here = (const span *)job->spans.data + job->first_fetched + number;
+    *loaded = (loaded_span){.span = here, .verified = here->table_start};
+    if (job->fetched) {
+        loaded->bytes = job->fetched[2 * number].to;
+        loaded->table = job->fetched[2 * number + 1].to;
+        return TL_OK;
+    }
     const int64_t size = here->end - here->start;
     char *scratch = job->medium->memory ? NULL : job->scratch + seat * job->scratch_size;
-    loaded_span loaded = {.span = here, .verified = here->table_start};
-    if (tl_medium_view(job->medium, here->start, size, scratch, &loaded.bytes, error))
+    if (tl_medium_view(job->medium, here->start, size, scratch, &loaded->bytes, error))
         return error->status;
-    if (tl_entry_has_checksums(job->requests[here->first_request].entry) &&
-        tl_medium_view(job->medium, here->table_start, here->table_end - here->table_start,
-                       scratch ? scratch + size : NULL, &loaded.table, error))
-        return error->status;
+    if (!tl_entry_has_checksums(job->requests[here->first_request].entry)) return TL_OK;
+    return tl_medium_view(job->medium, here->table_start, here->table_end - here->table_start,
+                          scratch ? scratch + size : NULL, &loaded->table, error);
+}
+
+static tl_status read_span(void *context, int64_t number, int seat, tl_error *error) {
+    const read_job *job = context;
+    loaded_span loaded;
+    if (load_span(job, number, seat, &loaded, error)) return error->status;
+    const span *here = loaded.span;
     tl_status status = TL_OK;
     for (int64_t i = here->first_request; i <= here->last_request && !status; i++) {
         if (job->requests[i].begin == job->requests[i].end) continue;
@@ -190,6 +191,51 @@ static tl_status read_span(void *context, int64_t number, int seat, tl_error *er
         if (status) error->item = i;
     }
     tl_kernels.fence();
+    return status;
+}
+
+/* Fills the scratch space with as many of the spans that are left as fit. Returns how many, or -1.
+ */
+static int64_t fetch_spans(read_job *job, int64_t left, int64_t room, tl_error *error) {
+    const span *next = (const span *)job->spans.data + job->first_fetched;
+    int64_t count = 0, used = 0;
+    for (; count < tl_min(left, MOST_FETCHED_SPANS) && used + job->scratch_size <= room; next++) {
+        const bool has_table = tl_entry_has_checksums(job->requests[next->first_request].entry);
+        tl_range *pair = &job->fetched[2 * count++];
+        pair[0] = (tl_range){next->start, next->end - next->start, job->scratch + used};
+        pair[1] = (tl_range){next->table_start, has_table ? next->table_end - next->table_start : 0,
+                             pair[0].to + pair[0].size};
+        used += pair[0].size + pair[1].size;
+    }
+    return tl_medium_read_each(job->medium, job->fetched, 2 * count, error) ? -1 : count;
+}
+
+/* The calling thread fetches many spans at once, and then all threads verify and deliver them. */
+static tl_status read_remotely(read_job *job, tl_job tasks, tl_error *error) {
+    const int64_t total = tasks.count, most = tl_min(total, MOST_FETCHED_SPANS);
+    const int64_t room = tl_min(most * job->scratch_size, FETCH_BYTES + job->scratch_size);
+    const int64_t ranges_size = 2 * most * (int64_t)sizeof(tl_range);
+    tl_block block;
+    if (tl_block_allocate(&block, ranges_size + room, false, error)) return error->status;
+    job->fetched = (tl_range *)block.data;
+    job->scratch = block.data + ranges_size;
+    tl_status status = TL_OK;
+    for (; !status && job->first_fetched < total; job->first_fetched += tasks.count) {
+        tasks.count = fetch_spans(job, total - job->first_fetched, room, error);
+        status = tasks.count < 0 ? error->status : tl_pool_run(&tasks, error);
+    }
+    tl_block_free(&block);
+    return status;
+}
+
+static tl_status read_locally(read_job *job, tl_job tasks, tl_error *error) {
+    tl_block scratch = {0};
+    if (!job->medium->memory &&
+        tl_block_allocate(&scratch, tasks.threads * job->scratch_size, false, error))
+        return error->status;
+    job->scratch = scratch.data;
+    const tl_status status = tl_pool_run(&tasks, error);
+    tl_block_free(&scratch);
     return status;
 }
 
@@ -206,41 +252,10 @@ tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int6
     tl_job tasks = {read_span, &job, job.spans.size / (int64_t)sizeof(span), 1, interrupt};
     if (tasks.count > 2)
         tasks.threads = (int)tl_min(tl_min(tl_pool_threads(), MAX_READERS), tasks.count);
-    tl_block scratch = {0};
-    tl_status status = job.spans.out_of_memory ? tl_fail_memory(error, job.spans.size) : TL_OK;
-    if (!status && !medium->memory)
-        status = tl_block_allocate(&scratch, tasks.threads * job.scratch_size, false, error);
-    job.scratch = scratch.data;
-    if (!status) status = tl_pool_run(&tasks, error);
-    tl_block_free(&scratch);
+    const tl_status status =
+        job.spans.out_of_memory
+            ? tl_fail_memory(error, job.spans.size)
+            : (medium->fetch ? read_remotely : read_locally)(&job, tasks, error);
     tl_bytes_free(&job.spans);
     return status;
-}
-
-tl_status tl_read_coded_block(const tl_medium *medium, const tl_entry *entry, int64_t block,
-                              char *to, int64_t *size, tl_error *error) {
-    struct __attribute__((packed)) {
-        uint64_t end;
-        uint32_t checksum;
-    } rows[2] = {0}; /* the block before, and this one */
-    const int64_t count = block ? 2 : 1;
-    if (tl_medium_read(medium, entry->table_offset + (block + 1 - count) * TL_CODED_ROW_SIZE,
-                       count * TL_CODED_ROW_SIZE, (char *)&rows[2 - count], error))
-        return error->status;
-    const uint64_t start = rows[0].end, end = rows[1].end, stored = (uint64_t)entry->stored;
-    const bool is_last = block == tl_entry_blocks(entry) - 1;
-    if (start >= end || end > stored || (is_last && end != stored) ||
-        end - start > (uint64_t)block_size(entry, block))
-        return fail_block(entry, block, error);
-
-    char padding[UINT8_MAX];
-    if (block == 0 &&
-        (tl_medium_read(medium, entry->offset - entry->padding, entry->padding, padding, error) ||
-         check_padding(entry, padding, error)))
-        return error->status;
-    *size = (int64_t)(end - start);
-    if (tl_medium_read(medium, entry->offset + (int64_t)start, *size, to, error))
-        return error->status;
-    return tl_kernels.crc32c(0, to, *size) == rows[1].checksum ? TL_OK
-                                                               : fail_block(entry, block, error);
 }

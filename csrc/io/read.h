@@ -32,9 +32,4 @@ typedef struct {
 tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
                   tl_interrupt *interrupt, tl_error *error);
 
-/* Reads and verifies one block of a coded entry, as it is stored. `to` has room for a block of
- * elements, which a stored one never exceeds. */
-tl_status tl_read_coded_block(const tl_medium *medium, const tl_entry *entry, int64_t block,
-                              char *to, int64_t *size, tl_error *error);
-
 #endif

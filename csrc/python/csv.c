@@ -127,7 +127,7 @@ static PyObject *raise_or_report(tl_py_state *state, const tl_csv_fault *fault,
 static PyObject *read_table(tl_csv_reader *reader, const tl_py_entries *text) {
     tl_py_access access;
     tl_error error;
-    if (!tl_py_access_begin(&access, text)) return NULL;
+    if (!tl_py_access_begin(&access, text, false)) return NULL;
     tl_status status = tl_csv_count(reader, &access.medium, &access.unlocked.interrupt, &error);
     tl_py_access_end(&access);
     if (status) return raise_or_report(text->state, &reader->fault, &error);
@@ -136,7 +136,7 @@ static PyObject *read_table(tl_csv_reader *reader, const tl_py_entries *text) {
     const int64_t shape[] = {can_be_full ? reader->rows : 0, tl_csv_width(&reader->table)};
     tl_tensor *tensor = tl_py_new(text->state, reader->table.dtype, 2, shape, false);
     PyObject *result = NULL;
-    if (tensor && tl_py_access_begin(&access, text)) {
+    if (tensor && tl_py_access_begin(&access, text, false)) {
         status = tl_csv_parse(reader, &access.medium, can_be_full ? tensor->storage->data : NULL,
                               &access.unlocked.interrupt, &error);
         tl_py_access_end(&access);

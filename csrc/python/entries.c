@@ -1,29 +1,7 @@
 #include "python/entries.h"
 
 #include "core/platform.h"
-
-bool tl_py_access_begin(tl_py_access *access, const tl_py_entries *entries) {
-    *access = (tl_py_access){.medium.start = entries->start};
-    if (!PyObject_CheckBuffer(entries->source)) {
-        access->medium.descriptor = PyObject_AsFileDescriptor(entries->source);
-        if (access->medium.descriptor < 0) return false;
-        tl_py_release_gil(&access->unlocked, INT64_MAX); /* a file may block */
-        return true;
-    }
-    if (PyObject_GetBuffer(entries->source, &access->buffer, PyBUF_SIMPLE) < 0) return false;
-    if (entries->start + entries->available > access->buffer.len) {
-        PyBuffer_Release(&access->buffer);
-        return tl_py_fail(PyExc_ValueError, "the buffer is too short");
-    }
-    access->medium.memory = access->buffer.buf ? access->buffer.buf : "";
-    tl_py_release_gil(&access->unlocked, entries->available);
-    return true;
-}
-
-void tl_py_access_end(tl_py_access *access) {
-    tl_py_take_gil(&access->unlocked);
-    PyBuffer_Release(&access->buffer);
-}
+#include "io/coded.h"
 
 tl_py_entries *tl_py_entries_new(tl_py_state *state, PyObject *source, int64_t start, int64_t end) {
     if (start < 0 || start > end) return tl_py_fail(PyExc_ValueError, "bad range of bytes");
@@ -31,6 +9,7 @@ tl_py_entries *tl_py_entries_new(tl_py_state *state, PyObject *source, int64_t s
     if (!self) return NULL;
     self->state = state;
     self->source = Py_NewRef(source);
+    self->is_remote = PyObject_HasAttrString(source, "fetch");
     self->start = start;
     self->available = end - start;
     return self;
@@ -57,7 +36,7 @@ static void raise_for_entry(tl_py_entries *self, const tl_error *error, const tl
 bool tl_py_run_requests(tl_py_entries *self, const tl_read_request *requests, int64_t count) {
     tl_py_access access;
     tl_error error;
-    if (!tl_py_access_begin(&access, self)) return false;
+    if (!tl_py_access_begin(&access, self, true)) return false;
     tl_status status = tl_read(&access.medium, requests, count, &access.unlocked.interrupt, &error);
     tl_py_access_end(&access);
     if (status && error.item >= 0)
@@ -234,33 +213,55 @@ static PyObject *entries_read_runs(tl_py_entries *self, PyObject *args) {
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static bool read_block_into(tl_py_entries *self, const tl_entry *entry, int64_t block, char *to,
-                            int64_t *size) {
+/* Returns the tensor that will hold the block. */
+static tl_tensor *request_block(tl_py_entries *self, PyObject *pair, tl_coded_request *request) {
+    PyObject *number;
+    if (!PyTuple_Check(pair)) return tl_py_fail(PyExc_TypeError, "a block is named by a tuple");
+    const tl_entry *entry = request->entry = PyArg_ParseTuple(pair, "Ol", &number, &request->block)
+                                                 ? entry_numbered(self, number)
+                                                 : NULL;
+    if (!entry) return NULL;
+    if (entry->codec == TL_CODEC_RAW || request->block < 0 ||
+        request->block >= tl_entry_blocks(entry))
+        return tl_py_fail(PyExc_IndexError, "there is no such block");
+    const int64_t room = tl_entry_block_size(entry, request->block);
+    tl_tensor *stored = tl_py_new(self->state, TL_UINT8, 1, &room, false);
+    if (stored) request->to = stored->storage->data;
+    return stored;
+}
+
+static bool read_blocks(tl_py_entries *self, tl_coded_request *requests, int64_t count) {
     tl_py_access access;
     tl_error error;
-    if (!tl_py_access_begin(&access, self)) return false;
-    tl_status status = tl_read_coded_block(&access.medium, entry, block, to, size, &error);
+    if (!tl_py_access_begin(&access, self, true)) return false;
+    tl_status status = tl_read_coded(&access.medium, requests, count, &error);
     tl_py_access_end(&access);
-    if (status == TL_ERROR_FORMAT)
-        raise_for_entry(self, &error, entry);
+    if (status && error.item >= 0)
+        raise_for_entry(self, &error, requests[error.item].entry);
     else if (status)
         tl_py_raise(self->state, &error);
     return !status;
 }
 
-static tl_tensor *entries_coded_block(tl_py_entries *self, PyObject *args) {
-    PyObject *number;
-    long block;
-    const tl_entry *entry =
-        PyArg_ParseTuple(args, "Ol", &number, &block) ? entry_numbered(self, number) : NULL;
-    if (!entry) return NULL;
-    if (entry->codec == TL_CODEC_RAW || block < 0 || block >= tl_entry_blocks(entry))
-        return tl_py_fail(PyExc_IndexError, "there is no such block");
-    int64_t size = tl_min(entry->nbytes, INT64_C(1) << entry->block_shift);
-    tl_tensor *stored = tl_py_new(self->state, TL_UINT8, 1, &size, false);
-    if (stored && !read_block_into(self, entry, block, stored->storage->data, &stored->dims[0]))
-        Py_CLEAR(stored);
-    return stored;
+static PyObject *entries_coded_blocks(tl_py_entries *self, PyObject *pairs) {
+    if (!PyTuple_Check(pairs)) return tl_py_fail(PyExc_TypeError, "blocks come as a tuple");
+    const Py_ssize_t count = PyTuple_GET_SIZE(pairs);
+    tl_coded_request *requests = PyMem_New(tl_coded_request, (size_t)count);
+    PyObject *tensors = requests ? PyList_New(count) : PyErr_NoMemory();
+    if (tensors) PyObject_GC_UnTrack(tensors); /* as in make_tensors() */
+    bool ok = tensors;
+    for (Py_ssize_t i = 0; ok && i < count; i++) {
+        tl_tensor *stored = request_block(self, PyTuple_GET_ITEM(pairs, i), &requests[i]);
+        PyList_SET_ITEM(tensors, i, (PyObject *)stored);
+        ok = stored;
+    }
+    ok = ok && read_blocks(self, requests, count);
+    for (Py_ssize_t i = 0; ok && i < count; i++)
+        ((tl_tensor *)PyList_GET_ITEM(tensors, i))->dims[0] = requests[i].size;
+    if (tensors) PyObject_GC_Track(tensors);
+    if (!ok) Py_CLEAR(tensors);
+    PyMem_Free(requests);
+    return tensors;
 }
 
 static PyObject *entries_describe(tl_py_entries *self, PyObject *number) {
@@ -277,6 +278,10 @@ static PyObject *entries_describe(tl_py_entries *self, PyObject *number) {
 
 static PyObject *get_any_coded(tl_py_entries *self, void *unused) {
     return PyBool_FromLong(self->table.any_coded);
+}
+
+static PyObject *get_is_remote(tl_py_entries *self, void *unused) {
+    return PyBool_FromLong(self->is_remote);
 }
 
 static Py_ssize_t entries_length(tl_py_entries *self) { return tl_entries_count(&self->table); }
@@ -296,8 +301,8 @@ static bool init(PyObject *module, tl_py_state *state) {
         {"read_runs", TL_PY_CAST(entries_read_runs), METH_VARARGS,
          "read_runs($self, number, starts, order, target, /)\n--\n\nFill target with equal runs of "
          "a raw tensor's bytes."},
-        {"coded_block", TL_PY_CAST(entries_coded_block), METH_VARARGS,
-         "coded_block($self, number, block, /)\n--\n\nOne block as it is stored, verified."},
+        {"coded_blocks", TL_PY_ONEARG(entries_coded_blocks),
+         "coded_blocks($self, pairs, /)\n--\n\nEach (number, block) as it is stored, verified."},
         {"read_ranges", TL_PY_ONEARG(tl_py_read_ranges),
          "read_ranges($self, ranges, /)\n--\n\nRead each (begin, end, target or None, sum_end). "
          "Returns what each adds to a CRC-32 that runs to sum_end, unless that is -1."},
@@ -308,6 +313,7 @@ static bool init(PyObject *module, tl_py_state *state) {
     };
     static PyGetSetDef properties[] = {
         {"any_coded", (getter)get_any_coded, NULL, "True if any tensor is compressed.", NULL},
+        {"is_remote", (getter)get_is_remote, NULL, "True if each read takes a request.", NULL},
         {0},
     };
     PyType_Slot slots[] = {

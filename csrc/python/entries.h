@@ -10,7 +10,9 @@
 typedef struct {
     PyObject_HEAD
     tl_py_state *state;
-    PyObject *source; /* a buffer, or an object with fileno() that keeps its descriptor open */
+    /* A buffer, an object with fileno() that keeps its descriptor open, or a RemoteFile. */
+    PyObject *source;
+    bool is_remote;
     int64_t start, available;
     tl_entries table;
 } tl_py_entries;
@@ -22,10 +24,12 @@ tl_py_entries *tl_py_entries_new(tl_py_state *state, PyObject *source, int64_t s
 typedef struct {
     tl_medium medium;
     Py_buffer buffer;
+    PyObject *remote; /* borrowed */
     tl_py_unlocked unlocked;
 } tl_py_access;
 
-bool tl_py_access_begin(tl_py_access *access, const tl_py_entries *entries);
+/* Only work that reads on the calling thread `may_fetch` from a remote file. */
+bool tl_py_access_begin(tl_py_access *access, const tl_py_entries *entries, bool may_fetch);
 void tl_py_access_end(tl_py_access *access);
 
 bool tl_py_run_requests(tl_py_entries *self, const tl_read_request *requests, int64_t count);

@@ -69,7 +69,8 @@ static PyObject *image_read(image_object *self, PyObject *argument) {
     size = size < 0 || size >= left ? left : tl_min(tl_round_up(size, TL_WRITE_CHUNK), left);
     PyObject *bytes = tl_py_new_bytes(size);
     if (bytes &&
-        !write_next(self, &(tl_medium){PyBytes_AS_STRING(bytes), -1, -self->position}, size))
+        !write_next(
+            self, &(tl_medium){.memory = PyBytes_AS_STRING(bytes), .start = -self->position}, size))
         Py_CLEAR(bytes);
     return bytes;
 }

@@ -15,7 +15,7 @@ static bool read_frame(index_object *self) {
     tl_py_entries *entries = self->entries;
     tl_py_access access;
     tl_error error;
-    if (!tl_py_access_begin(&access, entries)) return false;
+    if (!tl_py_access_begin(&access, entries, true)) return false;
     tl_status status = tl_index_read(&self->index, &access.medium, entries->available, &error);
     tl_py_access_end(&access);
     if (status) return tl_py_raise(entries->state, &error);

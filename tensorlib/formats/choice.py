@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._core import MAGIC, FormatError
 from ..io.plans import Plan
 from ..io.sources import Source
+from ..io.urls import Url
 
 if TYPE_CHECKING:
     from ..io.described import Described
@@ -34,7 +35,7 @@ _PATTERNS = (
 
 # Torch7's text mode looks like a column of numbers, so the name has a say.
 _T7_AS_TEXT = rb"[3478]\n1\n\d+\n|0\n\Z|[15]\n\S+\n\Z|[26]\n\d+\n"
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 
 _SIGNATURES = (
     (b"version https://git-lfs", "a Git LFS pointer, not the data. Run 'git lfs pull'"),
@@ -101,14 +102,14 @@ def identify(head: bytes, name: str) -> str:
     for format, pattern in _PATTERNS:
         if re.match(pattern, head, re.DOTALL):
             return format
-    if re.match(_T7_AS_TEXT, head) and not name.lower().endswith(_TEXT_SUFFIXES):
+    if re.match(_T7_AS_TEXT, head) and not name.lower().endswith(TEXT_SUFFIXES):
         return "t7"
     if name.endswith(".safetensors") and any(head[:4]) and head[4:8] == bytes(4):
         return "safetensors"  # whose reader will say what is wrong with its header
     raise FormatError(_diagnose(head))
 
 
-def describe(format: str, source: Source, path: str | None, label: str = "") -> "Described":
+def describe(format: str, source: Source, path: str | Url | None, label: str = "") -> "Described":
     from ..io.stored import Medium
 
     medium = Medium(source, label)
@@ -149,6 +150,8 @@ def _diagnose(head: bytes) -> str:
         if text.startswith(signature):
             return f"not a format that load reads: it is {description}"
     is_text = text.isascii() and min(head) >= ord("\t")
+    if is_text and re.search(rb"[,;\t]", head):
+        return "not a format that load reads: it is text. If it is a table, use read_csv"
     if len(head) < _SHORTEST_FILE and not is_text:
         return f"the file is cut short: it has only {len(head)} bytes"
     return f"not a .tl, NumPy, safetensors, PyTorch or Torch7 file: it starts with {head[:16]!r}"

@@ -28,6 +28,7 @@ _MAX_DEFLATE_RATIO = 1032  # no stream can do better
 # Members that are parsed, as a pickle is, cost far more for each byte than elements do.
 _FREE_INFLATION = 1 << 20
 _MAX_INFLATION = 32
+_MEMBER_HEAD = 2048  # usually takes in the local header, and that of an .npy file
 
 
 class _Listed(NamedTuple):
@@ -47,7 +48,9 @@ class Archive:
         self._allowance = _FREE_INFLATION
         start, size, count, shift = _find_directory(medium)
         spans = [(start, start)]
-        for listed in _list(medium.read(start, size), count):
+        listing = list(_list(medium.read(start, size), count))
+        medium.source.expect((m.start + shift, len(m.name) + _MEMBER_HEAD) for m in listing)
+        for listed in listing:
             name = _decoded(listed.name)
             extent = self._locate(name, listed, listed.start + shift)
             spans.append((listed.start + shift, extent.offset + listed.stored))

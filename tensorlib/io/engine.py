@@ -11,6 +11,7 @@ from .compression import decompress
 from .threads import batched, ordered_map
 
 _TASK_BYTES = 1 << 20
+_REMOTE_TASK_BYTES = 16 << 20
 
 
 class Entry:
@@ -50,12 +51,12 @@ def read(entries: Entries, numbers: list[int] | None) -> list[Tensor]:
     if entries.any_coded:
         targets = dict(zip(_listed(entries, numbers), tensors, strict=True))
 
-        def fill(entry: Entry, block: int) -> None:
+        def fill(entry: Entry, block: int, stored: Tensor) -> None:
             start = block * entry.block_size
             whole = _as_bytes(targets[entry.number])
-            _inflate(entries, entry, block, whole[start : start + entry.block_size])
+            _inflate(entry, block, stored, whole[start : start + entry.block_size])
 
-        _for_blocks(fill, _compressed_blocks(entries, targets))
+        _for_blocks(entries, fill, _compressed_blocks(entries, targets))
     return tensors
 
 
@@ -63,7 +64,7 @@ def verify(entries: Entries, numbers: list[int] | None) -> None:
     entries.verify(numbers)
     if entries.any_coded:
         blocks = _compressed_blocks(entries, _listed(entries, numbers))
-        _for_blocks(lambda entry, block: _inflated(entries, entry, block), blocks)
+        _for_blocks(entries, _inflated, blocks)
 
 
 def read_runs(entries: Entries, entry: Entry, starts: np.ndarray[Any, Any], target: Tensor) -> None:
@@ -75,11 +76,11 @@ def read_runs(entries: Entries, entry: Entry, starts: np.ndarray[Any, Any], targ
     runs, starts = _as_bytes(target).view(len(starts), -1), starts[order]
     size, block_size = runs.shape[1], entry.block_size
 
-    def scatter(entry: Entry, block: int) -> None:
+    def scatter(entry: Entry, block: int, stored: Tensor) -> None:
         begin = block * block_size
         end = begin + entry.size_of_block(block)
         low, high = np.searchsorted(starts, (begin - size + 1, end))
-        data = _inflated(entries, entry, block)
+        data = _inflated(entry, block, stored)
         for start, run in zip(starts[low:high].tolist(), order[low:high].tolist(), strict=True):
             first, last = max(start, begin), min(start + size, end)
             runs[run, first - start : last - start] = data[first - begin : last - begin]
@@ -91,7 +92,7 @@ def read_runs(entries: Entries, entry: Entry, starts: np.ndarray[Any, Any], targ
             yield from ((entry, block) for block in range(max(start // block_size, done), end))
             done = end
 
-    _for_blocks(scatter, touched())
+    _for_blocks(entries, scatter, touched())
 
 
 def _listed(entries: Entries, numbers: list[int] | None) -> Sequence[int]:
@@ -109,23 +110,31 @@ def _compressed_blocks(entries: Entries, numbers: Iterable[int]) -> Iterator[tup
             yield from ((entry, block) for block in range(-(-entry.nbytes // entry.block_size)))
 
 
-def _for_blocks(work: Callable[[Entry, int], object], blocks: Iterable[tuple[Entry, int]]) -> None:
+def _for_blocks(
+    entries: Entries,
+    work: Callable[[Entry, int, Tensor], object],
+    blocks: Iterable[tuple[Entry, int]],
+) -> None:
+    """Gives ``work`` each block as it is stored."""
+
     def run(batch: list[tuple[Entry, int]]) -> None:
-        for entry, block in batch:
-            work(entry, block)
+        pairs = tuple((entry.number, block) for entry, block in batch)
+        for (entry, block), stored in zip(batch, entries.coded_blocks(pairs), strict=True):
+            work(entry, block, stored)
 
     sized = (((entry, block), entry.size_of_block(block)) for entry, block in blocks)
-    for _ in ordered_map(run, batched(sized, _TASK_BYTES)):
+    tasks = batched(sized, _REMOTE_TASK_BYTES if entries.is_remote else _TASK_BYTES)
+    for _ in ordered_map(run, tasks):
         pass
 
 
-def _inflate(entries: Entries, entry: Entry, block: int, target: Tensor) -> Tensor:
-    if decompress(entries.coded_block(entry.number, block), entry.dtype.itemsize, target):
+def _inflate(entry: Entry, block: int, stored: Tensor, target: Tensor) -> Tensor:
+    if decompress(stored, entry.dtype.itemsize, target):
         return target
     error = FormatError(f"block {block} of {{tensor}} does not decompress to its recorded size")
     vars(error)["entry"] = entry.number
     raise error
 
 
-def _inflated(entries: Entries, entry: Entry, block: int) -> Tensor:
-    return _inflate(entries, entry, block, _core.empty(entry.size_of_block(block), "uint8"))
+def _inflated(entry: Entry, block: int, stored: Tensor) -> Tensor:
+    return _inflate(entry, block, stored, _core.empty(entry.size_of_block(block), "uint8"))

@@ -5,7 +5,9 @@ import os
 import stat
 from typing import Any, Protocol
 
-Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+from .urls import Url
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes] | Url
 
 
 class Readable(Protocol):

@@ -10,6 +10,7 @@ from .contents import Contents, explain
 from .engine import Entry
 from .files import as_path, name_of
 from .runs import Picks
+from .urls import Url
 
 _FINGERPRINT_BYTES = 1 << 16
 
@@ -22,9 +23,9 @@ class Handle:
         self.name = name_of(file)
         contents = objects.keep_open(file, "open")
         self._open: Contents | None = contents
-        self._path = None if path is None else _lasting_path(path, contents)
+        self._place = file if isinstance(file, Url) else path and _lasting_path(path, contents)
         # A stream of objects may grow behind this one. A whole file is expected to stay as it is.
-        self._stamps = None if path is None else _stamps(contents)
+        self._stamps = _stamps(contents) if self._place else None
 
     def close(self) -> None:
         self._open = None
@@ -51,17 +52,21 @@ class Handle:
 
     def __reduce__(self) -> tuple[Any, ...]:
         fingerprint = self._fingerprint()
-        if self._path is None or not os.path.isfile(self._path):
+        if not (isinstance(self._place, Url) or os.path.isfile(self._place or "")):
             raise TypeError(f"cannot pickle a reader of {self.name}: it has no path to reopen")
-        return _reopen, (self._path, fingerprint)
+        return _reopen, (self._place, fingerprint)
 
     def _check_unchanged(self, contents: Contents) -> None:
         if self._stamps is not None and _stamps(contents) != self._stamps:
+            raise _changed(self.name)
+        if isinstance(self._place, Url) and any(s.data.has_changed() for s in contents.sources):
             raise _changed(self.name)
 
     def _fingerprint(self) -> tuple[Any, ...]:
         """Clocks are coarse, so the end of the file counts too: its checksums and its index."""
         source = self.contents.sources[0]
+        if isinstance(self._place, Url):
+            return tuple(source.data.version for source in self.contents.sources)
         size = min(source.end - source.start, _FINGERPRINT_BYTES)
         tail = source.read(source.end - source.start - size, size)
         return self._stamps, _core.checksums(tail, _FINGERPRINT_BYTES // 4)
@@ -85,8 +90,8 @@ def _changed(name: str) -> FormatError:
     return FormatError(f"{name}: the file has changed since it was opened. Open it again")
 
 
-def _reopen(path: str, fingerprint: tuple[Any, ...]) -> Handle:
+def _reopen(path: str | Url, fingerprint: tuple[Any, ...]) -> Handle:
     handle = Handle(path)
     if handle._fingerprint() != fingerprint:
-        raise _changed(path)
+        raise _changed(handle.name)
     return handle

@@ -119,9 +119,7 @@ def _parse(index: Any, shape: tuple[int, ...]) -> tuple[list[Picks], tuple[int, 
     rows = None
     if items and shape and not isinstance(items[0], slice | int) and np.ndim(items[0]) > 0:
         rows, items[0] = _row_numbers(items[0], shape[0]), slice(None)
-    for item in items:
-        if not isinstance(item, slice | int) and np.ndim(item) > 0:
-            raise IndexError("only the first index of a LazyTensor can be a list or an array")
+    items = list(map(_basic, items))
     # A tensor of this shape that takes no memory checks the index, and gives the usual errors.
     result_shape = _core.broadcast_to(False, shape)[tuple(items)].shape
     items = [item for item in items if item is not None]
@@ -132,6 +130,14 @@ def _parse(index: Any, shape: tuple[int, ...]) -> tuple[list[Picks], tuple[int, 
     if rows is None:
         return picks, result_shape
     return [rows.ravel(), *picks[1:]], (*rows.shape, *result_shape[1:])
+
+
+def _basic(item: Any) -> Any:
+    if type(item) is int or item is None or item is ... or isinstance(item, slice):
+        return item
+    if np.ndim(item) > 0 or np.asarray(item).dtype == np.bool:
+        raise IndexError("only the first index of a LazyTensor can be a list, array or mask")
+    return operator.index(item) if np.asarray(item).dtype.kind in "iu" else item
 
 
 def _range_of(item: Any, extent: int) -> range:

@@ -7,6 +7,7 @@ from .._core import Tensor
 from . import objects
 from .contents import Contents, select
 from .files import Path, Readable
+from .urls import StorageOptions, located
 
 Framework = Literal["numpy", "torch"] | None
 
@@ -17,6 +18,7 @@ def load(
     keys: Iterable[str | int] | None = None,
     mmap: bool = False,
     framework: Framework = None,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Load a .tl, .npy, .npz, safetensors, PyTorch or Torch7 file, or a sharded checkpoint.
 
@@ -27,8 +29,10 @@ def load(
     ``mmap`` maps the file copy-on-write and checks only its index; if another program truncates the
     file, touching such a tensor kills the process with SIGBUS.
 
-    From a file object it consumes exactly one .tl object, and raises EOFError after the last.
+    ``storage_options`` go to fsspec, for a URL. From a file object it consumes exactly one .tl
+    object, and raises EOFError after the last.
     """
+    file = located(file, storage_options)
     return objects.apply(_loader(keys, mmap, framework), file, "load", needs_file=mmap)
 
 
@@ -39,12 +43,12 @@ def loads(
     return objects.apply_to_buffer(_loader(keys, False, framework), data)
 
 
-def verify(file: Path | Readable) -> None:
+def verify(file: Path | Readable, *, storage_options: StorageOptions = None) -> None:
     """Check a file as ``load`` would, without keeping its tensors. Raises FormatError on damage.
 
     Of a path it checks every object in the file; of a file object, the next one.
     """
-    objects.apply(_verify, file, "verify", every_object=True)
+    objects.apply(_verify, located(file, storage_options), "verify", every_object=True)
 
 
 def _verify(contents: Contents) -> None:
@@ -52,7 +56,7 @@ def _verify(contents: Contents) -> None:
     contents.tree(range(len(contents)))
 
 
-def _converter(framework: Framework) -> Callable[[Tensor], Any] | None:
+def converter(framework: Framework) -> Callable[[Tensor], Any] | None:
     if framework is None:
         return None
     if framework == "numpy":
@@ -67,7 +71,7 @@ def _loader(keys: Iterable[str | int] | None, mmap: bool, framework: Framework) 
     if isinstance(keys, str | bytes):
         raise TypeError(f"keys takes a list of keys, such as [{keys!r}]")
     wanted = None if keys is None else list(keys)
-    convert = _converter(framework)
+    convert = converter(framework)
 
     def load_object(contents: Contents) -> Any:
         positions, numbers = (None, None) if wanted is None else select(contents, wanted)

@@ -14,6 +14,7 @@ from . import sources
 from .contents import Contents, explain
 from .files import as_path, name_of, require_binary
 from .sources import Source
+from .urls import Url
 
 Action = Callable[[Contents], Any]
 
@@ -59,6 +60,7 @@ class _Search:
         self.action, self.every_object = action, every_object
         self.needs_file, self.lasting = needs_file, lasting
         self.path: str | None = None  # of the file, even if it is given as an object
+        self.url: Url | None = None
 
     def run(self, file: Any, operation: str) -> Any:
         if isinstance(file, bytes) and (file.startswith(_core.MAGIC) or b"\0" in file):
@@ -66,6 +68,8 @@ class _Search:
         path = as_path(file)
         self.path = as_path(getattr(file, "name", None)) if path is None else path
         try:
+            if isinstance(file, Url):
+                return self._at_url(file)
             if path is None:
                 require_binary(file, "read", operation)
                 return self._in_file_object(file)
@@ -87,6 +91,15 @@ class _Search:
             result = self._act(contents)
             if not (left and self.every_object):
                 return result
+
+    def _at_url(self, url: Url) -> Any:
+        if self.needs_file:
+            raise ValueError(f"cannot map {url.name}: it is not a local file")
+        self.url, source = url, sources.at_url(url)
+        if self.lasting:  # each later read checks for itself
+            return self.in_whole(source)
+        with source.data.unchanged():
+            return self.in_whole(source)
 
     def _in_whole_stream(self, file: Any) -> Any:
         result = self._in_stream(file, may_end=False)
@@ -134,7 +147,7 @@ class _Search:
             format = choice.identify(source.head(), self.path or "")
             if format == "tl":
                 raise
-        return choice.describe(format, source, self.path)
+        return choice.describe(format, source, self.url or self.path)
 
     def _act(self, contents: Contents) -> Any:
         try:

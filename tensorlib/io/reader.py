@@ -7,14 +7,15 @@ from .._core import FormatError
 from .files import Path, Readable
 from .handle import Handle
 from .lazy import LazyTensor
+from .urls import StorageOptions, located
 
 # Scanning for a key builds nothing, but takes as long as a fraction of listing them all.
 _SCANS_BEFORE_LISTING = 8
 
 
-def open(file: Path | Readable) -> "Reader":
+def open(file: Path | Readable, *, storage_options: StorageOptions = None) -> "Reader":
     """Open a saved file without reading its tensors. Use it in a ``with`` block, or close it."""
-    return Reader(Handle(file))
+    return Reader(Handle(located(file, storage_options)))
 
 
 class Reader:

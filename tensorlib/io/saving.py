@@ -17,6 +17,8 @@ from .files import Path, Writable, as_path, require_binary
 from .output import Output, StreamOutput
 from .plans import Parts, Plan
 from .sinks import Replacement, sync, write_all
+from .uploads import uploading
+from .urls import StorageOptions, Url, located
 
 _STREAM_CHUNK = 1 << 20
 
@@ -32,12 +34,13 @@ def save(
     compression: Compression = None,
     metadata: dict[str, str] | None = None,
     durable: bool = False,
+    storage_options: StorageOptions = None,
 ) -> None:
-    """Save a tensor, or a tree of dicts, lists and tuples, to a path or a binary file object.
+    """Save a tensor, or a tree of dicts, lists and tuples, to a path, URL or binary file object.
 
     Only visible elements are written, and tensors that are the same view are stored once. A save to
-    a path is atomic: after any failure the old file is still there, whole. ``durable`` extends that
-    to a power cut. ``compression`` is ``"zstd"`` or ``("zstd", level)``.
+    a path or URL is atomic: after any failure the old file is still there, whole. ``durable``
+    extends that to a power cut. ``compression`` is ``"zstd"`` or ``("zstd", level)``.
 
     ``format`` is "tl", "npy", "npz", "safetensors" or "pt". By default the suffix decides, and any
     other means "tl". What a format cannot hold is refused before anything is written.
@@ -48,7 +51,8 @@ def save(
             "save takes the object first and the file second, as torch.save does. "
             "np.save has the opposite order"
         )
-    save_from(None, obj, file if path is None else path, format, compression, metadata, durable)
+    file = located(file, storage_options)
+    save_from(None, obj, file, format, compression, metadata, durable)
 
 
 def save_from(
@@ -127,7 +131,9 @@ class Writer:
         compression: Compression = None,
         metadata: dict[str, str] | None = None,
         durable: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
+        file = located(file, storage_options)
         format = _check_target(file, format, durable, "Writer")
         if format != "tl":
             raise ValueError(f"Writer writes only .tl. 'tensorlib convert' makes .{format} of that")
@@ -237,7 +243,7 @@ def _plain(key: object) -> str | int:
 
 def _check_target(file: object, format: str | None, durable: bool, operation: str) -> str:
     """Returns the format to write."""
-    path = as_path(file)
+    path = file.name if isinstance(file, Url) else as_path(file)
     if path is None:
         require_binary(file, "write", operation)
         if durable:
@@ -269,6 +275,10 @@ def _destination(file: Any, durable: bool, size: int) -> Iterator[tuple[Any, str
         with Replacement(path, durable) as replacement:
             opened = replacement.open(size)
             yield opened, None if replacement.is_direct else replacement.folder
+        return
+    if isinstance(file, Url):
+        with uploading(file) as upload:
+            yield upload, None
         return
     yield file, None
     if hasattr(file, "flush"):

@@ -82,7 +82,7 @@ class Replacement:
             os.replace(self._temporary, self._target)
             self._temporary = None
             if self._durable:
-                _sync_folder(self.folder)
+                sync_folder(self.folder)
 
     def discard(self) -> None:
         if self._temporary and os.getpid() == self._owner:
@@ -118,7 +118,7 @@ def sync(descriptor: int) -> None:
             raise
 
 
-def _sync_folder(folder: str) -> None:
+def sync_folder(folder: str) -> None:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         sync(descriptor)

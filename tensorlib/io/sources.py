@@ -3,13 +3,15 @@
 import errno
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any, NamedTuple
 
 from .._core import FormatError
 from .files import Readable, regular_file_size
+from .remote import RemoteFile
+from .urls import Url
 
 _HEAD_SIZE = 64
 _STREAM_CHUNK = 1 << 20
@@ -17,7 +19,7 @@ _SPOOL_ABOVE = 16 << 20
 
 
 class Source(NamedTuple):
-    """Bytes ``start`` to ``end`` of a buffer, or of a file with a descriptor."""
+    """Bytes ``start`` to ``end`` of a buffer, a file with a descriptor, or a remote file."""
 
     data: Any
     start: int
@@ -26,6 +28,8 @@ class Source(NamedTuple):
     def read(self, position: int, size: int) -> bytes:
         """Bytes that lie within it, counted from ``start``."""
         position += self.start
+        if isinstance(self.data, RemoteFile):
+            return self.data.read(position, size)
         if not hasattr(self.data, "fileno"):
             return bytes(self.data[position : position + size])
         data = os.pread(self.data.fileno(), size, position)
@@ -35,6 +39,11 @@ class Source(NamedTuple):
                 raise FormatError("the file was cut short while being read")
             data += more
         return data
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Names many small reads that will follow, so that a remote file can fetch them at once."""
+        if isinstance(self.data, RemoteFile):
+            self.data.expect((self.start + position, size) for position, size in ranges)
 
     def head(self) -> bytes:
         """Enough to tell the format by."""
@@ -59,6 +68,11 @@ def lasting(source: Source) -> Source:
     if not hasattr(source.data, "fileno"):
         return source
     return source._replace(data=Descriptor(os.dup(source.data.fileno())))
+
+
+def at_url(url: Url) -> Source:
+    file = RemoteFile(url)
+    return Source(file, 0, file.size)
 
 
 def in_place(file: Any) -> Source | None:

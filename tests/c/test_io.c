@@ -22,7 +22,7 @@ static void save_random_tensors(saved_file *saved) {
     static const int64_t stride = 1;
     *saved = (saved_file){.file = tmpfile()};
     CHECK(saved->file);
-    saved->medium = (tl_medium){NULL, fileno(saved->file), random_below(100)};
+    saved->medium = (tl_medium){.descriptor = fileno(saved->file), .start = random_below(100)};
     for (int i = 0; i < TENSORS; i++) {
         saved->sizes[i] = random_below(INT64_C(1) << random_below(21));
         saved->arrays[i] =

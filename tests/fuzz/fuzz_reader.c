@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/runtime.h"
+#include "io/coded.h"
 #include "io/index.h"
 #include "io/read.h"
 #include "io/tree.h"
@@ -42,10 +43,10 @@ static void repair_table(char *file, const tl_entry *entry) {
 
 static void read_coded(const tl_medium *medium, const tl_entry *entry) {
     char *block = malloc((size_t)tl_min(entry->nbytes, INT64_C(1) << entry->block_shift));
-    int64_t size;
     tl_error error;
     for (int64_t i = 0; i < tl_entry_blocks(entry); i++)
-        tl_read_coded_block(medium, entry, i, block, &size, &error);
+        tl_read_coded(medium, &(tl_coded_request){.entry = entry, .block = i, .to = block}, 1,
+                      &error);
     free(block);
 }
 

@@ -11,6 +11,7 @@ import numpy as np
 from ... import _core
 from ..._core import Tensor
 from ...io.files import Path, Readable
+from ...io.urls import StorageOptions, located
 
 
 class CsvLayout(NamedTuple):
@@ -35,6 +36,7 @@ def read_csv(
     max_rows: SupportsIndex | None = None,
     missing: float | None = None,
     encoding: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Tensor:
     """Read a table of numbers, plain or gzipped, as a 2-D tensor; float64 by default.
 
@@ -64,16 +66,21 @@ def read_csv(
         _count("max_rows", max_rows),
         _missing_value(missing, dtype),
     )
-    with parsing.opened(file, encoding, "read_csv") as text:
+    with parsing.opened(located(file, storage_options), encoding, "read_csv") as text:
         return parsing.parse(*parsing.sniff(text, options), options)
 
 
-def sniff_csv(file: Path | Readable | IO[str]) -> CsvLayout:
+def sniff_csv(
+    file: Path | Readable | IO[str], *, storage_options: StorageOptions = None
+) -> CsvLayout:
     """What ``read_csv`` detects in a file's first rows. A seekable file is left where it was."""
     from . import encodings, parsing
     from .layout import names_of
 
-    with _rewinding(file), parsing.opened(file, None, "sniff_csv") as text:
+    with (
+        _rewinding(file),
+        parsing.opened(located(file, storage_options), None, "sniff_csv") as text,
+    ):
         sample, layout = parsing.sniff(text, parsing.Options())
         names = names_of(sample, layout)
         return CsvLayout(

@@ -12,7 +12,9 @@ from typing import IO, Any
 from ..._core import FormatError
 from ...io import sources
 from ...io.files import as_path, require_binary
+from ...io.remote import RemoteStream
 from ...io.sources import Source
+from ...io.urls import Url
 from . import encodings
 
 _HEAD_SIZE = 64 << 10
@@ -112,6 +114,8 @@ def open_text(file: Any, encoding: str | None, operation: str, cleanup: ExitStac
         return Text(chain([head.removeprefix(codecs.BOM_UTF8)], rest), "utf-8", cleanup)
     if (path := as_path(file)) is not None:
         file = cleanup.enter_context(io.FileIO(path))
+    elif isinstance(file, Url):
+        file = RemoteStream(file)
     require_binary(file, "read", operation)
 
     source = sources.in_place(file)

@@ -1,0 +1,62 @@
+"""Writes a file at a URL, so that it holds the old contents or the new ones, whole."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from .urls import Url
+
+
+class _Upload:
+    """An object store shows nothing before the commit. Other file systems get a temporary name."""
+
+    def __init__(self, url: Url) -> None:
+        self._url, self._owner = url, os.getpid()
+        with url.access() as (system, path):
+            self._is_store = system.async_impl and not hasattr(system, "fs")  # nor wraps another
+            self._temporary = f"{path}.{os.urandom(8).hex()}.tmp"
+            self._file: Any = (
+                system.open(path, "wb", autocommit=False)
+                if self._is_store
+                else system.open(self._temporary, "wb")
+            )
+
+    def write(self, data: bytes, /) -> None:
+        with self._url.access():
+            self._file.write(data)
+
+    def commit(self) -> None:
+        if os.getpid() != self._owner:
+            raise RuntimeError("a forked child cannot finish its parent's save")
+        with self._url.access() as (system, path):
+            self._file.close()
+            if self._is_store:
+                self._file.commit()
+            else:
+                system.mv(self._temporary, path)
+            system.invalidate_cache(path)
+
+    def discard(self) -> None:
+        is_ours = os.getpid() == self._owner
+        if self._is_store:
+            self._file.closed = True  # or its finaliser would upload the rest
+        if is_ours and self._is_store:
+            with suppress(OSError), self._url.access():
+                self._file.discard()
+        elif is_ours:
+            with suppress(OSError), self._url.access():
+                self._file.close()
+            with suppress(OSError), self._url.access() as (system, _):
+                system.rm_file(self._temporary)
+
+
+@contextmanager
+def uploading(url: Url) -> Iterator[_Upload]:
+    upload = _Upload(url)
+    try:
+        yield upload
+        upload.commit()
+    except BaseException:
+        upload.discard()
+        raise
