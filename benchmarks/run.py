@@ -15,12 +15,24 @@ import files
 import large_files
 import other_formats
 import safetensors
+import scale_out
 import sizes
 import torch
 
 import tensorlib as tl
 
-TOPICS = [calls, copies, batches, arithmetic, files, large_files, other_formats, csv_files, sizes]
+TOPICS = [
+    calls,
+    copies,
+    batches,
+    arithmetic,
+    files,
+    large_files,
+    other_formats,
+    csv_files,
+    scale_out,
+    sizes,
+]
 ROWS = {name: row for topic in TOPICS for name, row in topic.ROWS.items()}
 
 

@@ -1,0 +1,198 @@
+"""tensorlib.dask, on a cluster of processes on the loopback interface."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, KilledWorker
+from support import DTYPES, MIB, ROOT, random_array, random_shape
+
+import tensorlib as tl
+import tensorlib.dask
+
+A = np.arange(6000.0).reshape(60, 100)
+
+
+def new_cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
+    return Client(n_workers=2, threads_per_worker=1, silence_logs=60, **options)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with new_cluster() as client:
+        yield client
+
+
+@pytest.fixture
+def client(cluster):
+    with dask.config.set(scheduler=cluster.get):
+        yield cluster
+
+
+def shards():
+    return sorted(Path().glob("data.tl.shards/*/*.tl"))
+
+
+def assert_computes(x, a):
+    assert (type(x), x.shape, x.dtype) == (da.Array, a.shape, a.dtype)
+    assert np.asarray(x.compute()).tobytes() == a.tobytes()
+
+
+def test_any_dtype_shape_and_chunks_come_back(rng):
+    for dtype in DTYPES * 3:
+        a = random_array(rng, random_shape(rng, 3), dtype)
+        x = da.from_array(a, [rng.randint(1, 6) for _ in a.shape])
+        tl.dask.save(x, "data.tl", compression=rng.choice([None, "zstd"]))
+        assert len(shards()) == x.npartitions
+        assert tl.dask.load("data.tl").chunks == x.chunks
+        assert_computes(tl.dask.load("data.tl"), a)
+        tl.save(a, "plain.tl")
+        assert_computes(tl.dask.load("plain.tl"), a)
+
+
+def test_a_tree_with_ties_values_and_unknown_chunks(client):
+    x = da.from_array(A, (25, 40))
+    tree = {"x": x, "pair": (x, [x[x > 5990]]), "mean": x.mean(), "ids": np.arange(3), 7: "text"}
+    tl.dask.save(tree, "data.tl", metadata={"by": "test"}, durable=True)
+    loaded = tl.dask.load("data.tl")
+    assert (list(loaded), loaded[7], type(loaded["pair"])) == (list(tree), "text", tuple)
+    assert loaded["x"].name == loaded["pair"][0].name
+    assert_computes(loaded["x"][5:55:7, ::-3], A[5:55:7, ::-3])
+    assert_computes(loaded["pair"][1][0], A[A > 5990])
+    assert_computes(loaded["mean"], A.mean())
+    assert_computes(loaded["ids"], np.arange(3))
+    assert tl.dask.load("data.tl", chunks=30)["x"].numblocks == (2, 4)
+    with tl.open("data.tl") as f:
+        assert f.metadata["by"] == "test"
+
+
+@pytest.mark.parametrize("suffix", ["tl", "npz", "safetensors", "pt"])
+def test_workers_read_any_file_that_open_does(client, suffix):
+    tl.save({"a": A, "b": A.T}, f"file.{suffix}")
+    loaded = tl.dask.load(f"file.{suffix}", chunks=(16, 30))
+    assert_computes(loaded["a"][[3, 50], 10:] + loaded["b"].T[[3, 50], 10:], 2 * A[[3, 50], 10:])
+    tl.save({"a": -A}, f"file.{suffix}")
+    with pytest.raises(tl.FormatError, match="has changed"):
+        loaded["a"].compute()
+
+
+def test_no_data_passes_through_the_client(client):
+    def bytes_moved():
+        fields = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+        return int(fields["rchar"]) + int(fields["wchar"])
+
+    tl.dask.save(da.ones(1), "data.tl")  # loads what is imported on first use
+    before, received = bytes_moved(), []
+    x = da.random.default_rng(0).random((4000, 2000), chunks=(500, 2000))
+
+    def get(graph, keys, **options):
+        received.append(client.get(graph, keys, **options))
+        return received[-1]
+
+    with dask.config.set(scheduler=get):
+        tl.dask.save(x, "data.tl")
+        assert tl.dask.load("data.tl").mean().compute() == pytest.approx(0.5, abs=0.01)
+    assert sum(path.stat().st_size for path in shards()) > 60 * MIB
+    assert bytes_moved() - before < 4 * MIB
+    assert dask.sizeof.sizeof(received) < MIB
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_killed_worker_gives_a_whole_result_or_an_error(retries):
+    tl.dask.save(da.from_array(A, 20), "data.tl")
+    mark = Path("killed").resolve()
+
+    def fatal(block, block_id=None):
+        if block_id == (1, 1) and not mark.exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return -block
+
+    negated = tl.dask.load("data.tl").map_blocks(fatal, dtype=float)
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": retries}),
+        new_cluster() as client,
+        dask.config.set(scheduler=client.get),
+        nullcontext() if retries else pytest.raises(KilledWorker),
+    ):
+        tl.dask.save(negated, "data.tl")
+    assert mark.exists()
+    assert_computes(tl.dask.load("data.tl"), -A if retries else A)
+
+
+@pytest.mark.parametrize("fault", ["missing", "swapped", "stale", "foreign", "damaged"])
+def test_a_bad_shard_is_named(fault):
+    tl.dask.save(da.from_array(-A, (20, 100)), "data.tl")
+    shutil.copy(shards()[1], "stale.tl")
+    tl.dask.save(da.from_array(A, (20, 100)), "data.tl")
+    first, second, _ = shards()
+    if fault == "missing":
+        second.unlink()
+    elif fault == "foreign":
+        tl.save(A[20:40], second)
+    elif fault == "damaged":
+        second.write_bytes(second.read_bytes().replace(A[30, 7].tobytes(), bytes(8)))
+    else:
+        shutil.copy(first if fault == "swapped" else "stale.tl", second)
+    x = tl.dask.load("data.tl")
+    assert_computes(x[:20], A[:20])
+    with pytest.raises(tl.FormatError, match=str(second)):
+        x.compute()
+
+
+def test_saving_over_a_copy_of_a_manifest_spares_the_originals_shards():
+    tl.dask.save(da.from_array(A, 50), "data.tl")
+    shutil.copy("data.tl", "copy.tl")
+    tl.dask.save(tl.dask.load("copy.tl") + 1, "copy.tl")
+    assert_computes(tl.dask.load("data.tl"), A)
+
+
+@pytest.mark.parametrize("folder", ["..", "/etc", "a.shards/../../b", None])
+def test_a_manifest_cannot_name_a_folder_elsewhere(folder):
+    manifest = {"tree": None, "folder": folder, "arrays": []}
+    tl.save(manifest, "data.tl", metadata={"tensorlib.dataset": "1"})
+    with pytest.raises(tl.FormatError, match="data.tl: .*(not a folder|not a valid)"):
+        tl.dask.load("data.tl")
+
+
+@pytest.mark.parametrize(
+    ("statement", "error", "words"),
+    [
+        ("save({'x': x, 'bad': {1}}, 'data.tl')", TypeError, "set"),
+        ("save(x.astype('U3'), 'data.tl')", TypeError, "cannot hold"),
+        ("save(x, 'data.tl', compression='rar')", ValueError, "zstd"),
+        ("save(x, 'data.npy')", ValueError, "only .tl"),
+        ("save('data.tl', x)", TypeError, "the object, then a path"),
+        ("save(x.map_blocks(lambda _: 1 / 0, dtype=float), 'data.tl')", ZeroDivisionError, "zero"),
+        ("save(da.ma.masked_less(x, 5), 'data.tl')", TypeError, "mask"),
+    ],
+)
+def test_a_failed_save_leaves_the_dataset_as_it_was(statement, error, words):
+    x = da.from_array(A, 50)
+    tl.dask.save(x, "data.tl")
+    before = shards()
+    with pytest.raises(error, match=words), dask.config.set(scheduler="synchronous"):
+        exec(statement, {"save": tl.dask.save, "x": x, "da": da})
+    assert shards() == before
+    assert_computes(tl.dask.load("data.tl"), A)
+
+
+def test_workers_that_write_elsewhere_are_found_out(monkeypatch):
+    monkeypatch.setattr("tensorlib.io.saving.save", lambda *_, **__: None)
+    with pytest.raises(FileNotFoundError, match="must share the storage"):
+        tl.dask.save(da.ones(3), "data.tl")
+    assert not Path("data.tl").exists()
+
+
+def test_the_example_standardises_more_than_its_workers_hold():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/distributed.py"], text=True)
+    assert "every column has mean 0 and standard deviation 1" in output
