@@ -99,7 +99,7 @@ def test_a_writer_appears_on_close_and_not_after_an_error(folder, storage_option
 
 @pytest.mark.parametrize(
     ("method", "size"),
-    [("PutObject", 9), ("UploadPart", 6000), ("CompleteMultipartUpload", 6000)],
+    [("CreateMultipartUpload", 9), ("UploadPart", 6000), ("CompleteMultipartUpload", 6000)],
 )
 def test_a_failed_upload_leaves_the_old_object(
     folder, storage_options, system, monkeypatch, method, size
