@@ -18,7 +18,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 
 .PHONY: demo test test-all test-arm test-installs test-s3 bench lint format sanitize fuzz clean
 .DELETE_ON_ERROR:
-.SECONDARY:
+.PRECIOUS: build/fuzz/%.o
 
 demo: .venv/built
 	$(BIN)/python examples/tour.py
@@ -53,7 +53,8 @@ lint: .venv/built .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/stubtest tensorlib --allowlist tests/stubtest-allowlist.txt --ignore-unused-allowlist
+	$(BIN)/stubtest tensorlib --allowlist tests/stubtest-allowlist.txt --ignore-unused-allowlist \
+		--mypy-config-file pyproject.toml
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(HEADERS)
 	@echo $(C_FILES) | xargs -n 1 -P $(JOBS) sh -c \
 		'$(BIN)/clang-tidy --quiet "$$0" -- $(C_FLAGS) $(PYTHON_INCLUDES)'

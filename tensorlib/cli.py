@@ -15,8 +15,9 @@ from ._core import FormatError, Tensor
 from .formats import choice
 from .formats.csv.reading import read_csv
 from .io import objects, trees
-from .io.contents import Contents, Unheld, explain_all
+from .io.contents import Contents, Unheld, explain_all, is_manifest
 from .io.converting import Conversion
+from .io.dataset import damage_to_shards
 from .io.engine import Entry
 from .io.plans import Parts
 from .io.records import Record
@@ -208,14 +209,17 @@ def _plain(value: Any) -> Any:
 
 def _verify(path: str) -> int:
     problems: list[str] = []
+    fatal: list[object] = []
+
+    def check(contents: Contents) -> bool:
+        problems.extend(_damage(contents))
+        return is_manifest(contents)
+
     try:
-        objects.apply(
-            lambda contents: problems.extend(_damage(contents)), path, "verify", every_object=True
-        )
+        if objects.apply(check, path, "verify", every_object=True):
+            fatal.extend(damage_to_shards(path))
     except (OSError, ValueError, MemoryError) as error:
-        fatal: list[object] = [error]
-    else:
-        fatal = []
+        fatal.append(error)
     for problem in [*(f"{path}: {problem}" for problem in problems), *fatal]:
         _complain(problem)
     if problems or fatal:
@@ -250,6 +254,8 @@ def _convert(arguments: argparse.Namespace) -> None:
         source = contents.sources[0]
         if contents.format == "tl" and source.start + contents.length < source.end:
             raise ValueError(f"{arguments.source} holds several objects, and convert takes one")
+        if is_manifest(contents):
+            raise ValueError(f"{arguments.source} is a sharded dataset. Use tensorlib.dask.load")
         conversion = Conversion(contents, _position_of(contents, arguments.key))
         _write(arguments, conversion.tree, contents.metadata, conversion.supply)
 

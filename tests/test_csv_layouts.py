@@ -245,3 +245,19 @@ def test_files_by_other_writers_give_the_expected_tables():
         digest = hashlib.sha256(table.tobytes()).hexdigest()
         found = {"dtype": str(table.dtype), "shape": list(table.shape), "sha256": digest}
         assert {"tensors": {"": found}} == expected[name], name
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        ("site,x,y\nA,-,-\nB,1,2\nC,3,4\n", {"columns": ["x", "y"]}, "line 2, column 2"),
+        ("a,b\n-,-\n1,2\n3,4\n", {}, "line 2, column 1"),
+        ("a;b\n" + "12;13\n" * 3000 + "1,200;5\n", {}, "decimals or thousands"),
+        (",400,500\n3,1.5,2.5\n7,3.5,4.5\n", {}, "header=True or header=False"),
+        ("a,b\n1,2\n\nc,d,e\n1,2,3\n4,5,6\n7,8,9\n", {}, "another table"),
+    ],
+    ids=range(5),
+)
+def test_no_row_is_dropped_or_reread_on_a_guess(text, options, words):
+    with pytest.raises(tl.FormatError, match=words):
+        tl.read_csv(io.StringIO(text), **options)

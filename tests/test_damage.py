@@ -71,7 +71,7 @@ FOREIGN = {
     "as text": SMALL.replace(b"\n", b"\r\n"),
     "zeros": bytes(100),
     "cut short: it has only 4 bytes": b"\x93NUM",
-    "starts with b'1,2": b"1,2\n3,4\n",
+    "use read_csv": b"1,2\n3,4\n",
     "starts with b'Entry not found'": b"Entry not found",
 }
 

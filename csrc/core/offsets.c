@@ -171,6 +171,7 @@ static tl_status convert_part(void *context, int64_t part, int seat, tl_error *e
         int64_t positions[BLOCK];
         int64_t found = find_true(positions, c->index, first, tl_min(BLOCK, end - first));
         found = tl_min(found, room);
+        if (found <= 0) continue;
         positions_to_offsets(positions, found, &c->axes);
         memcpy(next, positions, (size_t)found * sizeof *next);
         next += found;

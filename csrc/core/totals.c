@@ -22,7 +22,11 @@ tl_dtype tl_totals_dtype(const tl_fold *fold) {
 void tl_totals_start(const tl_fold *fold) {
     const size_t nbytes = (size_t)fold->width * SLOT;
     if (fold->operation == TL_FOLD_PRODUCT) {
-        const void *one = fold->dtype == TL_INT64 ? (void *)&(int64_t){1} : (void *)&(double){1};
+        const union {
+            int64_t whole;
+            double real;
+        } ones[] = {{.whole = 1}, {.real = 1}};
+        const char *one = (const char *)&ones[fold->dtype != TL_INT64];
         tl_kernels.fill(fold->totals, one, fold->width, SLOT, false);
     } else if (is_arithmetic(fold->operation)) {
         memset(fold->totals, 0, nbytes);

@@ -76,9 +76,17 @@ TL_DEFINE_UNLESS_NAN(double, uint64_t)
     tl_add_exactly((double *)totals + j, (double *)extras + j, term)
 #define TL_ADD_WIDELY(Total, combine, term) ((uint64_t *)totals)[j] += (term)
 
+/* Lanes follow each other in memory, and are used up faster than the processor fetches ahead. */
+TL_ALWAYS_INLINE void tl_prefetch_lanes(const char *rows, int64_t stride) {
+    enum { LINE = 64, SHORT = 1024, AHEAD = 4096 };
+    if (stride < LINE || stride > SHORT) return;
+    for (int64_t at = 0; at < 4 * stride; at += LINE) __builtin_prefetch(rows + AHEAD + at);
+}
+
 /* Four rows at a time, so that each total is loaded and stored a quarter as often. */
 #define TL_FOLD_LOOP(Total, In, term, combine, update)                                             \
     for (; row + 4 <= rows; row += 4) {                                                            \
+        tl_prefetch_lanes(data + row * stride, stride);                                            \
         for (int64_t j = 0; j < width; j++) {                                                      \
             const Total a = term((Total)TL_ELEMENT(In, 0)), b = term((Total)TL_ELEMENT(In, 1));    \
             const Total c = term((Total)TL_ELEMENT(In, 2)), d = term((Total)TL_ELEMENT(In, 3));    \

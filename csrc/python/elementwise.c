@@ -1,6 +1,8 @@
 /* The elementwise functions. */
 #include "python/elementwise.h"
 
+#include <math.h>
+
 #include "python/convert.h"
 #include "python/hooks.h"
 #include "python/ufuncs.h"
@@ -32,16 +34,28 @@ static bool convert_inputs(call *c) {
     bool has_dtype = false;
     for (int i = 0; i < count; i++) {
         PyObject *object = c->objects[i];
-        if (tl_py_is_tensor(c->state, object))
-            c->tensors[i] = (tl_tensor *)Py_NewRef(object);
-        else if ((has_dtype || i < count - 1) && (types[i] = number_type(object)))
-            continue;
-        else if (!(c->tensors[i] = tl_py_operand(c->state, object, TL_NO_DTYPE)))
-            return false;
+        types[i] = number_type(object);
+        if (types[i] && (has_dtype || i < count - 1)) continue;
+        c->tensors[i] = tl_py_is_tensor(c->state, object)
+                            ? (tl_tensor *)Py_NewRef(object)
+                            : tl_py_operand(c->state, object, TL_NO_DTYPE);
+        if (!c->tensors[i]) return false;
         types[i] = (int)c->tensors[i]->dtype;
         has_dtype = i >= first_promoted;
     }
     return (c->recipe = tl_py_find_recipe(c->state, c->function, types));
+}
+
+/* An integer that lies past a dtype's range compares with its elements as an infinity does. */
+static bool compare_with_infinity(call *c, int place) {
+    int overflow;
+    const long value = PyLong_AsLongAndOverflow(c->objects[place], &overflow);
+    const double infinity = overflow < 0 || (!overflow && value < 0) ? -INFINITY : INFINITY;
+    int types[] = {TL_PYTHON_FLOAT, TL_PYTHON_FLOAT};
+    types[!place] = (int)c->tensors[!place]->dtype;
+    memcpy(c->numbers[place], &infinity, sizeof infinity);
+    c->recipe = tl_py_find_recipe(c->state, c->function, types);
+    return c->recipe;
 }
 
 /* Returns 1 if our loop can do the work, 0 if only the ufunc can, or -1. */
@@ -53,10 +67,10 @@ static int convert_numbers(call *c) {
         PyArray_Descr *descr = tl_py_descr(c->state, dtype);
         if (!descr || PyArray_Pack(descr, c->numbers[i], c->objects[i]) < 0) {
             if (!(c->info->traits & TL_COMPARES) || !tl_is_integer(dtype) ||
-                !PyErr_ExceptionMatches(PyExc_OverflowError))
+                c->tensors[!i]->dtype != dtype || !PyErr_ExceptionMatches(PyExc_OverflowError))
                 return -1;
-            PyErr_Clear(); /* NumPy compares with integers of any size */
-            return 0;
+            PyErr_Clear();
+            return compare_with_infinity(c, i) ? c->recipe->function.loop != NULL : -1;
         }
         const char top_byte = c->numbers[i][tl_itemsize(dtype) - 1];
         if (i == 1 && c->recipe->may_raise && top_byte & 0x80) return 0;
@@ -123,8 +137,8 @@ static bool fill(call *c, tl_tensor *result, bool is_new) {
 }
 
 static tl_tensor *computed(call *c, const tl_py_out *out) {
-    const tl_py_recipe *recipe = c->recipe;
     const int is_ours = convert_numbers(c);
+    const tl_py_recipe *recipe = c->recipe;
     if (is_ours < 0 || (recipe->result != TL_NO_DTYPE &&
                         !tl_py_out_check_cast(out, recipe->result, NPY_SAME_KIND_CASTING)))
         return NULL;
@@ -193,7 +207,8 @@ static PyMethodDef functions[] = {TL_EACH_FUNCTION(LIST_FUNCTION){0}};
 
 /* Lets __array_ufunc__ find our function for NumPy's. */
 static bool init(PyObject *module, tl_py_state *state) {
-    PyObject *names = (state->recipe_owners = PyList_New(0)) ? PyDict_New() : NULL;
+    state->recipe_owners = PyList_New(0);
+    PyObject *names = state->recipe_owners ? PyDict_New() : NULL;
     bool ok = names;
     for (int i = 0; ok && i < TL_FUNCTION_COUNT; i++) {
         if (tl_py_functions[i].inputs > 2) continue; /* np.clip and np.where are no ufuncs */

@@ -109,7 +109,7 @@ static bool has_no_elements(const tl_shape *shape) {
 /* One offset for each element of the shape that the picks broadcast to. */
 static tl_tensor *offsets_of(const tl_tensor *view, const tl_py_picks *picks) {
     const tl_py_pick *items = picks->items;
-    if (picks->count == 1)
+    if (picks->count <= 1)
         return items->is_mask ? offsets_of_mask(view, items)
                               : offsets_of_positions(view, items, picks->bounds);
     tl_tensor *terms[TL_MAX_DIMS] = {0}, *offsets = NULL;
@@ -150,6 +150,7 @@ static void append_axis(selection *s, const tl_tensor *from, int axis) {
 
 /* The caller releases `s->offsets`, even on failure. */
 static bool select_from(selection *s, const tl_tensor *view, const tl_py_picks *picks) {
+    s->ndim = 0;
     if (!(s->offsets = offsets_of(view, picks))) return false;
     int kept[TL_MAX_DIMS], kept_count = 0;
     for (int i = 0, axis = 0; i <= picks->count; i++) {
@@ -160,7 +161,6 @@ static bool select_from(selection *s, const tl_tensor *view, const tl_py_picks *
     if (kept_count + s->offsets->ndim > TL_MAX_DIMS)
         return tl_py_fail(PyExc_IndexError, "the result would have %d dimensions; the most is %d",
                           kept_count + s->offsets->ndim, TL_MAX_DIMS);
-    s->ndim = 0;
     for (int i = 0; i <= kept_count; i++) {
         for (int axis = 0; i == picks->position && axis < s->offsets->ndim; axis++)
             append_axis(s, s->offsets, axis);

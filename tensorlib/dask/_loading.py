@@ -9,15 +9,14 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from .. import _core
 from .._core import FormatError
-from ..io.files import Path, Readable, as_path, name_of
+from ..io.contents import is_manifest
+from ..io.dataset import Sharded, arrays_in, reading_manifest
+from ..io.files import Path, Readable, name_of
 from ..io.handle import Handle
 from ..io.lazy import LazyTensor
 from ..io.reader import Reader
-from ..io.reader import open as open_file
 from ..io.urls import StorageOptions, located
-from ._dataset import MARK, SHARD_MARK, Folder
 
 _Array = np.ndarray[Any, Any]
 _LONGEST_WHOLE_ROW = 16 << 20
@@ -35,16 +34,19 @@ def load(
     handle = Handle(file)
     contents = handle.contents
     stored = [_from_file(LazyTensor(handle, number), chunks) for number in range(len(contents))]
-    if contents.format != "tl" or MARK not in contents.metadata:
-        return contents.tree(stored)
     try:
-        path = as_path(file)
-        folder = Folder.named_in(file if path is None else os.path.realpath(path), Reader(handle))
-        return _assemble(contents.tree(stored), folder, chunks)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise FormatError(f"{name_of(file)}: it is not a valid manifest: {error!r}") from None
+        tree = contents.tree(stored)
     except FormatError as error:
         raise FormatError(f"{name_of(file)}: {error}") from None
+    if not is_manifest(contents):
+        return tree
+    with reading_manifest(file):
+        tree = tree["tree"]
+        for sharded in arrays_in(file, Reader(handle)):
+            array = _from_shards(sharded)
+            for path in sharded.paths:
+                tree = _with(tree, path, array if chunks is None else array.rechunk(chunks))
+    return tree
 
 
 class _Stored:
@@ -80,20 +82,14 @@ def _from_file(tensor: LazyTensor, chunks: Any) -> Any:
     )
 
 
-def _assemble(manifest: Any, folder: Folder, chunks: Any) -> Any:
-    tree = manifest["tree"]
-    for number, record in enumerate(manifest["arrays"]):
-        dtype, extents = _core.dtype(record["dtype"]), tuple(map(tuple, record["chunks"]))
-        array = da.map_blocks(
-            _ShardReader(folder, number, dtype, extents),
-            name=f"load-{tokenize(name_of(folder.manifest), folder.name, number)}",
-            chunks=extents,
-            dtype=dtype,
-            meta=np.empty((0,) * len(extents), dtype),
-        )
-        for path in record["paths"]:
-            tree = _with(tree, path, array if chunks is None else array.rechunk(chunks))
-    return tree
+def _from_shards(array: Sharded) -> Any:
+    return da.map_blocks(
+        _ShardReader(array),
+        name=f"load-{tokenize(name_of(array.folder.manifest), array.folder.name, array.number)}",
+        chunks=array.chunks,
+        dtype=array.dtype,
+        meta=np.empty((0,) * len(array.chunks), array.dtype),
+    )
 
 
 def _with(node: Any, path: list[Any], value: Any) -> Any:
@@ -105,24 +101,10 @@ def _with(node: Any, path: list[Any], value: Any) -> Any:
 
 
 class _ShardReader:
-    def __init__(
-        self, folder: Folder, number: int, dtype: np.dtype[Any], chunks: tuple[tuple[int, ...], ...]
-    ) -> None:
-        self.folder, self.number, self.dtype, self.chunks = folder, number, dtype, chunks
+    def __init__(self, array: Sharded) -> None:
+        self._array = array
 
     def __call__(self, block_id: tuple[int, ...] = ()) -> _Array:
-        name, place = self.folder.shard(self.number, block_id)
-        shape = tuple(extents[i] for extents, i in zip(self.chunks, block_id, strict=True))
-        where = f"{name_of(self.folder.manifest)}: the shard {name}"
-        try:
-            shard = open_file(place)
-        except FileNotFoundError:
-            raise FormatError(f"{where} is missing. Has the dataset been saved again?") from None
-        with shard:
-            if (found := shard.metadata.get(SHARD_MARK)) != name:
-                raise FormatError(f"{where} has been swapped for {found or 'another file'}")
-            root = shard.root
-            if not isinstance(root, LazyTensor) or (root.shape, root.dtype) != (shape, self.dtype):
-                raise FormatError(f"{where} does not hold {self.dtype} of shape {shape}")
-            block: _Array = root.read().numpy()
+        with self._array.shard(block_id) as shard:
+            block: _Array = shard.root.read().numpy()
         return block

@@ -14,10 +14,11 @@ from .._core import FormatError
 from ..formats import choice
 from ..io import saving, sinks
 from ..io.compression import Codec, Compression
+from ..io.contents import DATASET_MARK
+from ..io.dataset import SHARD_MARK, VERSION, Folder, Place
 from ..io.files import Path, as_path, name_of
 from ..io.reader import open as open_file
 from ..io.urls import StorageOptions, Url, located
-from ._dataset import MARK, SHARD_MARK, VERSION, Folder, Place
 
 _MAX_NESTING = 250  # that of a .tl file, less what the manifest adds
 
@@ -40,7 +41,7 @@ def save(
     place = _place(located(file, storage_options))
     found: dict[str, tuple[da.Array, list[list[Any]]]] = {}
     manifest = {"tree": _without_arrays(obj, [], found)}
-    metadata = {**(metadata or {}), MARK: VERSION}
+    metadata = {**(metadata or {}), DATASET_MARK: VERSION}
     _core.Image(manifest, metadata)  # bad input is refused before any work is done
     Codec.named(compression)
     dtypes = [_core.dtype(array.dtype.newbyteorder("=")).name for array, _ in found.values()]
@@ -115,6 +116,8 @@ class _ShardWriter:
     def __call__(self, block: Any, block_id: tuple[int, ...] = ()) -> np.ndarray[Any, Any]:
         name, place = self.folder.shard(self.number, block_id[:-1])
         t = _core.normalize(block if hasattr(block, "shape") else np.asarray(block))
+        if not np.can_cast(t.dtype, self.dtype):
+            raise TypeError(f"a block holds {t.dtype}, but its Dask array declares {self.dtype}")
         saving.save(t.to(self.dtype), place, metadata={SHARD_MARK: name}, **self.options)
         return np.array(t.shape, np.int64).reshape(*[1] * t.ndim, t.ndim)
 

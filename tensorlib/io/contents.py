@@ -12,6 +12,8 @@ from .sources import Source
 
 Key = str | int
 
+DATASET_MARK = "tensorlib.dataset"  # the metadata key of a manifest's version
+
 
 class Contents(Protocol):
     """One saved object. Tensors go by number, and values by position; the root is at 0.
@@ -64,6 +66,11 @@ class Unheld:
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
+
+
+def is_manifest(contents: Contents) -> bool:
+    """True if the data is in the shards of a dataset."""
+    return contents.format == "tl" and DATASET_MARK in contents.metadata
 
 
 def select(contents: Contents, keys: Iterable[Key]) -> tuple[dict[Key, int], list[int]]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from .._core import Tensor
 from . import objects
-from .contents import Contents, select
+from .contents import Contents, is_manifest, select
 from .files import Path, Readable
 from .urls import StorageOptions, located
 
@@ -46,14 +46,21 @@ def loads(
 def verify(file: Path | Readable, *, storage_options: StorageOptions = None) -> None:
     """Check a file as ``load`` would, without keeping its tensors. Raises FormatError on damage.
 
-    Of a path it checks every object in the file; of a file object, the next one.
+    Of a path it checks every object in the file; of a file object, the next one. Of a sharded
+    dataset it checks every shard.
     """
-    objects.apply(_verify, located(file, storage_options), "verify", every_object=True)
+    file = located(file, storage_options)
+    if objects.apply(_verify, file, "verify", every_object=True):
+        from .dataset import damage_to_shards
+
+        for error in damage_to_shards(file):
+            raise error
 
 
-def _verify(contents: Contents) -> None:
+def _verify(contents: Contents) -> bool:
     contents.verify(None)
     contents.tree(range(len(contents)))
+    return is_manifest(contents)
 
 
 def converter(framework: Framework) -> Callable[[Tensor], Any] | None:

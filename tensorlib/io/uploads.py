@@ -15,6 +15,8 @@ class _Upload:
         self._url, self._owner = url, os.getpid()
         with url.access() as (system, path):
             self._is_store = system.async_impl and not hasattr(system, "fs")  # nor wraps another
+            if not self._is_store and system.isdir(path):
+                raise IsADirectoryError
             self._temporary = f"{path}.{os.urandom(8).hex()}.tmp"
             self._file: Any = (
                 system.open(path, "wb", autocommit=False)
@@ -34,7 +36,9 @@ class _Upload:
             if self._is_store:
                 self._file.commit()
             else:
-                system.mv(self._temporary, path)
+                _rename(system, self._temporary, path)
+            if hasattr(system, "pop_from_cache"):
+                system.pop_from_cache(path)
             system.invalidate_cache(path)
 
     def discard(self) -> None:
@@ -49,6 +53,15 @@ class _Upload:
                 self._file.close()
             with suppress(OSError), self._url.access() as (system, _):
                 system.rm_file(self._temporary)
+
+
+def _rename(system: Any, old: str, new: str) -> None:
+    """fsspec's own ``mv`` copies too, but takes a name with * or [ for a pattern."""
+    if getattr(system.mv, "__module__", None) != "fsspec.spec":
+        system.mv(old, new)
+        return
+    system.cp_file(old, new)
+    system.rm_file(old)
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from typing import Any
 StorageOptions = Mapping[str, Any] | None
 
 _URL = re.compile(r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://")
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+# A password may hold slashes and spaces. A port is no password.
+_USER = re.compile(r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\n'\"]*|[^/\s]*)@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 _PUBLIC_OPTION = re.compile("endpoint|region|host|protocol")
 _SHORTEST_SECRET = 4
@@ -33,8 +34,8 @@ _ERRNOS = {
 
 def located(file: Any, storage_options: StorageOptions) -> Any:
     """A Url for a URL, a path for a ``file://`` one, and anything else as it is."""
-    if isinstance(file, str) and file.startswith("file://"):
-        return file.removeprefix("file://")
+    if isinstance(file, str) and file.startswith(("file://", "local://")):
+        return file.partition("://")[2]
     if isinstance(file, str) and _URL.match(file):
         return Url(file, dict(storage_options or {}))
     if storage_options and not isinstance(file, Url):
@@ -122,7 +123,7 @@ class Url:
         text = _without_credentials(getattr(error, "strerror", None) or str(error))
         secrets = {*_strings_in(self._options)}
         for user in _USER.findall(self._text):
-            secrets.update(user[:-1].split(":"))
+            secrets.update(user[:-1].split(":", 1))
         for query in re.findall(r"\?(.*)", self._text):
             secrets.update(pair.partition("=")[2] for pair in query.split("&"))
         for secret in sorted(secrets, key=len, reverse=True):

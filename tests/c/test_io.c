@@ -108,7 +108,7 @@ TEST(any_ranges_of_a_file_without_checksums_are_read_and_summed) {
         char *bytes = random_block(size);
         FILE *file = tmpfile();
         CHECK(file);
-        const tl_medium medium = {NULL, fileno(file), random_below(100)};
+        const tl_medium medium = {.descriptor = fileno(file), .start = random_below(100)};
         tl_error error;
         CHECK(!tl_medium_write(&medium, 0, size, bytes, &error));
 

@@ -17,6 +17,7 @@ from support import DTYPES, MIB, ROOT, random_array, random_shape
 
 import tensorlib as tl
 import tensorlib.dask
+from tensorlib.cli import main
 
 A = np.arange(6000.0).reshape(60, 100)
 
@@ -147,6 +148,14 @@ def test_a_bad_shard_is_named(fault):
     assert_computes(x[:20], A[:20])
     with pytest.raises(tl.FormatError, match=str(second)):
         x.compute()
+    with pytest.raises(tl.FormatError, match=str(second)):
+        tl.verify("data.tl")
+    assert main(["verify", "data.tl"]) == 1
+
+
+def test_a_whole_dataset_verifies_but_is_not_converted():
+    tl.dask.save({"x": da.from_array(A, 50), "ids": np.arange(2)}, "data.tl")
+    assert (main(["verify", "data.tl"]), main(["convert", "data.tl", "data.pt"])) == (0, 1)
 
 
 def test_saving_over_a_copy_of_a_manifest_spares_the_originals_shards():
@@ -173,6 +182,7 @@ def test_a_manifest_cannot_name_a_folder_elsewhere(folder):
         ("save(x, 'data.npy')", ValueError, "only .tl"),
         ("save('data.tl', x)", TypeError, "the object, then a path"),
         ("save(x.map_blocks(lambda _: 1 / 0, dtype=float), 'data.tl')", ZeroDivisionError, "zero"),
+        ("save(x.map_blocks(abs, dtype=int), 'data.tl')", TypeError, "declares int64"),
         ("save(da.ma.masked_less(x, 5), 'data.tl')", TypeError, "mask"),
     ],
 )

@@ -90,9 +90,18 @@ def test_a_file_replaced_during_a_load_is_refused(memory, monkeypatch):
         tl.load("memory://a.npy")
 
 
+@pytest.mark.parametrize(
+    "url", ["memory://w*.tl", "memory://run[1]/w.tl", "filecache::memory://w.tl"]
+)
+def test_a_second_save_replaces_the_first_whatever_the_name(memory, url):
+    for value in ("first", "the second"):
+        tl.save(value, url)
+        assert (tl.load(url), len(memory.find("/"))) == (value, 1)
+
+
 def test_a_failed_save_leaves_the_old_file_and_no_other(memory, monkeypatch):
     tl.save("old", "memory://a.tl")
-    monkeypatch.setattr(MemoryFileSystem, "mv", lambda *_: 1 / 0)
+    monkeypatch.setattr(MemoryFileSystem, "cp_file", lambda *_: 1 / 0)
     with pytest.raises(OSError, match="ZeroDivisionError.*memory://a.tl"):
         tl.save("new", "memory://a.tl")
     assert (tl.load("memory://a.tl"), memory.find("/")) == ("old", ["/a.tl"])
@@ -107,13 +116,13 @@ def test_credentials_stay_out_of_messages(kind):
         _open = info
 
     fsspec.register_implementation("indiscreet", Indiscreet, clobber=True)
-    url = "indiscreet://someone:p4ssword@host/a.tl?signature=s1gnature"
+    url = "indiscreet://someone:p4ss/w rd@host/a.tl?signature=s1gnature"
     options = {"storage_options": {"nested": {"token": "t0ken"}}}
     for attempt in (tl.load, tl.open, tl.read_csv, lambda url, **o: tl.save(1, url, **o)):
         with pytest.raises((OSError, ImportError), match="indiscreet://host/a.tl") as caught:
             attempt(url, **options)
         shown = "".join(traceback.format_exception(caught.value))
-        assert not [word for word in ("p4ssword", "s1gnature", "t0ken") if word in shown]
+        assert not [word for word in ("p4ss", "w rd", "s1gnature", "t0ken") if word in shown]
 
 
 def test_what_a_url_cannot_do_is_refused(memory):
@@ -122,6 +131,9 @@ def test_what_a_url_cannot_do_is_refused(memory):
         tl.load("memory://a.tl", mmap=True)
     with pytest.raises(ValueError, match="storage_options is for URLs"):
         tl.save(A, "a.tl", storage_options={"key": "value"})
+    memory.mkdir("/folder")
+    with pytest.raises(IsADirectoryError):
+        tl.save(A, "memory://folder")
     with pytest.raises(OSError, match="Protocol not known"):
         tl.load("unheard-of://a.tl")
 

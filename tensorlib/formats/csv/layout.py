@@ -151,6 +151,10 @@ def _check_is_title(sample: Sample, row: Row, below: Row) -> None:
         raise _doubtful_cell(sample, row, 0)
     if row.reach > 1 and not row.has_numbers and not _is_prose(sample, row, below):
         line, shown = sample.line_number(row), sample.excerpt.text.decode(sample.line(below))
+        if row.reach == len(below.shape):
+            raise FormatError(
+                f"line {line} heads another table than the one below. Pass skip_rows="
+            )
         raise FormatError(
             f"line {sample.line_number(below)}, column {min(row.reach, len(below.shape)) + 1}: "
             f"{quoted(shown)} has {len(below.shape)} cells, but the header on line {line} has "
@@ -204,6 +208,12 @@ def _check_is_name(sample: Sample, row: Row) -> None:
         raise _doubtful_cell(sample, row, 0)
 
 
+def _doubtful_labels(sample: Sample, row: Row, sign: str) -> FormatError:
+    return FormatError(
+        f"line {sample.line_number(row)} {sign} but may be data. Pass header=True or header=False"
+    )
+
+
 def _is_header_with_numbers(sample: Sample, top: int, typical: Row) -> bool:
     row, below = sample.rows[top], sample.rows[top + 1 :]
     if not below:
@@ -217,13 +227,14 @@ def _is_header_with_numbers(sample: Sample, top: int, typical: Row) -> bool:
     if row.shape.startswith(b" ") and not any(other.shape.startswith(b" ") for other in below):
         # By default pandas writes an index without a name, and numbers both it and the columns.
         index = _count_up([sample.cells(other)[0] for other in below[:3]])
-        return len(labels) == len(row.shape) - 1 or (len(index) >= 2 and index[0] == 0)
+        if len(labels) == len(row.shape) - 1 or (len(index) >= 2 and index[0] == 0):
+            return True
+        if len(row.kinds) > 2 and not row.kinds[1:].strip(b"n") and b"n" not in below[0].kinds[1:]:
+            raise _doubtful_labels(sample, row, "has no first cell, as above an index,")
+        return False
     is_above_fractions = below[0].has_numbers and b"n" not in below[0].kinds
     if len(labels) >= 3 and (are_years or is_above_fractions):
-        raise FormatError(
-            f"line {sample.line_number(row)} counts up as column labels do, but may be data. "
-            "Pass header=True or header=False"
-        )
+        raise _doubtful_labels(sample, row, "counts up as column labels do,")
     return False
 
 
@@ -233,7 +244,12 @@ def _is_note(sample: Sample, row: Row) -> bool:
         return row.is_comment
     if sample.typical and not _has_clash(row, sample.typical):
         return False
-    return all(re.fullmatch(_UNIT, sample.excerpt.text.decode(cell)) for cell in sample.cells(row))
+    cells = [sample.excerpt.text.decode(cell) for cell in sample.cells(row)]
+    # Dashes alone above the numbers may stand for missing values, and a label may look like a unit.
+    shape = sample.typical.shape if sample.typical else b"n" * len(cells)
+    above_numbers = [cell for cell, kind in zip(cells, shape, strict=False) if kind in b"n"]
+    has_units = any(cell not in ("", "-") for cell in above_numbers)
+    return has_units and all(re.fullmatch(_UNIT, cell) for cell in cells)
 
 
 def _layout(sample: Sample, top: int, has_header: bool) -> Layout:

@@ -103,4 +103,4 @@ def _decimal_at(sample: Sample, fault: Fault) -> str | None:
     later = take_sample(text, fault.row_start, sample.delimiter, None, for_bool=False)
     if not later.rows or later.rows[0].kinds[fault.column : fault.column + 1] not in b"pcPC":
         return None
-    return later.decimal(later.rows)
+    return later.decimal(later.rows, sample.table)

@@ -1,6 +1,7 @@
 """A file's first rows, and the delimiter and decimal mark that make the most sense of them."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ... import _core
@@ -87,8 +88,8 @@ class Sample:
         """True if no blank row lies between the two."""
         return self.excerpt.data[upper.end : lower.start] in (b"\n", b"\r\n", b"\r", b"\r\r\n")
 
-    def decimal(self, rows: list[Row]) -> str | None:
-        """The decimal mark in these rows; None if they have none."""
+    def decimal(self, rows: list[Row], earlier: Sequence[Row] = ()) -> str | None:
+        """The decimal mark in these rows; None if they have none. ``earlier`` ones had none."""
         kinds = b"".join(row.kinds for row in rows)
         if b"p" in kinds or b"c" in kinds:
             return "," if b"c" in kinds and kinds.count(b"c") > kinds.count(b"p") else "."
@@ -101,7 +102,9 @@ class Sample:
             return None
         # Nor is that, if a column has both 2.800 and 12: decimals would be 2.8, or else 12.000.
         if self.delimiter != ",":
-            whole = {n for row in rows for n, kind in enumerate(row.kinds) if kind in b"n"}
+            whole = {
+                n for row in (*earlier, *rows) for n, kind in enumerate(row.kinds) if kind in b"n"
+            }
             for row in rows:
                 for column, cell in enumerate(self.cells(row)):
                     if column in whole and row.kinds[column] in usual and cell.endswith(b"0"):
