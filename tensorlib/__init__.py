@@ -19,14 +19,6 @@ from ._core import (
     set_cache_limit, set_num_threads, sign, signbit, sin, sinh, sqrt, square, stack, std, subtract,
     sum, take, tan, tanh, tensor, trunc, var, zeros,
 )  # fmt: skip
-from ._creation import arange, empty_like, eye, full_like, linspace, ones_like, zeros_like
-from ._guard import copy_guard
-from ._views import expand_dims, moveaxis, shares_memory, split, unstack
-from .formats.csv.reading import CsvLayout, read_csv, sniff_csv
-from .io.lazy import LazyTensor
-from .io.loading import load, loads, verify
-from .io.reader import Reader, open
-from .io.records import Record
 from .io.saving import Writer, dumps, save
 
 e = _np.e
@@ -71,9 +63,12 @@ float64 = double = _np.dtype(_np.float64)
 complex64 = _np.dtype(_np.complex64)
 complex128 = _np.dtype(_np.complex128)
 
+# save is not among these: it must work while the interpreter shuts down.
 if TYPE_CHECKING:
     from . import fft, linalg
     from ._batches import batches
+    from ._creation import arange, empty_like, eye, full_like, linspace, ones_like, zeros_like
+    from ._guard import copy_guard
     from ._math.dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
     from ._math.elementwise import allclose, array_equal, clip, imag, real, round
     from ._math.inspection import __array_api_version__, __array_namespace_info__
@@ -90,14 +85,22 @@ if TYPE_CHECKING:
     from ._random import (
         manual_seed, rand, rand_like, randint, randint_like, randn, randn_like, randperm,
     )  # fmt: skip
+    from ._views import expand_dims, moveaxis, shares_memory, split, unstack
+    from .formats.csv.reading import CsvLayout, read_csv, sniff_csv
+    from .io.lazy import LazyTensor
+    from .io.loading import load, loads, verify
+    from .io.reader import Reader, open
+    from .io.records import Record
 
     bfloat16: _np.dtype[Any]
     float8_e4m3fn: _np.dtype[Any]
     float8_e5m2: _np.dtype[Any]
 else:
     _LOADED_LATER = (
-        "._random", "._batches", "._math.dtypes", "._math.elementwise", "._math.inspection",
+        "._creation", "._guard", "._views", ".io.loading", ".io.reader", ".io.records", "._random",
+        "._batches", "._math.dtypes", "._math.elementwise", "._math.inspection",
         "._math.manipulation", "._math.products", "._math.searching", "._math.statistics",
+        ".formats.csv.reading",
     )  # fmt: skip
 
     def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ enum {
     SLOT = 8,
     LANE_BYTES = 256, /* of input in one row of lanes, at least, if there is enough input */
     MOST_LANES = 4 * LANE_BYTES,
-    SEARCH_BYTES = 16 << 10 /* a block is searched for its extreme while it is still in cache */
+    SEARCH_BYTES = 64 << 10 /* a block is searched for its extreme while it is still in cache */
 };
 
 static bool is_arithmetic(tl_fold_operation operation) { return operation <= TL_FOLD_PRODUCT; }

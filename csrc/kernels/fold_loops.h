@@ -35,7 +35,7 @@ TL_ALWAYS_INLINE void tl_add_exactly(double *total, double *lost, double term) {
 
 TL_ALWAYS_INLINE double tl_square(double x) { return x * x; }
 
-#define TL_ELEMENT(In, below) (((const In *)(data + (row + (below)) * stride))[j])
+#define TL_ELEMENT(In, part) (((const In *)(data + (row + (part) * quarter) * stride))[j])
 
 #define TL_AS_IS(x) (x)
 #define TL_DEVIATION(x) tl_square((x) - centers[j])
@@ -76,17 +76,10 @@ TL_DEFINE_UNLESS_NAN(double, uint64_t)
     tl_add_exactly((double *)totals + j, (double *)extras + j, term)
 #define TL_ADD_WIDELY(Total, combine, term) ((uint64_t *)totals)[j] += (term)
 
-/* Lanes follow each other in memory, and are used up faster than the processor fetches ahead. */
-TL_ALWAYS_INLINE void tl_prefetch_lanes(const char *rows, int64_t stride) {
-    enum { LINE = 64, SHORT = 1024, AHEAD = 4096 };
-    if (stride < LINE || stride > SHORT) return;
-    for (int64_t at = 0; at < 4 * stride; at += LINE) __builtin_prefetch(rows + AHEAD + at);
-}
-
-/* Four rows at a time, so that each total is loaded and stored a quarter as often. */
+/* A row from each quarter at a time. So each total is loaded and stored a quarter as often, and
+ * memory serves four streams faster than one. */
 #define TL_FOLD_LOOP(Total, In, term, combine, update)                                             \
-    for (; row + 4 <= rows; row += 4) {                                                            \
-        tl_prefetch_lanes(data + row * stride, stride);                                            \
+    for (; row < quarter; row++) {                                                                 \
         for (int64_t j = 0; j < width; j++) {                                                      \
             const Total a = term((Total)TL_ELEMENT(In, 0)), b = term((Total)TL_ELEMENT(In, 1));    \
             const Total c = term((Total)TL_ELEMENT(In, 2)), d = term((Total)TL_ELEMENT(In, 3));    \
@@ -94,7 +87,7 @@ TL_ALWAYS_INLINE void tl_prefetch_lanes(const char *rows, int64_t stride) {
             update(Total, combine, all);                                                           \
         }                                                                                          \
     }                                                                                              \
-    for (; row < rows; row++) {                                                                    \
+    for (row = 4 * quarter; row < rows; row++) {                                                   \
         for (int64_t j = 0; j < width; j++) {                                                      \
             const Total a = term((Total)TL_ELEMENT(In, 0));                                        \
             update(Total, combine, a);                                                             \
@@ -133,6 +126,7 @@ TL_ALWAYS_INLINE void tl_fold_loops(const tl_fold *fold, void *restrict totals,
                                     void *restrict extras, const double *restrict centers,
                                     const char *restrict data) {
     const int64_t rows = fold->rows, width = fold->width, stride = fold->stride;
+    const int64_t quarter = rows / 4;
     const tl_dtype dtype = fold->dtype;
     int64_t row = 0;
     switch (fold->operation) {

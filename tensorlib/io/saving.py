@@ -17,7 +17,6 @@ from .files import Path, Writable, as_path, require_binary
 from .output import Output, StreamOutput
 from .plans import Parts, Plan
 from .sinks import Replacement, sync, write_all
-from .uploads import uploading
 from .urls import StorageOptions, Url, located
 
 _STREAM_CHUNK = 1 << 20
@@ -277,6 +276,8 @@ def _destination(file: Any, durable: bool, size: int) -> Iterator[tuple[Any, str
             yield opened, None if replacement.is_direct else replacement.folder
         return
     if isinstance(file, Url):
+        from .uploads import uploading
+
         with uploading(file) as upload:
             yield upload, None
         return

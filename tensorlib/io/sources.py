@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from .._core import FormatError
 from .files import Readable, regular_file_size
-from .remote import RemoteFile
 from .urls import Url
 
 _HEAD_SIZE = 64
@@ -28,8 +27,8 @@ class Source(NamedTuple):
     def read(self, position: int, size: int) -> bytes:
         """Bytes that lie within it, counted from ``start``."""
         position += self.start
-        if isinstance(self.data, RemoteFile):
-            return self.data.read(position, size)
+        if hasattr(self.data, "fetch"):
+            return bytes(self.data.read(position, size))
         if not hasattr(self.data, "fileno"):
             return bytes(self.data[position : position + size])
         data = os.pread(self.data.fileno(), size, position)
@@ -42,7 +41,7 @@ class Source(NamedTuple):
 
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
         """Names many small reads that will follow, so that a remote file can fetch them at once."""
-        if isinstance(self.data, RemoteFile):
+        if hasattr(self.data, "fetch"):
             self.data.expect((self.start + position, size) for position, size in ranges)
 
     def head(self) -> bytes:
@@ -71,6 +70,8 @@ def lasting(source: Source) -> Source:
 
 
 def at_url(url: Url) -> Source:
+    from .remote import RemoteFile
+
     file = RemoteFile(url)
     return Source(file, 0, file.size)
 

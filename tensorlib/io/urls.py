@@ -9,11 +9,11 @@ from typing import Any
 
 StorageOptions = Mapping[str, Any] | None
 
-_URL = re.compile(r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://")
+_URL = r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://"
 # A password may hold slashes and spaces. A port is no password.
-_USER = re.compile(r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\n'\"]*|[^/\s]*)@")
-_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
-_PUBLIC_OPTION = re.compile("endpoint|region|host|protocol")
+_USER = r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\n'\"]*|[^/\s]*)@"
+_QUERY = r"(://[^\s?'\"]*)\?[^\s'\"]*"
+_PUBLIC_OPTION = "endpoint|region|host|protocol"
 _SHORTEST_SECRET = 4
 _VERSION_FIELDS = (
     "size",
@@ -36,7 +36,7 @@ def located(file: Any, storage_options: StorageOptions) -> Any:
     """A Url for a URL, a path for a ``file://`` one, and anything else as it is."""
     if isinstance(file, str) and file.startswith(("file://", "local://")):
         return file.partition("://")[2]
-    if isinstance(file, str) and _URL.match(file):
+    if isinstance(file, str) and "://" in file and re.match(_URL, file):
         return Url(file, dict(storage_options or {}))
     if storage_options and not isinstance(file, Url):
         raise ValueError("storage_options is for URLs, such as s3://bucket/key")
@@ -46,7 +46,7 @@ def located(file: Any, storage_options: StorageOptions) -> Any:
 def _strings_in(options: Any) -> Iterator[str]:
     if isinstance(options, Mapping):
         for key, value in options.items():
-            if not _PUBLIC_OPTION.search(str(key)):
+            if not re.search(_PUBLIC_OPTION, str(key)):
                 yield from _strings_in(value)
     elif isinstance(options, list | tuple):
         for value in options:
@@ -56,7 +56,7 @@ def _strings_in(options: Any) -> Iterator[str]:
 
 
 def _without_credentials(text: str) -> str:
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+    return re.sub(_QUERY, r"\1", re.sub(_USER, "", text))
 
 
 class Url:
@@ -122,7 +122,7 @@ class Url:
     def _safe(self, error: Exception) -> Exception:
         text = _without_credentials(getattr(error, "strerror", None) or str(error))
         secrets = {*_strings_in(self._options)}
-        for user in _USER.findall(self._text):
+        for user in re.findall(_USER, self._text):
             secrets.update(user[:-1].split(":", 1))
         for query in re.findall(r"\?(.*)", self._text):
             secrets.update(pair.partition("=")[2] for pair in query.split("&"))
