@@ -1,5 +1,5 @@
-/* Writes a .tl file to standard output, by way of the cast, transpose, reduction and checksum kernels.
- * Every architecture must write the same bytes. */
+/* Writes a .tl file to standard output, by way of the cast, transpose, reduction and checksum
+ * kernels. Every architecture must write the same bytes. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -64,7 +64,7 @@ int main(void) {
         tl_node_write(&tree, (tl_node){.tag = TL_NODE_TENSOR, .number = i});
     tl_image image = {0};
     require(tl_image_plan(&image, tensors, count, &tree, &metadata, &error));
-    require(tl_image_write(&image, &(tl_medium){.descriptor = fileno(stdout)}, 0, image.index.length,
-                           NULL, &error));
+    require(tl_image_write(&image, &(tl_medium){.descriptor = fileno(stdout)}, 0,
+                           image.index.length, NULL, &error));
     return 0;
 }
