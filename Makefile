@@ -115,7 +115,7 @@ $(BIN)/python:
 FLAGS_plain := -O3
 FLAGS_asan := -O1 -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all
 FLAGS_tsan := -O1 -fsanitize=thread
-FLAGS_arm := -O3 -static
+FLAGS_arm := -O3 -static -DEMULATED
 build/arm/%: CC := aarch64-linux-gnu-gcc
 
 define VARIANT

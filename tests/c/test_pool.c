@@ -115,7 +115,8 @@ TEST(the_pool_works_on_both_sides_of_a_fork_made_during_a_job) {
     for (int round = 0; round < 5; round++) {
         pid_t child = fork();
         CHECK(child >= 0);
-#ifndef __SANITIZE_THREAD__ /* TSan cannot follow new threads in such a child */
+/* Neither TSan nor qemu-user can follow new threads in such a child. */
+#if !defined(__SANITIZE_THREAD__) && !defined(EMULATED)
         run_and_check_tally();
 #endif
         if (child == 0) _exit(0);
