@@ -8,11 +8,11 @@ import numpy as np
 
 from . import _core
 from ._core import Tensor
-from ._prefetch import prefetched
 from ._random import generator_or_default, randperm
 from .io.lazy import LazyTensor
 from .io.loading import Framework, converter
 from .io.reader import Reader
+from .io.threads import map_ahead
 
 # Gathering less than this from memory takes no longer than handing it to another thread.
 _WORTH_PREFETCHING_BYTES = 1 << 20
@@ -172,5 +172,5 @@ class Batches:
             return self._build(map(self._convert, values) if self._convert else values)
 
         if self._prefetch:
-            return prefetched(batch, len(self), self._prefetch)
+            return map_ahead(batch, range(len(self)), threads=1, ahead=self._prefetch)
         return (batch(number) for number in range(len(self)))

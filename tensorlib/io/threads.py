@@ -1,9 +1,10 @@
 """Python threads, for work that releases the GIL but cannot run on the C pool."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import chain, islice
+from threading import get_ident
 from typing import TypeVar
 
 from .. import _core
@@ -21,26 +22,49 @@ def ordered_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) ->
     threads = min(_core.get_num_threads(), _MAX_THREADS)
     if threads == 1 or len(first) < 2:
         yield from map(function, chain(first, items))
-        return
+    else:
+        yield from map_ahead(function, chain(first, items), threads, ahead=2 * threads)
+
+
+def map_ahead(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int, ahead: int
+) -> Iterator[_Result]:
+    """``map`` on background threads, which end when the iterator does, or is dropped.
+
+    Where there can be no thread (at interpreter exit, or in a child forked meanwhile) the consumer
+    does the work itself.
+    """
     try:
-        from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import Future, ThreadPoolExecutor
     except RuntimeError:  # it declines at interpreter exit, when checkpoints are often saved
-        yield from map(function, chain(first, items))
+        yield from map(function, items)
         return
-    executor = ThreadPoolExecutor(threads, "tensorlib")
-    pending: deque[Callable[[], _Result]] = deque()
+    process, workers = os.getpid(), list[int]()
+    executor = ThreadPoolExecutor(threads, "tensorlib", lambda: workers.append(get_ident()))
+    pending: deque[tuple[_Item, Future[_Result] | None]] = deque()
+
+    def start(item: _Item) -> Future[_Result] | None:
+        try:
+            return executor.submit(function, item) if os.getpid() == process else None
+        except RuntimeError:  # the exit has begun meanwhile
+            return None
+
+    def take() -> _Result:
+        item, future = pending.popleft()
+        return future.result() if future and os.getpid() == process else function(item)
+
     try:
-        for item in chain(first, items):
-            try:
-                pending.append(executor.submit(function, item).result)
-            except RuntimeError:  # the exit has begun meanwhile
-                pending.append(partial(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft()()
+        for item in items:
+            pending.append((item, start(item)))
+            if len(pending) > ahead:
+                yield take()
         while pending:
-            yield pending.popleft()()
+            yield take()
     finally:
-        executor.shutdown(cancel_futures=True)
+        pending.clear()  # or a traceback would keep them
+        if os.getpid() == process:
+            # The garbage collector may finish this iterator on a worker's own thread.
+            executor.shutdown(wait=get_ident() not in workers, cancel_futures=True)
 
 
 def batched(items: Iterable[tuple[_Item, int]], size: int) -> Iterator[list[_Item]]:
