@@ -33,17 +33,22 @@ static void raise_for_entry(tl_py_entries *self, const tl_error *error, const tl
     Py_XDECREF(exception);
 }
 
+/* `at_fault` is NULL if the failure is not that of one entry. */
+static bool fail_read(tl_py_entries *self, const tl_error *error, const tl_entry *at_fault) {
+    if (at_fault)
+        raise_for_entry(self, error, at_fault);
+    else
+        tl_py_raise(self->state, error);
+    return false;
+}
+
 bool tl_py_run_requests(tl_py_entries *self, const tl_read_request *requests, int64_t count) {
     tl_py_access access;
     tl_error error;
     if (!tl_py_access_begin(&access, self, true)) return false;
     tl_status status = tl_read(&access.medium, requests, count, &access.unlocked.interrupt, &error);
     tl_py_access_end(&access);
-    if (status && error.item >= 0)
-        raise_for_entry(self, &error, requests[error.item].entry);
-    else if (status)
-        tl_py_raise(self->state, &error);
-    return !status;
+    return !status || fail_read(self, &error, error.item >= 0 ? requests[error.item].entry : NULL);
 }
 
 static const tl_entry *entry_numbered(const tl_py_entries *self, PyObject *number) {
@@ -236,11 +241,7 @@ static bool read_blocks(tl_py_entries *self, tl_coded_request *requests, int64_t
     if (!tl_py_access_begin(&access, self, true)) return false;
     tl_status status = tl_read_coded(&access.medium, requests, count, &error);
     tl_py_access_end(&access);
-    if (status && error.item >= 0)
-        raise_for_entry(self, &error, requests[error.item].entry);
-    else if (status)
-        tl_py_raise(self->state, &error);
-    return !status;
+    return !status || fail_read(self, &error, error.item >= 0 ? requests[error.item].entry : NULL);
 }
 
 static PyObject *entries_coded_blocks(tl_py_entries *self, PyObject *pairs) {
