@@ -1,4 +1,4 @@
-/* The one table of facts about element types. */
+/* Facts about element types. kernels/elements.h lists their values. */
 #ifndef TL_CORE_DTYPE_H
 #define TL_CORE_DTYPE_H
 

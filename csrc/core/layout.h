@@ -78,6 +78,19 @@ tl_span tl_array_span(const tl_array *array);
 bool tl_arrays_may_overlap(const tl_array *a, const tl_array *b);
 bool tl_array_may_overlap_itself(const tl_array *array);
 
+/* Joins axes that follow each other in memory, in place. Returns how many are left. */
+static inline int tl_merge_axes(int ndim, int64_t *shape, int64_t *strides) {
+    int kept = 0;
+    for (int axis = 0; axis < ndim; axis++) {
+        int64_t extent = shape[axis];
+        if (extent < 2) continue;
+        if (kept && strides[kept - 1] == strides[axis] * extent) extent *= shape[--kept];
+        shape[kept] = extent;
+        strides[kept++] = strides[axis];
+    }
+    return kept;
+}
+
 /* Widens `shape` so that `other` broadcasts to it. Returns false if no shape suits both. */
 bool tl_shape_broadcast(tl_shape *shape, int ndim, const int64_t *other);
 

@@ -188,7 +188,7 @@ tl_status tl_loop_run(const tl_loop *loop, tl_tile_function *function, void *con
     grid.tiles_along[outer + !loop->down_first] =
         columns > loop->tile_columns ? tl_ceil_div(columns, loop->tile_columns) : 1;
     grid.tiles = grid.tiles_per_task = tl_count(loop->ndim, grid.tiles_along);
-    if (grid.tiles == 1) return run_tiles(&grid, 0, 0, error);
+    if (grid.tiles == 1) return tl_pool_run_one(run_tiles, &grid, error);
 
     int64_t tile_bytes = tl_min(rows, loop->tile_rows) * tl_min(columns, loop->tile_columns) *
                          loop->bytes_per_element;

@@ -16,18 +16,13 @@ typedef struct {
 } merged_axes;
 
 static void merge(merged_axes *merged, tl_axes axes) {
-    int kept = 0;
     merged->size = tl_count(axes.ndim, axes.shape);
     merged->strides[0] = 0;
     for (int axis = 0; axis < axes.ndim; axis++) {
-        int64_t extent = axes.shape[axis];
-        if (extent < 2) continue;
-        if (kept && merged->strides[kept - 1] == axes.strides[axis] * extent)
-            extent *= merged->shape[--kept];
-        merged->shape[kept] = extent;
-        merged->strides[kept++] = axes.strides[axis];
+        merged->shape[axis] = axes.shape[axis];
+        merged->strides[axis] = axes.strides[axis];
     }
-    merged->ndim = kept;
+    merged->ndim = tl_merge_axes(axes.ndim, merged->shape, merged->strides);
 }
 
 static void positions_to_offsets(int64_t *values, int64_t count, const merged_axes *axes) {

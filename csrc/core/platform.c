@@ -24,15 +24,15 @@
 #define CONDITION_CLOCK CLOCK_REALTIME
 #endif
 
-enum { NS_PER_SECOND = 1000000000, MAX_PATH = 4096 };
+enum { NS_PER_SECOND = 1000000000, MAX_PATH = 2048 };
 static const char MEMBERSHIP[] = "/proc/self/cgroup", CGROUP_ROOT[] = "/sys/fs/cgroup";
 
 int64_t tl_page_size(void) { return sysconf(_SC_PAGESIZE); }
 
 /* The positive number in column 0 or 1 of a file, or 0: "max" and -1 both mean no limit. */
 static int64_t read_number(const char *directory, const char *name, int column) {
-    char path[2 * MAX_PATH + 64], line[64];
-    snprintf(path, sizeof path, "%s/%s", directory, name);
+    char path[MAX_PATH], line[64];
+    if (snprintf(path, sizeof path, "%s/%s", directory, name) >= MAX_PATH) return 0;
     FILE *file = fopen(path, "re");
     if (!file) return 0;
     const char *text = fgets(line, sizeof line, file);
@@ -62,7 +62,7 @@ static int64_t tightest_limit(const char *membership, const char *root, const ch
     int64_t tightest = INT64_MAX;
     FILE *file = fopen(membership, "re");
     if (!file) return tightest;
-    char line[MAX_PATH], directory[2 * MAX_PATH];
+    char line[MAX_PATH], directory[MAX_PATH];
     while (fgets(line, sizeof line, file)) {
         char *controllers = strchr(line, ':');
         char *path = controllers ? strchr(++controllers, ':') : NULL;
@@ -71,7 +71,8 @@ static int64_t tightest_limit(const char *membership, const char *root, const ch
         if (*controllers && !strstr(controllers, controller)) continue;
         for (char *end = path + strcspn(path, "\n"); end; end = strrchr(path, '/')) {
             *end = '\0';
-            snprintf(directory, sizeof directory, "%s/%s%s", root, controllers, path);
+            if (snprintf(directory, MAX_PATH, "%s/%s%s", root, controllers, path) >= MAX_PATH)
+                continue;
             int64_t limit = limit_in(directory);
             if (limit) tightest = tl_min(tightest, limit);
         }
@@ -180,6 +181,34 @@ bool tl_is_main_thread(void) {
 #else
     return pthread_main_np();
 #endif
+}
+
+/* Not _Thread_local, whose first use on a thread ends the process if memory is short. */
+static pthread_key_t stack_end_key;
+static bool has_stack_end_key;
+
+__attribute__((constructor)) static void make_stack_end_key(void) {
+    has_stack_end_key = pthread_key_create(&stack_end_key, NULL) == 0;
+}
+
+static void *find_stack_end(void) {
+    void *end = &stack_end_key; /* far from any stack */
+#ifdef __linux__
+    pthread_attr_t attributes;
+    size_t size;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &end, &size);
+        pthread_attr_destroy(&attributes);
+    }
+#endif
+    return end;
+}
+
+bool tl_stack_has_less_than(int64_t nbytes) {
+    if (!has_stack_end_key) return false;
+    void *end = pthread_getspecific(stack_end_key);
+    if (!end) pthread_setspecific(stack_end_key, end = find_stack_end());
+    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)end < (uintptr_t)nbytes;
 }
 
 bool tl_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {

@@ -45,6 +45,9 @@ int64_t tl_monotonic_ns(void);
 /* True on the thread that the process started with. */
 bool tl_is_main_thread(void);
 
+/* True if less than `nbytes` are left of the calling thread's stack, as far as can be known. */
+bool tl_stack_has_less_than(int64_t nbytes);
+
 /* Starts a thread that never receives signals. */
 bool tl_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 

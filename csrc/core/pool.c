@@ -12,6 +12,9 @@
 static const int64_t SPIN_NS = 50000;
 static const int64_t POLL_NS = 20000000;
 
+/* Tasks stage their data on the stack. */
+static const int64_t TASK_STACK_BYTES = 256 << 10;
+
 typedef struct {
     const tl_job *job;
     _Atomic int64_t next_index;
@@ -120,6 +123,11 @@ static void post(running_job *run, int helpers) {
     for (int i = 0; i < helpers; i++) pthread_cond_signal(&pool.job_posted);
 }
 
+static void raise_flags(int flags) {
+    flags &= ~fetestexcept(FE_ALL_EXCEPT);
+    if (flags) feraiseexcept(flags);
+}
+
 static void wait_for_helpers(running_job *run) {
     int helpers = run->helpers;
     if (helpers) spin_while_equal(&run->helpers, helpers);
@@ -127,8 +135,7 @@ static void wait_for_helpers(running_job *run) {
     close_job_locked(run);
     while (run->helpers) pthread_cond_wait(&pool.helper_left, &pool.lock);
     pthread_mutex_unlock(&pool.lock);
-    int new_flags = run->raised_flags & ~fetestexcept(FE_ALL_EXCEPT);
-    if (new_flags) feraiseexcept(new_flags);
+    raise_flags(run->raised_flags);
 }
 
 static void poll_interrupt(running_job *run, int64_t *next_poll) {
@@ -142,8 +149,7 @@ static void poll_interrupt(running_job *run, int64_t *next_poll) {
     *next_poll = tl_monotonic_ns() + POLL_NS;
 }
 
-tl_status tl_pool_run(const tl_job *job, tl_error *error) {
-    if (job->count == 1) return job->task(job->context, 0, 0, error);
+static tl_status run_job(const tl_job *job, tl_error *error) {
     running_job run = {.job = job, .seats_taken = 1, .failed_index = INT64_MAX, .error = error};
     int helpers = (int)tl_min(job->threads, job->count) - 1;
     if (helpers > 0) post(&run, helpers);
@@ -152,6 +158,35 @@ tl_status tl_pool_run(const tl_job *job, tl_error *error) {
         if (job->interrupt) poll_interrupt(&run, &next_poll);
     if (helpers > 0) wait_for_helpers(&run);
     return run.failed_index == INT64_MAX ? TL_OK : error->status;
+}
+
+typedef struct {
+    const tl_job *job;
+    tl_error *error;
+    tl_status status;
+    int raised_flags;
+} moved_job;
+
+static void *run_moved_job(void *context) {
+    moved_job *moved = context;
+    moved->status = run_job(moved->job, moved->error);
+    moved->raised_flags = fetestexcept(FE_ALL_EXCEPT);
+    return NULL;
+}
+
+/* A new thread inherits the floating-point mode. */
+static tl_status run_on_new_stack(const tl_job *job, tl_error *error) {
+    moved_job moved = {job, error, TL_OK, 0};
+    pthread_t thread;
+    if (!tl_thread_start(&thread, run_moved_job, &moved)) return run_job(job, error);
+    pthread_join(thread, NULL);
+    raise_flags(moved.raised_flags);
+    return moved.status;
+}
+
+tl_status tl_pool_run(const tl_job *job, tl_error *error) {
+    if (tl_stack_has_less_than(TASK_STACK_BYTES)) return run_on_new_stack(job, error);
+    return job->count == 1 ? job->task(job->context, 0, 0, error) : run_job(job, error);
 }
 
 int tl_pool_threads(void) {

@@ -6,6 +6,8 @@
 #ifndef TL_CORE_POOL_H
 #define TL_CORE_POOL_H
 
+#include <stddef.h>
+
 #include "core/error.h"
 
 enum { TL_MAX_THREADS = 1024 };
@@ -24,8 +26,13 @@ typedef struct {
 
 /* Runs tasks 0 to count - 1, starting them in order, under the caller's floating-point mode, and
  * raises their floating-point flags in the caller. After a failure no more tasks start, and the
- * error is that of the lowest failing index. */
+ * error is that of the lowest failing index. If the caller's stack is too small for a task, a new
+ * thread takes its place. */
 tl_status tl_pool_run(const tl_job *job, tl_error *error);
+
+static inline tl_status tl_pool_run_one(tl_task *task, void *context, tl_error *error) {
+    return tl_pool_run(&(tl_job){task, context, 1, 1, NULL}, error);
+}
 
 int tl_pool_threads(void);
 /* 0 restores the default: the CPUs that this process may use. */

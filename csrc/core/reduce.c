@@ -210,6 +210,18 @@ static tl_status reduce_part(void *context, int64_t task, int seat, tl_error *er
     return status_of(p, error);
 }
 
+static tl_status merge_parts(void *context, int64_t task, int seat, tl_error *error) {
+    (void)task, (void)seat, (void)error;
+    const pass *p = context;
+    for (int64_t i = 0; i < p->plan.groups; i++) {
+        group g;
+        open_group(p, i, &g);
+        tl_totals_merge(&g.fold, parts_of(p, i), p->plan.parts);
+        write_results(p, &g);
+    }
+    return TL_OK;
+}
+
 static tl_status run_in_parts(pass *p, tl_error *error) {
     const tl_reduce_plan *plan = &p->plan;
     tl_block block;
@@ -219,20 +231,15 @@ static tl_status run_in_parts(pass *p, tl_error *error) {
     p->parts = block.data;
     const tl_job job = {reduce_part, p, plan->groups * plan->parts, tl_pool_threads(),
                         p->interrupt};
-    const tl_status status = tl_pool_run(&job, error);
-    for (int64_t i = 0; !status && i < plan->groups; i++) {
-        group g;
-        open_group(p, i, &g);
-        tl_totals_merge(&g.fold, parts_of(p, i), plan->parts);
-        write_results(p, &g);
-    }
+    tl_status status = tl_pool_run(&job, error);
+    if (!status) status = tl_pool_run_one(merge_parts, p, error);
     tl_block_free(&block);
     return status;
 }
 
 static tl_status run_pass(pass *p, tl_error *error) {
     if (p->plan.parts > 1) return run_in_parts(p, error);
-    if (p->plan.groups <= p->plan.groups_per_task) return reduce_groups(p, 0, 0, error);
+    if (p->plan.groups <= p->plan.groups_per_task) return tl_pool_run_one(reduce_groups, p, error);
     const tl_job job = {reduce_groups, p, tl_ceil_div(p->plan.groups, p->plan.groups_per_task),
                         tl_pool_threads(), p->interrupt};
     return tl_pool_run(&job, error);

@@ -35,7 +35,7 @@ static void add_reduced(tl_reduce_plan *plan, int64_t extent, int64_t stride, bo
     strides[place] = stride;
 }
 
-static void merge_axes(tl_reduce_plan *plan) {
+static void merge_kept_axes(tl_reduce_plan *plan) {
     int count = 0;
     for (int i = 0; i < plan->kept_count; i++) {
         tl_kept_axis inner = plan->kept[i];
@@ -45,15 +45,6 @@ static void merge_axes(tl_reduce_plan *plan) {
         plan->kept[count++] = inner;
     }
     plan->kept_count = count;
-    count = 0;
-    for (int i = 0; i < plan->reduced_count; i++) {
-        int64_t extent = plan->reduced_shape[i], stride = plan->reduced_strides[i];
-        if (count && plan->reduced_strides[count - 1] == stride * extent)
-            extent *= plan->reduced_shape[--count];
-        plan->reduced_shape[count] = extent;
-        plan->reduced_strides[count++] = stride;
-    }
-    plan->reduced_count = count;
 }
 
 /* Returns the number of results. */
@@ -74,8 +65,10 @@ static int64_t sort_axes(tl_reduce_plan *plan, const tl_array *source, uint64_t 
         }
     }
     if (!plan->kept_count) add_kept(plan, (tl_kept_axis){1, 0, 1});
+    merge_kept_axes(plan);
+    plan->reduced_count =
+        tl_merge_axes(plan->reduced_count, plan->reduced_shape, plan->reduced_strides);
     if (!plan->reduced_count) add_reduced(plan, 1, tl_itemsize(source->dtype), true);
-    merge_axes(plan);
     return results;
 }
 

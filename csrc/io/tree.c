@@ -61,27 +61,38 @@ static bool is_key(tl_node_tag tag) {
     return tag == TL_NODE_STR || tag == TL_NODE_INT || tag == TL_NODE_BIG_INT;
 }
 
-/* Returns what is wrong with the next value, or NULL. */
-static const char *check_value(tl_cursor *tree, int64_t tensors, int depth) {
-    tl_node node = read_node(tree);
-    if (tree->failed)
-        return node.tag > TL_NODE_TENSOR ? "has a value of an unknown type" : "ends too soon";
-    if (node.tag == TL_NODE_TENSOR && node.number >= tensors)
-        return "names a tensor that is not in the file";
-    if (!tl_node_is_container(node)) return NULL;
-    if (depth == TL_MAX_NESTING) return "is nested more than 256 deep";
-    const char *fault = NULL;
-    for (int64_t i = 0; i < node.number && !fault; i++) {
-        if (node.tag == TL_NODE_DICT && !is_key(read_node(tree).tag))
+typedef struct {
+    int64_t members_left;
+    bool has_keys;
+} level;
+
+/* Returns what is wrong with the one value that `tree` should hold, or NULL. */
+static const char *find_fault(tl_cursor tree, int64_t tensors) {
+    level outer[TL_MAX_NESTING], here = {1, false};
+    int depth = 0;
+    while (here.members_left || depth) {
+        if (!here.members_left) {
+            here = outer[--depth];
+            continue;
+        }
+        here.members_left--;
+        if (here.has_keys && !is_key(read_node(&tree).tag))
             return "has a dict key that is no str or int";
-        fault = check_value(tree, tensors, depth + 1);
+        const tl_node node = read_node(&tree);
+        if (tree.failed)
+            return node.tag > TL_NODE_TENSOR ? "has a value of an unknown type" : "ends too soon";
+        if (node.tag == TL_NODE_TENSOR && node.number >= tensors)
+            return "names a tensor that is not in the file";
+        if (!tl_node_is_container(node)) continue;
+        if (depth == TL_MAX_NESTING) return "is nested more than 256 deep";
+        outer[depth++] = here;
+        here = (level){node.number, node.tag == TL_NODE_DICT};
     }
-    return fault;
+    return tree.at == tree.end ? NULL : "has bytes left over";
 }
 
 tl_status tl_tree_check(tl_cursor tree, int64_t tensors, tl_error *error) {
-    const char *fault = check_value(&tree, tensors, 0);
-    if (!fault && tree.at != tree.end) fault = "has bytes left over";
+    const char *fault = find_fault(tree, tensors);
     return fault ? tl_fail(error, TL_ERROR_FORMAT, "the index is malformed: its tree %s", fault)
                  : TL_OK;
 }

@@ -63,6 +63,9 @@ void *tl_py_raise(tl_py_state *state, const tl_error *error);
 void *tl_py_fail(PyObject *type, const char *format, ...)
     __attribute__((format(printf, 2, 3), cold));
 
+/* For recursive functions. Raises RecursionError if the thread's stack is nearly used up. */
+bool tl_py_check_stack(void);
+
 /* Clears the pending exception and returns it. */
 PyObject *tl_py_take_exception(void);
 

@@ -9,7 +9,7 @@
 #include "kernels/kernels.h"
 #include "python/arguments.h"
 
-enum { TRACEMALLOC_DOMAIN = 0x746c };
+enum { TRACEMALLOC_DOMAIN = 0x746c, STACK_MARGIN = 12 << 10 };
 
 void *tl_py_fail(PyObject *type, const char *format, ...) {
     char message[1024];
@@ -32,6 +32,12 @@ void *tl_py_raise(tl_py_state *state, const tl_error *error) {
     default: break;
     }
     return PyErr_Format(type, "%s", error->message);
+}
+
+bool tl_py_check_stack(void) {
+    return !tl_stack_has_less_than(STACK_MARGIN) ||
+           tl_py_fail(PyExc_RecursionError, "the object is nested too deep for this thread's "
+                                            "stack. threading.stack_size() makes stacks larger");
 }
 
 PyObject *tl_py_take_exception(void) {

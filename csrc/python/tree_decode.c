@@ -58,6 +58,7 @@ static PyObject *decode_dict(tl_py_state *state, tl_cursor *tree, PyObject *leav
 
 PyObject *tl_py_decode_tree(tl_py_state *state, tl_cursor *tree, PyObject *leaves) {
     const tl_node node = tl_node_read(tree);
+    if (tl_node_is_container(node) && !tl_py_check_stack()) return NULL;
     double parts[2];
     switch (node.tag) {
     case TL_NODE_NONE: break;

@@ -191,6 +191,7 @@ static bool encode_value(encoder *e, PyObject *object) {
     if (PyBytes_Check(object)) return emit_bytes(e, TL_NODE_BYTES, Py_NewRef(object));
     if (PyDict_Check(object) || PyList_Check(object) || PyTuple_Check(object)) {
         if (e->depth == TL_MAX_NESTING) return refuse_depth(e);
+        if (!tl_py_check_stack()) return false;
         if (PyDict_Check(object)) return encode_dict(e, object);
         return encode_sequence(e, object, PyList_Check(object) ? TL_NODE_LIST : TL_NODE_TUPLE);
     }
