@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import limits
 import numpy as np
 import torch
 from harness import OURS, Speed, race
@@ -23,7 +24,7 @@ def _gather(work: str, shape: tuple[int, int], count: int, floor: float) -> Spee
         "PyTorch p[rows]": lambda: p[torch_rows],
         "PyTorch index_select": lambda: p.index_select(0, torch_rows),
     }
-    calls = {OURS: lambda: t[rows], **peers, "plain copy": t[:count].clone}
+    calls = {OURS: lambda: t[rows], **peers, **limits.memcpy(2 * t[:count].nbytes)}
     return Speed(work, race(calls, rounds=7), [*peers], floor)
 
 
@@ -54,6 +55,7 @@ def stack(folder: Path) -> Speed:
         OURS: lambda: tl.stack(ours),
         "NumPy": lambda: np.stack(arrays),
         "PyTorch": lambda: torch.stack(theirs),
+        **limits.memcpy(2 * sum(a.nbytes for a in arrays)),
     }
     return Speed("stack of 256 images, 3 x 224 x 224 float32", race(calls, rounds=9), PEERS, 1.3)
 

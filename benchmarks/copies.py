@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import limits
 import numpy as np
 import torch
 from harness import OURS, Speed, race
@@ -22,7 +23,7 @@ def _row(
         OURS: lambda: ours(t),
         "NumPy": lambda: numpy(data),
         "PyTorch": lambda: pytorch(p),
-        "plain copy": t.clone,
+        **limits.memcpy(t.nbytes + ours(t).nbytes),
     }
     return Speed(work, race(calls, rounds=9), ["NumPy", "PyTorch"], floor)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import limits
 import numpy as np
 import pandas
 import polars
@@ -47,7 +48,8 @@ def _read(folder: Path, shape: tuple[int, int], style: str, floor: float) -> Spe
     path = _write(folder / "a.csv", shape, style)
     os.sync()  # or write-back would run during the timing
     assert np.array_equal(tl.read_csv(path), np.loadtxt(path, delimiter=","))
-    seconds = race({name: partial(read, path) for name, read in READERS.items()}, rounds=7)
+    calls = {name: partial(read, path) for name, read in READERS.items()}
+    seconds = race(calls | limits.read(path), rounds=7)
     work = f"{shape[0]:,} x {shape[1]:,} floats as {style}, {path.stat().st_size / 1e6:.0f} MB"
     return Speed(work, seconds, [name for name in READERS if name != OURS], floor)
 

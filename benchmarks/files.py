@@ -4,26 +4,21 @@ import os
 from functools import partial
 from pathlib import Path
 
+import limits
 import numpy as np
-from harness import OURS, Call, Speed, race
+from harness import OURS, Call, Speed, clear, race
 from libraries import FOR_MANY, FOR_ONE, LIBRARIES, Arrays, many_tensors, one_tensor
 
 import tensorlib as tl
 
 
-def _clear(folder: Path) -> None:
-    for path in folder.iterdir():
-        path.unlink()
-
-
-def _race_saves(
-    arrays: Arrays, names: list[str], folder: Path, rounds: int, **extra: Call
-) -> dict[str, float]:
+def _race_saves(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> dict[str, float]:
     calls: dict[str, Call] = {}
     for name in names:
         library = LIBRARIES[name]
         calls[name] = partial(library.save, library.wrapped(arrays), folder / f"a{library.suffix}")
-    return race(calls | extra, rounds, prepare=partial(_clear, folder))
+    calls |= limits.write(folder, sum(array.nbytes for array in arrays.values()))
+    return race(calls, rounds, prepare=partial(clear, folder))
 
 
 def _race_loads(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> dict[str, float]:
@@ -31,13 +26,12 @@ def _race_loads(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> 
     os.sync()  # or write-back would run during the timing
     for name, loaded in tl.load(paths[OURS]).items():
         assert np.array_equal(loaded, arrays[name])
-    return race({name: partial(LIBRARIES[name].load, paths[name]) for name in names}, rounds)
+    calls = {name: partial(LIBRARIES[name].load, paths[name]) for name in names}
+    return race(calls | limits.read(paths[OURS]), rounds)
 
 
 def save(folder: Path) -> Speed:
-    arrays = one_tensor()
-    plain = {"plain write": lambda: (folder / "plain").write_bytes(arrays["x"])}
-    seconds = _race_saves(arrays, FOR_ONE, folder, 9, **plain)
+    seconds = _race_saves(one_tensor(), FOR_ONE, folder, 9)
     return Speed("one 256 MB tensor", seconds, ["NumPy .npy"], 0.95)
 
 
@@ -73,9 +67,11 @@ def slices(folder: Path) -> Speed:
             np.savez(path, data[:, :, 0, i, None], data[:, :, 1, i].astype(np.int64))
             LIBRARIES["NumPy .npz"].load(path)
 
-    clear = partial(_clear, folder)
-    seconds = race({OURS: partial(as_tensors, OURS), "NumPy .npz": as_npz}, 9, clear)
-    seconds |= race({"PyTorch": partial(as_tensors, "PyTorch")}, 1, clear)  # it writes 4.5 GB
+    prepare = partial(clear, folder)
+    calls = {OURS: partial(as_tensors, OURS), "NumPy .npz": as_npz}
+    plain = limits.write(folder, data[:, :, 0, 0].size * (4 + 8), files=150, read_back=True)
+    seconds = race(calls | plain, 9, prepare)
+    seconds |= race({"PyTorch": partial(as_tensors, "PyTorch")}, 1, prepare)  # it writes 4.5 GB
     work = "save and load 150 pairs of slices of a 30 MB tensor, a file each"
     return Speed(work, seconds, ["NumPy .npz"], 2.5)
 

@@ -3,20 +3,25 @@
 import gc
 import math
 import random
+import statistics
 import subprocess
 import sys
 import time
 import timeit
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 OURS = "tensorlib"
+LIMIT = "limit: "  # starts the name of a contestant that only moves the bytes
 Call = Callable[[], object]
 
 # Long enough for any library's workers to stop spinning, so that none takes a core from the next.
 SETTLE_SECONDS = 0.02
+LEAST_SAMPLE_SECONDS = 0.003
+HOPELESS = 4  # times the quickest peer's time
 
 PRELUDE = """
 def resident(field):
@@ -43,12 +48,30 @@ class Speed:
         return self.seconds[self.peer] / self.seconds[OURS]
 
     @property
+    def best_peer(self) -> str:
+        """It need not be the one that the floor names."""
+        peers = [name for name in self.seconds if not name.startswith((OURS, LIMIT))]
+        return min(peers, key=self.seconds.__getitem__)
+
+    @property
+    def best_ratio(self) -> float:
+        return self.seconds[self.best_peer] / self.seconds[OURS]
+
+    @property
+    def of_limit(self) -> float | None:
+        """The time of the machine's limit over ours."""
+        limits = [s for name, s in self.seconds.items() if name.startswith(LIMIT)]
+        return min(limits) / self.seconds[OURS] if limits else None
+
+    @property
     def passed(self) -> bool:
         return self.ratio >= self.floor
 
     def summary(self) -> str:
         floor = f"floor {self.floor}x" if self.floor else "no floor"
-        return f"{self.ratio:.2f}x {self.peer} ({floor})"
+        limit = f", {self.of_limit:.2f} of the limit" if self.of_limit else ""
+        best = f", {self.best_ratio:.2f}x {self.best_peer}" if self.best_peer != self.peer else ""
+        return f"{self.ratio:.2f}x {self.peer} ({floor}){best}{limit}"
 
     def details(self) -> str:
         return ", ".join(f"{name} {duration(s)}" for name, s in self.seconds.items())
@@ -60,18 +83,22 @@ class Speeds:
 
     work: str
     parts: list[Speed]
-    floor: float
+    floor: float = 0
 
     @property
     def ratio(self) -> float:
-        return math.prod(part.ratio for part in self.parts) ** (1 / len(self.parts))
+        return statistics.geometric_mean(part.ratio for part in self.parts)
+
+    @property
+    def best_ratio(self) -> float:
+        return statistics.geometric_mean(part.best_ratio for part in self.parts)
 
     @property
     def passed(self) -> bool:
         return self.ratio >= self.floor and all(part.passed for part in self.parts)
 
     def summary(self) -> str:
-        return f"{self.ratio:.2f}x, geometric mean (floor {self.floor}x)"
+        return f"{self.ratio:.2f}x, geometric mean" + f" (floor {self.floor}x)" * bool(self.floor)
 
     def details(self) -> str:
         return "\n".join(f"{part.work}: {part.summary()}; {part.details()}" for part in self.parts)
@@ -122,6 +149,25 @@ def race(calls: Mapping[str, Call], rounds: int, prepare: Call | None = None) ->
     return best
 
 
+def race_repeatedly(
+    calls: Mapping[str, Call], rounds: int, prepare: Call | None = None
+) -> dict[str, float]:
+    """A race for calls of any length. Short ones are repeated, and after a first round a peer
+    that is far behind the others sits out."""
+    first = race(calls, 1, prepare)
+    quickest_peer = min(s for name, s in first.items() if name != OURS)
+    loops, numbers = {}, {}
+    for name, call in calls.items():
+        if name != OURS and first[name] > max(HOPELESS * quickest_peer, LEAST_SAMPLE_SECONDS * 10):
+            continue
+        seconds = (
+            first[name] if first[name] > LEAST_SAMPLE_SECONDS else timeit.timeit(call, number=2) / 2
+        )
+        numbers[name] = math.ceil(LEAST_SAMPLE_SECONDS / seconds)
+        loops[name] = partial(timeit.Timer(call).timeit, numbers[name])
+    return first | {name: s / numbers[name] for name, s in race(loops, rounds, prepare).items()}
+
+
 def race_statements(
     statements: Mapping[str, str], names: dict[str, Any], number: int
 ) -> dict[str, float]:
@@ -133,7 +179,12 @@ def race_statements(
 
 def geometric_mean(results: Iterable[dict[str, float]]) -> dict[str, float]:
     rows = list(results)
-    return {name: math.prod(row[name] for row in rows) ** (1 / len(rows)) for name in rows[0]}
+    return {name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0]}
+
+
+def clear(folder: Path) -> None:
+    for path in folder.iterdir():
+        path.unlink()
 
 
 def run_script(script: str, *arguments: object) -> list[float]:

@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 
 import h5py
+import limits
 import numpy as np
 import safetensors
 import safetensors.numpy
 import safetensors.torch
+import ztensor.numpy
 from harness import OURS, Size, Speed, duration, race, run_script
 from huggingface_hub import hf_hub_download
 from libraries import FOR_ONE, LIBRARIES, many_tensors, one_tensor
@@ -34,33 +36,42 @@ print(time.perf_counter() - start, resident("VmHWM:") - before)
 
 
 def load_mapped(folder: Path) -> Speed:
-    paths = {name: LIBRARIES[name].write(one_tensor(), folder) for name in (OURS, "safetensors")}
+    loaders = {
+        OURS: partial(tl.load, mmap=True),
+        "safetensors": safetensors.torch.load_file,
+        "ztensor": ztensor.numpy.load_file,
+    }
+    paths = {name: LIBRARIES[name].write(one_tensor(), folder) for name in loaders}
     os.sync()
-    loaders = {OURS: partial(tl.load, mmap=True), "safetensors": safetensors.torch.load_file}
 
     def touch_every_page(name: str) -> float:
-        return loaders[name](paths[name])["x"].numpy()[::1024].sum()
+        return np.asarray(loaders[name](paths[name])["x"])[::1024].sum()
 
-    seconds = race({name: partial(touch_every_page, name) for name in loaders}, 15)
+    calls = {name: partial(touch_every_page, name) for name in loaders}
+    seconds = race(calls | limits.mapping(paths[OURS]), 15)
     return Speed("map one 256 MB tensor, one read per page", seconds, ["safetensors"], 0.9)
 
 
 def open_one(folder: Path) -> Speed:
-    arrays = many_tensors()
-    paths = {name: LIBRARIES[name].write(arrays, folder) for name in (OURS, "safetensors")}
+    arrays, last = many_tensors(), "t14999"  # the last key is the slowest to find
+
+    def ours(path: str) -> tl.Tensor:
+        with tl.open(path) as f:
+            return f[last].read()
+
+    def with_safetensors(path: str) -> np.ndarray:
+        with safetensors.safe_open(path, "numpy") as f:
+            return f.get_tensor(last)
+
+    def with_ztensor(path: str) -> np.ndarray:
+        with ztensor.open(path) as f:
+            return np.from_dlpack(f[last]).copy()
+
+    readers = {OURS: ours, "safetensors": with_safetensors, "ztensor": with_ztensor}
+    calls = {n: partial(f, str(LIBRARIES[n].write(arrays, folder))) for n, f in readers.items()}
     os.sync()
-
-    def ours() -> tl.Tensor:
-        with tl.open(paths[OURS]) as f:
-            return f["t14999"].read()  # the last key is the slowest to find
-
-    def theirs() -> np.ndarray:
-        with safetensors.safe_open(paths["safetensors"], "numpy") as f:
-            return f.get_tensor("t14999")
-
-    assert np.array_equal(ours(), theirs())
-    seconds = race({OURS: ours, "safetensors": theirs}, 15)
-    return Speed("open a file of 15,000 tensors, read one", seconds, ["safetensors"], 10)
+    assert all(np.array_equal(call(), arrays[last]) for call in calls.values())
+    return Speed("open a file of 15,000 tensors, read one", race(calls, 15), ["safetensors"], 10)
 
 
 def random_rows(folder: Path) -> Speed:
@@ -100,7 +111,8 @@ def load_cold(folder: Path) -> Speed:
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    seconds = race({n: partial(LIBRARIES[n].load, paths[n]) for n in paths}, 5, prepare=forget)
+    calls = {name: partial(LIBRARIES[name].load, path) for name, path in paths.items()}
+    seconds = race(calls | limits.read(paths[OURS]), 5, prepare=forget)
     return Speed("one 256 MB tensor, cold page cache", seconds, FOR_ONE[1:], floor=0)
 
 
@@ -123,7 +135,10 @@ def _compression(folder: Path, dtype: str, ceiling: float) -> Size:
 
 
 def scaling(folder: Path) -> Size:
-    few, many = (run_script(SCALING, count, folder / f"{count}") for count in (10**5, 10**6))
+    few, many = (
+        min(run_script(SCALING, count, folder / f"{count}-{turn}") for turn in range(2))
+        for count in (10**5, 10**6)
+    )
     work = (
         "Writer, open, load and save, from 100,000 tensors to 1,000,000: "
         f"{few[0]:.1f} to {many[0]:.1f} s, {few[1] / 1e6:.0f} to {many[1] / 1e6:.0f} MB"

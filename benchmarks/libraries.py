@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import torch
+import ztensor.numpy
 from harness import OURS
 
 import tensorlib as tl
@@ -44,9 +46,12 @@ LIBRARIES = {
         ".safetensors", np.asarray, safetensors.numpy.save_file, safetensors.numpy.load_file
     ),
     "PyTorch": Library(".pt", torch.from_numpy, torch.save, torch.load),
+    "ztensor": Library(
+        ".zt", np.asarray, ztensor.numpy.save_file, partial(ztensor.numpy.load_file, copy=True)
+    ),
 }
-FOR_ONE = [OURS, "NumPy .npy", "safetensors", "PyTorch"]
-FOR_MANY = [OURS, "safetensors", "PyTorch"]
+FOR_ONE = [OURS, "NumPy .npy", "safetensors", "PyTorch", "ztensor"]
+FOR_MANY = [OURS, "safetensors", "PyTorch", "ztensor"]
 
 
 def one_tensor() -> Arrays:

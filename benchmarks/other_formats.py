@@ -4,15 +4,15 @@ import os
 from functools import partial
 from pathlib import Path
 
+import limits
 import numpy as np
-from harness import OURS, Speed, race
+from harness import OURS, Speed, Speeds, race
 from libraries import LIBRARIES, Arrays, many_tensors, one_tensor
 
 import tensorlib as tl
 
 
-def _race(arrays: Arrays, names: list[str], folder: Path, work: str, floor: float) -> Speed:
-    """The ratio is that of the format where we are least ahead."""
+def _race(arrays: Arrays, names: list[str], folder: Path, work: str, floor: float) -> Speeds:
     speeds = []
     for name in names:
         path = LIBRARIES[name].write(arrays, folder)
@@ -22,27 +22,23 @@ def _race(arrays: Arrays, names: list[str], folder: Path, work: str, floor: floa
             assert np.array_equal(loaded[key] if isinstance(loaded, dict) else loaded, array)
         del loaded
         calls = {OURS: partial(tl.load, path), name: partial(LIBRARIES[name].load, path)}
-        speeds.append(Speed(work, race(calls, 9 if len(arrays) == 1 else 3), [name], floor))
+        seconds = race(calls | limits.read(path), 9 if len(arrays) == 1 else 3)
+        speeds.append(Speed(path.suffix, seconds, [name], floor))
         path.unlink()
-    worst = min(speeds, key=lambda speed: speed.ratio)
-    for speed in speeds:
-        if speed is not worst:
-            worst.seconds[f"{OURS} on {speed.peer}"] = speed.seconds[OURS]
-            worst.seconds[speed.peer] = speed.seconds[speed.peer]
-    return worst
+    return Speeds(work, speeds)
 
 
-def foreign_load(folder: Path) -> Speed:
+def foreign_load(folder: Path) -> Speeds:
     work = "one 256 MB tensor from .safetensors and from .pt"
     return _race(one_tensor(), ["safetensors", "PyTorch"], folder, work, 3)
 
 
-def numpy_load(folder: Path) -> Speed:
+def numpy_load(folder: Path) -> Speeds:
     work = "one 256 MB tensor from .npy and from .npz"
     return _race(one_tensor(), ["NumPy .npy", "NumPy .npz"], folder, work, 0)
 
 
-def foreign_many(folder: Path) -> Speed:
+def foreign_many(folder: Path) -> Speeds:
     work = "15,000 float32 tensors of 2 x 300 x 20 from .safetensors, .pt and .npz"
     return _race(many_tensors(), ["safetensors", "PyTorch", "NumPy .npz"], folder, work, 0)
 

@@ -4,17 +4,19 @@ import argparse
 import sys
 import tempfile
 import textwrap
+from importlib.metadata import version
 from pathlib import Path
 
 import arithmetic
 import batches
+import busy
 import calls
+import chart
 import copies
 import csv_files
 import files
 import large_files
 import other_formats
-import safetensors
 import scale_out
 import sizes
 import torch
@@ -31,6 +33,7 @@ TOPICS = [
     other_formats,
     csv_files,
     scale_out,
+    busy,
     sizes,
 ]
 ROWS = {name: row for topic in TOPICS for name, row in topic.ROWS.items()}
@@ -40,22 +43,26 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
     parser.add_argument("--dir", help="where files are written (default: the temporary folder)")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the main rows in")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
 
     tl.show_config()
     print(f"torch        {torch.__version__}, {torch.get_num_threads()} threads")
-    print(f"safetensors  {safetensors.__version__}\n")
-    missed = []
+    for peer in ("safetensors", "ztensor", "polars", "zarr"):
+        print(f"{peer:<13}{version(peer)}")
+    print()
+    results = {}
     for name in arguments.rows or ROWS:
         with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
-            row = ROWS[name](Path(folder))
+            row = results[name] = ROWS[name](Path(folder))
         print(f"{name:<14}{'ok  ' if row.passed else 'MISS'}  {row.summary()}")
         print(textwrap.indent(f"{row.work}\n{row.details()}", " " * 20), flush=True)
-        if not row.passed:
-            missed.append(name)
         tl.empty_cache()
+    if arguments.chart:
+        chart.draw(results, arguments.chart)
+    missed = [name for name, row in results.items() if not row.passed]
     print(f"\nmissed: {', '.join(missed)}" if missed else "\nevery floor holds")
     return 1 if missed else 0
 
