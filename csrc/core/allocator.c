@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/layout.h"
 #include "core/platform.h"
 #include "core/regions.h"
 #include "core/slabs.h"
@@ -14,13 +15,14 @@ static _Atomic int64_t allocated, peak;
 static tl_tracer tracer;
 
 static void allocate_small(tl_block *block) {
+    const int64_t size = tl_round_up(block->nbytes, TL_CACHE_LINE) + TL_CACHE_LINE;
     /* aligned_alloc bypasses malloc's per-thread cache, and takes several times as long. */
-    char *origin = malloc((size_t)block->nbytes + TL_CACHE_LINE);
+    char *origin = malloc((size_t)size);
     if (!origin) return;
     block->kind = TL_BLOCK_MALLOC;
     block->origin = origin;
     block->data = origin + -(uintptr_t)origin % TL_CACHE_LINE;
-    tl_poison(origin, block->nbytes + TL_CACHE_LINE);
+    tl_poison(origin, size);
 }
 
 static void allocate_in_slab(tl_block *block) {
@@ -52,6 +54,16 @@ static void allocate(tl_block *block, bool zeroed) {
         allocate_region(block, zeroed);
 }
 
+static void hand_out(tl_block *block, bool zeroed) {
+    const int64_t nbytes = block->nbytes;
+    tl_unpoison(block->data, nbytes);
+    if (zeroed && block->kind != TL_BLOCK_REGION) memset(block->data, 0, (size_t)nbytes);
+    block->is_counted = true;
+    int64_t now = atomic_fetch_add_explicit(&allocated, nbytes, memory_order_relaxed) + nbytes;
+    int64_t highest = peak;
+    while (now > highest && !atomic_compare_exchange_weak(&peak, &highest, now)) {}
+}
+
 tl_status tl_block_allocate(tl_block *block, int64_t nbytes, bool zeroed, tl_error *error) {
     *block = (tl_block){.nbytes = nbytes};
     allocate(block, zeroed);
@@ -63,27 +75,28 @@ tl_status tl_block_allocate(tl_block *block, int64_t nbytes, bool zeroed, tl_err
         *block = (tl_block){0};
         return tl_fail_memory(error, nbytes);
     }
-    tl_unpoison(block->data, nbytes);
-    if (zeroed && block->kind != TL_BLOCK_REGION) memset(block->data, 0, (size_t)nbytes);
-
-    int64_t now = atomic_fetch_add_explicit(&allocated, nbytes, memory_order_relaxed) + nbytes;
-    int64_t highest = peak;
-    while (now > highest && !atomic_compare_exchange_weak(&peak, &highest, now)) {}
+    hand_out(block, zeroed);
     return TL_OK;
+}
+
+void tl_block_revive(tl_block *block, int64_t nbytes, bool zeroed) {
+    block->nbytes = nbytes;
+    hand_out(block, zeroed);
 }
 
 void tl_block_trace(tl_block *block) {
     block->traced = tracer.track && tracer.track(block->data, block->nbytes);
 }
 
-static void stop_counting(const tl_block *block) {
+void tl_block_set_aside(tl_block *block) {
     atomic_fetch_sub_explicit(&allocated, block->nbytes, memory_order_relaxed);
     if (block->traced) tracer.untrack(block->data);
+    block->is_counted = false;
 }
 
 void tl_block_retire(tl_block *block) {
     if (block->kind == TL_BLOCK_NONE || block->retired) return;
-    stop_counting(block);
+    tl_block_set_aside(block);
     block->retired = true;
     bool is_region = block->kind == TL_BLOCK_REGION;
     tl_pages_discard(block->data, is_region ? ((tl_region *)block->origin)->size : block->nbytes);
@@ -91,7 +104,7 @@ void tl_block_retire(tl_block *block) {
 
 void tl_block_free(tl_block *block) {
     if (block->kind == TL_BLOCK_NONE) return;
-    if (!block->retired) stop_counting(block);
+    if (block->is_counted) tl_block_set_aside(block);
     tl_poison(block->data, block->nbytes);
     switch (block->kind) {
     case TL_BLOCK_SLAB: tl_slab_free(block->origin, block->data, block->nbytes); break;

@@ -26,10 +26,14 @@ static void copy_line(char **data, const int64_t *count, const int64_t *strides,
         tl_kernels.copy_strided(data[0], strides[0], data[1], strides[1], *count, size);
 }
 
+static bool has_direct_cast(const tl_copy_plan *plan) {
+    return plan->to == TL_FLOAT32 || plan->from == TL_FLOAT32 ||
+           !(tl_is_minifloat(plan->to) || tl_is_minifloat(plan->from));
+}
+
 /* At most CAST_BLOCK contiguous elements. */
 static void cast_block(const tl_copy_plan *plan, char *to, const char *from, int64_t count) {
-    if (plan->to == TL_FLOAT32 || plan->from == TL_FLOAT32 ||
-        !(tl_is_minifloat(plan->to) || tl_is_minifloat(plan->from))) {
+    if (has_direct_cast(plan)) {
         tl_kernels.cast(to, plan->to, from, plan->from, count);
         return;
     }
@@ -41,6 +45,11 @@ static void cast_block(const tl_copy_plan *plan, char *to, const char *from, int
 /* The cast kernels are contiguous: other elements pass through small blocks on the stack. */
 static void cast_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     const tl_copy_plan *plan = context;
+    const bool in_place = strides[0] == plan->to_size && !plan->stream;
+    if (in_place && strides[1] == plan->from_size && has_direct_cast(plan)) {
+        tl_kernels.cast(data[0], plan->to, data[1], plan->from, *count);
+        return;
+    }
     _Alignas(TL_CACHE_LINE) char gathered[CAST_BLOCK * TL_MAX_ITEMSIZE];
     _Alignas(TL_CACHE_LINE) char converted[CAST_BLOCK * TL_MAX_ITEMSIZE];
     for (int64_t done = 0; done < *count; done += CAST_BLOCK) {
@@ -51,7 +60,6 @@ static void cast_line(char **data, const int64_t *count, const int64_t *strides,
                                     plan->from_size);
             from = gathered;
         }
-        bool in_place = strides[0] == plan->to_size && !plan->stream;
         cast_block(plan, in_place ? to : converted, from, block);
         if (!in_place)
             copy_line((char *[]){to, converted}, &block, (int64_t[]){strides[0], plan->to_size},

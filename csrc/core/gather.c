@@ -3,14 +3,16 @@
 #include "core/copy.h"
 #include "core/copy_tiles.h"
 #include "core/platform.h"
+#include "core/pool.h"
 #include "kernels/kernels.h"
 
 /* The loop's operands. A scatter's first only sets the order; its real target comes last. */
 enum { TO, FROM, OFFSETS, SCATTERED };
 
 enum {
-    RUN_BYTES = 4096,         /* a longer row is foreseen by the processor itself */
     STAGING_BYTES = 4096,     /* so that reading the next runs overlaps with writing these */
+    CACHED_BYTES = 1 << 20,   /* runs within so little memory are not worth prefetching */
+    LEAST_ROW_COST = 32,      /* a shorter row takes as long as this many bytes */
     THREADED_BYTES = 1 << 20, /* a smaller scatter is not worth a search for repeats */
     WORTH_HASHING_BYTES = 256 /* nor is one that writes less for each offset */
 };
@@ -18,10 +20,14 @@ enum {
 typedef struct {
     tl_copy_plan copy;
     tl_tile_function *copy_tile;
-    bool scatters;
+    bool scatters, prefetches;
 } indexed_plan;
 
-/* The next offset is never prefetched past the end of its line. */
+static bool is_worth_prefetching(const tl_array *whole) {
+    const tl_span span = tl_array_span(whole);
+    return span.high - span.low > CACHED_BYTES;
+}
+
 static tl_indexed_runs runs_along(char *const *data, const int64_t *strides, int64_t count,
                                   int64_t nbytes) {
     return (tl_indexed_runs){.to = data[TO],
@@ -31,8 +37,7 @@ static tl_indexed_runs runs_along(char *const *data, const int64_t *strides, int
                              .from_stride = strides[FROM],
                              .offsets_step = strides[OFFSETS] / (int64_t)sizeof(int64_t),
                              .count = count,
-                             .nbytes = nbytes,
-                             .known = count};
+                             .nbytes = nbytes};
 }
 
 /* Runs that need a cast, or a way past the cache, first gather on the stack. */
@@ -45,12 +50,13 @@ static void gather_staged(tl_indexed_runs runs, const tl_copy_plan *plan, int64_
                    {items, {item_stride, plan->from_size}}};
     runs.to = staging;
     runs.to_stride = runs.nbytes;
-    for (; runs.known > 0; runs.known -= runs.count) {
-        out.rows.extent = runs.count = tl_min(at_once, runs.known);
+    for (int64_t left = runs.count; left > 0; left -= runs.count) {
+        out.rows.extent = runs.count = tl_min(at_once, left);
         tl_kernels.gather(&runs);
         tl_tile merged = tl_tile_merged(out);
         tl_copy_tile(&merged, (void *)plan);
-        if (runs.count == runs.known) break;
+        if (runs.count == left) break;
+        runs.known -= runs.count;
         out.data[TO] += runs.count * out.rows.strides[TO];
         runs.from += runs.count * runs.from_stride;
         runs.offsets += runs.count * runs.offsets_step;
@@ -60,6 +66,7 @@ static void gather_staged(tl_indexed_runs runs, const tl_copy_plan *plan, int64_
 /* `item_stride` is that of the elements of one run in the target. */
 static void move_runs(tl_indexed_runs runs, const indexed_plan *plan, int64_t item_stride) {
     const tl_copy_plan *copy = &plan->copy;
+    runs.known = plan->prefetches ? runs.count : 0;
     if (plan->scatters)
         tl_kernels.scatter(&runs);
     else if (copy->to != copy->from || copy->stream || item_stride != copy->to_size)
@@ -87,7 +94,8 @@ static void move_line(char **data, const int64_t *count, const int64_t *strides,
 static void move_tile(tl_tile tile, indexed_plan *plan) {
     const int64_t *across = tile.rows.strides, *along = tile.columns.strides;
     const int64_t row_bytes = tile.columns.extent * plan->copy.from_size;
-    const bool rows_are_runs = row_bytes <= RUN_BYTES && along[FROM] == plan->copy.from_size &&
+    const bool rows_are_runs = row_bytes <= TL_MOST_RUN_BYTES &&
+                               along[FROM] == plan->copy.from_size &&
                                (!plan->scatters || along[TO] == along[FROM]);
     if (!across[OFFSETS] && !along[OFFSETS]) {
         if (apply_offset(tile.data, plan)) plan->copy_tile(&tile, &plan->copy);
@@ -117,9 +125,56 @@ tl_status tl_gather(const tl_array *target, const tl_selection *source, tl_inter
     if (nbytes == 0) return TL_OK;
     tl_loop loop;
     tl_loop_init(&loop, (tl_array[]){*target, source->base, source->offsets}, 3);
-    indexed_plan plan = {.copy = tl_plan_copy(target->dtype, source->base.dtype, nbytes)};
+    indexed_plan plan = {.copy = tl_plan_copy(target->dtype, source->base.dtype, nbytes),
+                         .prefetches = is_worth_prefetching(&source->whole)};
     plan.copy_tile = tl_copy_tiling(&loop, &plan.copy);
     return tl_loop_run(&loop, gather_tile, &plan, interrupt, error);
+}
+
+typedef struct {
+    char *to;
+    const char *from;
+    const tl_positions *positions;
+    int64_t count, row_bytes, rows_per_task;
+    indexed_plan plan;
+} row_gather;
+
+static tl_status gather_some_rows(void *context, int64_t task, int seat, tl_error *error) {
+    (void)seat;
+    const row_gather *g = context;
+    int64_t offsets[TL_OFFSETS_BLOCK];
+    tl_indexed_runs runs = {.from = g->from,
+                            .offsets = offsets,
+                            .to_stride = g->row_bytes,
+                            .offsets_step = 1,
+                            .nbytes = g->row_bytes};
+    const int64_t end = tl_min(g->count, (task + 1) * g->rows_per_task);
+    tl_status status = TL_OK;
+    for (int64_t first = task * g->rows_per_task; first < end && !status; first += runs.count) {
+        runs.to = g->to + first * g->row_bytes;
+        runs.count = tl_min(TL_OFFSETS_BLOCK, end - first);
+        status = tl_offsets_of_block(offsets, g->positions, first, runs.count, error);
+        if (!status) move_runs(runs, &g->plan, g->plan.copy.to_size);
+    }
+    if (g->plan.copy.stream) tl_kernels.fence();
+    return status;
+}
+
+tl_status tl_gather_rows(char *target, const tl_array *source, int64_t row_bytes,
+                         const tl_positions *positions, tl_interrupt *interrupt, tl_error *error) {
+    const int64_t count = tl_count(positions->array.ndim, positions->array.shape);
+    const int64_t traffic = 2 * tl_max(row_bytes, LEAST_ROW_COST);
+    row_gather g = {target,
+                    source->data,
+                    positions,
+                    count,
+                    row_bytes,
+                    TL_TASK_BYTES / traffic,
+                    .plan = {.copy = tl_plan_copy(source->dtype, source->dtype, count * row_bytes),
+                             .prefetches = is_worth_prefetching(source)}};
+    const int64_t tasks = tl_ceil_div(count, g.rows_per_task);
+    return tl_pool_run(&(tl_job){gather_some_rows, &g, tasks, tl_threads_for(tasks), interrupt},
+                       error);
 }
 
 static bool is_ascending(const int64_t *offsets, int64_t count) {
@@ -148,17 +203,17 @@ static bool supersede_repeats(int64_t *offsets, int64_t count) {
 }
 
 /* Threads can share a scatter once no place is written twice. */
-static bool make_order_free(const tl_selection *target, const tl_array *whole) {
+static bool make_order_free(const tl_selection *target) {
     int64_t *offsets = (int64_t *)target->offsets.data;
     const int64_t count = tl_count(target->offsets.ndim, target->offsets.shape);
     const int64_t nbytes = tl_array_nbytes(&target->base);
-    if (nbytes < THREADED_BYTES || tl_array_may_overlap_itself(whole)) return false;
+    if (nbytes < THREADED_BYTES || tl_array_may_overlap_itself(&target->whole)) return false;
     return is_ascending(offsets, count) ||
            (nbytes / count >= WORTH_HASHING_BYTES && supersede_repeats(offsets, count));
 }
 
-static tl_status scatter_apart(const tl_selection *target, const tl_array *whole,
-                               const tl_array *source, tl_interrupt *interrupt, tl_error *error) {
+static tl_status scatter_apart(const tl_selection *target, const tl_array *source,
+                               tl_interrupt *interrupt, tl_error *error) {
     const tl_array *base = &target->base;
     tl_layout c_order;
     if (tl_layout_contiguous(&c_order, base->dtype, base->ndim, base->shape, error))
@@ -166,20 +221,21 @@ static tl_status scatter_apart(const tl_selection *target, const tl_array *whole
     tl_loop loop;
     tl_loop_init(
         &loop, (tl_array[]){tl_array_at(base->data, &c_order), *source, target->offsets, *base}, 4);
-    loop.in_order = !make_order_free(target, whole);
+    loop.in_order = !make_order_free(target);
     const int64_t streamed = loop.in_order ? 0 : tl_array_nbytes(base);
-    indexed_plan plan = {tl_plan_copy(base->dtype, base->dtype, streamed), tl_copy_tile, true};
+    indexed_plan plan = {tl_plan_copy(base->dtype, base->dtype, streamed), tl_copy_tile, true,
+                         is_worth_prefetching(&target->whole)};
     return tl_loop_run(&loop, scatter_tile, &plan, interrupt, error);
 }
 
-tl_status tl_scatter(const tl_selection *target, const tl_array *whole, tl_array source,
-                     tl_interrupt *interrupt, tl_error *error) {
+tl_status tl_scatter(const tl_selection *target, tl_array source, tl_interrupt *interrupt,
+                     tl_error *error) {
     if (tl_array_nbytes(&target->base) == 0) return TL_OK;
-    if (!tl_arrays_may_overlap(whole, &source))
-        return scatter_apart(target, whole, &source, interrupt, error);
+    if (!tl_arrays_may_overlap(&target->whole, &source))
+        return scatter_apart(target, &source, interrupt, error);
     tl_aside aside;
     tl_status status = tl_copy_aside(&aside, &source, interrupt, error);
-    if (!status) status = scatter_apart(target, whole, &source, interrupt, error);
+    if (!status) status = scatter_apart(target, &source, interrupt, error);
     tl_block_free(&aside.block);
     return status;
 }

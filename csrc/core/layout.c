@@ -72,16 +72,13 @@ bool tl_array_may_overlap_itself(const tl_array *array) {
 }
 
 bool tl_shape_broadcast(tl_shape *shape, int ndim, const int64_t *other) {
-    const int added = ndim - shape->ndim;
-    if (added > 0) {
-        for (int axis = ndim - 1; axis >= 0; axis--)
-            shape->extents[axis] = axis < added ? 1 : shape->extents[axis - added];
-        shape->ndim = ndim;
-    }
-    int64_t *extents = shape->extents + shape->ndim - ndim;
-    for (int axis = 0; axis < ndim; axis++) {
-        if (extents[axis] == 1) extents[axis] = other[axis];
-        if (other[axis] != 1 && other[axis] != extents[axis]) return false;
+    const int had = shape->ndim, wider = had > ndim ? had : ndim;
+    shape->ndim = wider;
+    for (int back = 1; back <= ndim; back++) {
+        const int64_t own = back <= had ? shape->extents[had - back] : 1,
+                      given = other[ndim - back];
+        if (own != given && own != 1 && given != 1) return false;
+        shape->extents[wider - back] = own == 1 ? given : own;
     }
     return true;
 }
@@ -92,7 +89,9 @@ tl_status tl_shape_nbytes(tl_dtype dtype, int ndim, const int64_t *shape, int64_
         return tl_fail(error, TL_ERROR_VALUE, "a tensor has at most %d dimensions, not %d",
                        TL_MAX_DIMS, ndim);
     int64_t nbytes = tl_itemsize(dtype);
+    bool is_empty = false;
     for (int axis = 0; axis < ndim; axis++) {
+        is_empty |= shape[axis] == 0;
         if (shape[axis] < 0)
             return tl_fail(error, TL_ERROR_VALUE, "negative dimensions are not allowed: shape %s",
                            tl_tuple(ndim, shape).text);
@@ -101,7 +100,7 @@ tl_status tl_shape_nbytes(tl_dtype dtype, int ndim, const int64_t *shape, int64_
                            "shape %s of %s is too big: its size in bytes overflows 64 bits",
                            tl_tuple(ndim, shape).text, tl_dtypes[dtype].name);
     }
-    *result = tl_count(ndim, shape) * tl_itemsize(dtype);
+    *result = is_empty ? 0 : nbytes;
     return TL_OK;
 }
 

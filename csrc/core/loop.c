@@ -7,7 +7,6 @@
 #include "kernels/kernels.h"
 
 enum {
-    TASK_BYTES = 256 << 10,
     SHORT_ROW = 8,            /* elements; shorter rows are not worth a call each */
     SHORT_ROWS_PER_TILE = 256 /* so that the passes down the columns stay in cache */
 };
@@ -97,7 +96,7 @@ void tl_loop_weigh(tl_loop *loop, int cost) {
     loop->tile_columns = columns->extent;
     if (loop->tile_rows * loop->tile_columns <= SHORT_ROWS_PER_TILE) return;
 
-    int64_t task_elements = TASK_BYTES / loop->bytes_per_element;
+    int64_t task_elements = TL_TASK_BYTES / loop->bytes_per_element;
     if (columns->extent > task_elements) /* whole cache lines, in case the row starts on one */
         loop->tile_columns = tl_round_up(task_elements, TL_CACHE_LINE);
     loop->tile_rows = columns->extent < SHORT_ROW ? SHORT_ROWS_PER_TILE
@@ -192,9 +191,9 @@ tl_status tl_loop_run(const tl_loop *loop, tl_tile_function *function, void *con
 
     int64_t tile_bytes = tl_min(rows, loop->tile_rows) * tl_min(columns, loop->tile_columns) *
                          loop->bytes_per_element;
-    grid.tiles_per_task = tl_max(TASK_BYTES / tl_max(tile_bytes, TL_CACHE_LINE), 1);
+    grid.tiles_per_task = tl_max(TL_TASK_BYTES / tl_max(tile_bytes, TL_CACHE_LINE), 1);
     tl_job job = {run_tiles, &grid, tl_ceil_div(grid.tiles, grid.tiles_per_task), 1, interrupt};
-    if (job.count > 2 && !loop->in_order) job.threads = tl_pool_threads();
+    if (!loop->in_order) job.threads = tl_threads_for(job.count);
     return tl_pool_run(&job, error);
 }
 

@@ -9,9 +9,10 @@
 #include "kernels/kernels.h"
 
 enum {
-    BLOCK_BYTES = 2 << 10,  /* so little that reading one block overlaps with writing the last */
-    SMALL_BYTES = 32 << 10, /* less is not worth planning */
-    LEAST_TRANSPOSED = 1024 /* elements */
+    BLOCK_BYTES = 8 << 10,
+    STREAMED_BLOCK_BYTES = 2 << 10, /* so little that reading one overlaps with writing the last */
+    SMALL_BYTES = 32 << 10,         /* less is not worth planning */
+    LEAST_TRANSPOSED = 1024         /* elements */
 };
 
 /* An operand is staged, a block at a time, if it needs a cast, a transpose or a way past the cache.
@@ -113,7 +114,8 @@ static tl_status map_apart(const tl_function *function, const tl_array *operands
             plan.stage[i] = tl_transpose_tile;
         is_staged |= plan.stage[i] != NULL;
     }
-    plan.block_elements = tl_max((is_across ? TL_TILE_BYTES : BLOCK_BYTES) / widest, 256);
+    const int64_t block_bytes = plan.copy[0].stream ? STREAMED_BLOCK_BYTES : BLOCK_BYTES;
+    plan.block_elements = tl_max((is_across ? TL_TILE_BYTES : block_bytes) / widest, 256);
     return tl_loop_run(&loop, is_staged ? map_staged_tile : map_tile, &plan, interrupt, error);
 }
 

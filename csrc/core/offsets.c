@@ -7,7 +7,7 @@
 #include "core/pool.h"
 #include "kernels/kernels.h"
 
-enum { BLOCK = 1024, POSITIONS_PER_TASK = 32 * BLOCK, MASK_PIECE = 64 * BLOCK };
+enum { BLOCK = TL_OFFSETS_BLOCK, POSITIONS_PER_TASK = 32 * BLOCK, MASK_PIECE = 64 * BLOCK };
 
 /* Axes that follow each other in memory are one, so that most positions need no division. */
 typedef struct {
@@ -74,19 +74,41 @@ static tl_status bring_in_bounds(const conversion *c, int64_t *position, tl_erro
     return TL_OK;
 }
 
+/* The usual index needs no cast and no correction, and takes one pass. Each position is read once,
+ * since another thread may be changing it. */
+static bool convert_plain(const conversion *c, int64_t *offsets, int64_t first, int64_t count) {
+    if (tl_itemsize(c->index->dtype) != sizeof *offsets || c->axes.ndim > 1 ||
+        !tl_array_is_contiguous(c->index))
+        return false;
+    const volatile uint64_t *positions = (const uint64_t *)c->index->data + first;
+    const uint64_t size = (uint64_t)c->axes.size, stride = (uint64_t)c->axes.strides[0];
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t position = positions[i];
+        if (position >= size) return false;
+        offsets[i] = (int64_t)(position * stride);
+    }
+    return true;
+}
+
+static tl_status convert_block(const conversion *c, int64_t *values, int64_t first, int64_t count,
+                               tl_error *error) {
+    if (convert_plain(c, values, first, count)) return TL_OK;
+    read_positions(values, c->index, first, count);
+    for (int64_t i = 0; i < count; i++)
+        if ((uint64_t)values[i] >= (uint64_t)c->axes.size && bring_in_bounds(c, &values[i], error))
+            return error->status;
+    positions_to_offsets(values, count, &c->axes);
+    return TL_OK;
+}
+
 static tl_status convert_positions(void *context, int64_t task, int seat, tl_error *error) {
     (void)seat;
     const conversion *c = context;
-    const uint64_t size = (uint64_t)c->axes.size;
     const int64_t end = tl_min(c->count, (task + 1) * POSITIONS_PER_TASK);
-    for (int64_t first = task * POSITIONS_PER_TASK; first < end; first += BLOCK) {
-        int64_t *values = c->offsets + first, count = tl_min(BLOCK, end - first);
-        read_positions(values, c->index, first, count);
-        for (int64_t i = 0; i < count; i++)
-            if ((uint64_t)values[i] >= size && bring_in_bounds(c, &values[i], error))
-                return error->status;
-        positions_to_offsets(values, count, &c->axes);
-    }
+    for (int64_t first = task * POSITIONS_PER_TASK; first < end; first += BLOCK)
+        if (convert_block(c, c->offsets + first, first, tl_min(BLOCK, end - first), error))
+            return error->status;
     return TL_OK;
 }
 
@@ -95,16 +117,27 @@ static tl_status run(tl_task *task, conversion *c, int64_t tasks, tl_interrupt *
     return tl_pool_run(&(tl_job){task, c, tasks, tl_pool_threads(), interrupt}, error);
 }
 
-tl_status tl_offsets_of_positions(int64_t *offsets, const tl_array *positions, tl_axes axes,
-                                  tl_bounds bounds, tl_interrupt *interrupt, tl_error *error) {
+static void prepare(conversion *c, const tl_positions *positions) {
+    c->index = &positions->array;
+    c->axis = positions->axes.first;
+    c->bounds = positions->bounds;
+    merge(&c->axes, positions->axes);
+}
+
+tl_status tl_offsets_of_positions(int64_t *offsets, const tl_positions *positions,
+                                  tl_interrupt *interrupt, tl_error *error) {
     conversion c;
+    prepare(&c, positions);
     c.offsets = offsets;
-    c.count = tl_count(positions->ndim, positions->shape);
-    c.index = positions;
-    c.axis = axes.first;
-    c.bounds = bounds;
-    merge(&c.axes, axes);
+    c.count = tl_count(c.index->ndim, c.index->shape);
     return run(convert_positions, &c, tl_ceil_div(c.count, POSITIONS_PER_TASK), interrupt, error);
+}
+
+tl_status tl_offsets_of_block(int64_t *offsets, const tl_positions *positions, int64_t first,
+                              int64_t count, tl_error *error) {
+    conversion c;
+    prepare(&c, positions);
+    return convert_block(&c, offsets, first, count, error);
 }
 
 /* A part has no bound on its size, so it is counted in pieces, between which Ctrl-C gets a turn. */

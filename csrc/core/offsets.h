@@ -19,10 +19,21 @@ typedef enum {
     TL_BOUNDS_CLIP
 } tl_bounds;
 
-/* Writes an offset for each of `positions` (integers or bools), in C order. Fails with
- * TL_ERROR_INDEX at the first that is out of bounds. */
-tl_status tl_offsets_of_positions(int64_t *offsets, const tl_array *positions, tl_axes axes,
-                                  tl_bounds bounds, tl_interrupt *interrupt, tl_error *error);
+typedef struct {
+    tl_array array; /* of integers or bools */
+    tl_axes axes;
+    tl_bounds bounds;
+} tl_positions;
+
+/* Writes an offset for each position, in C order. Fails with TL_ERROR_INDEX at the first that is
+ * out of bounds. */
+tl_status tl_offsets_of_positions(int64_t *offsets, const tl_positions *positions,
+                                  tl_interrupt *interrupt, tl_error *error);
+
+/* The same for at most TL_OFFSETS_BLOCK of them, from number `first` on, within a task. */
+enum { TL_OFFSETS_BLOCK = 1024 };
+tl_status tl_offsets_of_block(int64_t *offsets, const tl_positions *positions, int64_t first,
+                              int64_t count, tl_error *error);
 
 enum { TL_MASK_PARTS = 256 };
 

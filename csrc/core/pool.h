@@ -35,6 +35,13 @@ static inline tl_status tl_pool_run_one(tl_task *task, void *context, tl_error *
 }
 
 int tl_pool_threads(void);
+
+/* Memory traffic of a task that is worth handing to another thread. */
+enum { TL_TASK_BYTES = 256 << 10 };
+
+/* Two such tasks are done before a sleeping worker would arrive. */
+static inline int tl_threads_for(int64_t tasks) { return tasks > 2 ? tl_pool_threads() : 1; }
+
 /* 0 restores the default: the CPUs that this process may use. */
 void tl_pool_set_threads(int threads);
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "core/copy_tiles.h"
+#include "core/pool.h"
 
 enum {
-    TASK_BYTES = 256 << 10,
     MOST_PARTS = 256,
     LEAST_PART = 256, /* elements of each result; fewer would be outweighed by their totals */
     NARROW = 8,       /* results; fewer do not fill a vector */
@@ -89,7 +89,7 @@ static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded,
                    (axis->extent < NARROW && run_stride != axis->extent * size);
     int64_t width = plan->staged ? STAGED_WIDTH : TL_MOST_GROUP_WIDTH;
     if (!plan->by_rows && axis->extent > 1)
-        width = tl_min(width, tl_ceil_div(TASK_BYTES, plan->elements * size));
+        width = tl_min(width, tl_ceil_div(TL_TASK_BYTES, plan->elements * size));
     else if (plan->by_rows && !is_closer)
         width = tl_min(width, tl_max(TL_TILE_BYTES / (run * size), TRANSPOSED_WIDTH));
     plan->width = tl_min(width, axis->extent);
@@ -106,10 +106,10 @@ void tl_plan_reduction(tl_reduce_plan *plan, const tl_array *source, uint64_t ax
     plan->part_size = plan->elements;
 
     const int64_t row_bytes = plan->width * tl_max(tl_itemsize(source->dtype), tl_itemsize(folded));
-    if (plan->elements < TASK_BYTES && plan->groups < TASK_BYTES &&
-        plan->groups * plan->elements * row_bytes <= 2 * TASK_BYTES)
+    if (plan->elements < TL_TASK_BYTES && plan->groups < TL_TASK_BYTES &&
+        plan->groups * plan->elements * row_bytes <= 2 * TL_TASK_BYTES)
         return;
-    const int64_t task_elements = tl_ceil_div(TASK_BYTES, row_bytes);
+    const int64_t task_elements = tl_ceil_div(TL_TASK_BYTES, row_bytes);
     plan->groups_per_task = tl_ceil_div(task_elements, plan->elements);
     plan->part_size = tl_round_up(
         tl_max(task_elements, tl_ceil_div(plan->elements, tl_ceil_div(MOST_PARTS, plan->groups))),

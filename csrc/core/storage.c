@@ -3,21 +3,81 @@
 #include <stdlib.h>
 
 #include "core/copy.h"
+#include "core/platform.h"
 
 enum { MAX_NESTED_RELEASES = 16 };
+
+/* Storages that were dropped wait here for the next of their size, since allocating would be a
+ * large part of an operation on so little. The small ones are listed by their size in cache lines.
+ * Those in slabs share the last list, which holds only one because it keeps its slab alive. */
+enum { SMALL_LISTS = 65, SPARES_PER_LIST = 3, MOST_SPARE_BYTES = 256 << 10 };
+
+typedef struct {
+    tl_storage *first;
+    int count;
+} spare_list;
+
+static spare_list spares[SMALL_LISTS + 1];
+
+static int64_t lines_of(int64_t nbytes) { return tl_ceil_div(nbytes, TL_CACHE_LINE); }
+
+static spare_list *spares_for(int64_t nbytes) {
+    return &spares[tl_min(lines_of(nbytes), SMALL_LISTS)];
+}
+
+static tl_storage *pop(spare_list *list) {
+    tl_storage *storage = list->first;
+    list->first = storage->next;
+    list->count--;
+    return storage;
+}
+
+static void destroy(tl_storage *storage);
+
+static tl_storage *take_spare(int64_t nbytes) {
+    spare_list *list = spares_for(nbytes);
+    if (!list->first || lines_of(list->first->nbytes) != lines_of(nbytes)) return NULL;
+    tl_storage *storage = pop(list);
+    storage->references = 1;
+    storage->block_leased = false;
+    return storage;
+}
+
+/* The storage has no claims left. */
+static bool keep_as_spare(tl_storage *storage) {
+    const tl_block_kind kind = storage->block.kind;
+    if (TL_HAS_ASAN || storage->nbytes > MOST_SPARE_BYTES || storage->former ||
+        (kind != TL_BLOCK_MALLOC && kind != TL_BLOCK_SLAB))
+        return false;
+    spare_list *list = spares_for(storage->nbytes);
+    if (list->count == (list == &spares[SMALL_LISTS] ? 1 : SPARES_PER_LIST)) destroy(pop(list));
+    tl_block_set_aside(&storage->block);
+    storage->next = list->first;
+    list->first = storage;
+    list->count++;
+    return true;
+}
+
+void tl_storage_free_spares(void) {
+    for (spare_list *list = spares; list <= &spares[SMALL_LISTS]; list++)
+        while (list->first) destroy(pop(list));
+}
 
 static tl_storage *new_header(tl_error *error) {
     tl_storage *storage = malloc(sizeof *storage);
     if (storage)
-        *storage = (tl_storage){.references = 1, .leases = 1};
+        *storage = (tl_storage){.references = 1, .loans = 1, .leases = 1};
     else
         tl_fail_memory(error, sizeof *storage);
     return storage;
 }
 
 tl_storage *tl_storage_new(int64_t nbytes, bool zeroed, tl_error *error) {
-    tl_storage *storage = new_header(error);
-    if (!storage || tl_block_allocate(&storage->block, nbytes, zeroed, error)) {
+    tl_storage *storage = take_spare(nbytes);
+    if (storage) {
+        tl_block_revive(&storage->block, nbytes, zeroed);
+    } else if (!(storage = new_header(error)) ||
+               tl_block_allocate(&storage->block, nbytes, zeroed, error)) {
         free(storage);
         return NULL;
     }
@@ -44,13 +104,13 @@ tl_storage *tl_storage_wrap(char *data, int64_t nbytes, tl_owner owner, tl_error
 static void destroy_foreign(tl_storage *storage) {
     static _Thread_local int depth;
     static _Thread_local tl_storage *waiting;
-    storage->next_to_destroy = waiting;
+    storage->next = waiting;
     waiting = storage;
     if (depth == MAX_NESTED_RELEASES) return;
     depth++;
     while (waiting) {
         storage = waiting;
-        waiting = storage->next_to_destroy;
+        waiting = storage->next;
         storage->owner.release(storage->owner.context);
         free(storage);
     }
@@ -77,16 +137,15 @@ static bool drop_last(_Atomic int64_t *count) {
 }
 
 void tl_storage_release(tl_storage *storage) {
-    if (!drop_last(&storage->references)) return;
-    if (storage->leases > 1) tl_block_retire(&storage->block);
-    tl_storage_end_lease(storage);
+    if (--storage->references) return;
+    if (storage->loans > 1 || storage->leases > 1 || !keep_as_spare(storage))
+        tl_storage_end_loan(storage);
 }
 
-void tl_storage_pin(tl_storage *storage) { tl_storage_retain(storage)->pins++; }
-
-void tl_storage_unpin(tl_storage *storage) {
-    storage->pins--;
-    tl_storage_release(storage);
+void tl_storage_end_loan(tl_storage *storage) {
+    if (!drop_last(&storage->loans)) return;
+    if (storage->leases > 1) tl_block_retire(&storage->block);
+    tl_storage_end_lease(storage);
 }
 
 void tl_storage_lease(tl_storage *storage) { storage->leases++; }
@@ -96,7 +155,7 @@ void tl_storage_end_lease(tl_storage *storage) {
 }
 
 bool tl_storage_is_shared(const tl_storage *storage) {
-    return storage->references > 1 || tl_storage_is_bound(storage);
+    return storage->references > 1 || storage->loans > 1 || tl_storage_is_bound(storage);
 }
 
 /* Swaps the memory of `storage` with that of `other`, which nobody else knows. */
@@ -112,7 +171,7 @@ static void trade_memory(tl_storage *storage, tl_storage *other) {
 
 tl_status tl_storage_reserve(tl_storage *storage, int64_t nbytes, tl_error *error) {
     if (nbytes <= storage->nbytes) return TL_OK;
-    if (tl_storage_is_bound(storage) || storage->pins)
+    if (tl_storage_is_bound(storage) || storage->pins || storage->loans > 1)
         return tl_fail(error, TL_ERROR_BUFFER, "cannot grow a storage of %lld bytes to %lld: %s",
                        (long long)storage->nbytes, (long long)nbytes,
                        tl_storage_is_bound(storage)

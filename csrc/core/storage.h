@@ -1,11 +1,13 @@
 /* Storage: the reference-counted memory behind tensors. It is ours, or foreign with an owner.
  *
- * There are three claims on a storage. Each may be dropped from any thread:
+ * There are four claims on a storage:
  *   a reference  keeps the bytes, which may still move when the storage grows;
  *   a pin        is a reference that also keeps them in place, for whoever holds a raw pointer;
+ *   a loan       does what a pin does, and may end on any thread;
  *   a lease      keeps only the addresses, past and present, from being reused. It covers consumers
  *                that go on using a pointer after they have said that they are done with it.
- * Growing and taking claims must be serialised by the caller; the binding does so with the GIL. */
+ * Every call here but tl_storage_end_loan() must be serialised with all others, on any storage; the
+ * binding does so with the GIL. So views and pins need no atomic instructions. */
 #ifndef TL_CORE_STORAGE_H
 #define TL_CORE_STORAGE_H
 
@@ -24,28 +26,40 @@ typedef struct tl_storage {
     char *data;
     int64_t nbytes;
 
-    _Atomic int64_t references, pins;
-    _Atomic int64_t leases; /* plus one while there are references */
+    int64_t references, pins;
+    _Atomic int64_t loans;  /* plus one while there are references */
+    _Atomic int64_t leases; /* plus one while there are loans or references */
     tl_block block;
     tl_owner owner;
     bool block_leased;         /* since the bytes last moved */
     struct tl_storage *former; /* holds the memory that this one moved out of under a lease */
-    struct tl_storage *next_to_destroy;
+    struct tl_storage *next;   /* in a list of those that nobody claims */
 } tl_storage;
 
 /* Both return a storage with one reference, or NULL. The second releases `owner` if it fails. */
 tl_storage *tl_storage_new(int64_t nbytes, bool zeroed, tl_error *error);
 tl_storage *tl_storage_wrap(char *data, int64_t nbytes, tl_owner owner, tl_error *error);
 
+/* Frees the few dropped storages that are kept for reuse: 3 MB at most. */
+void tl_storage_free_spares(void);
+
+/* The caller has a reference, a pin or a loan. */
 static inline tl_storage *tl_storage_retain(tl_storage *storage) {
-    atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
+    if (storage->references++ == 0) storage->loans++;
     return storage;
 }
 
 void tl_storage_release(tl_storage *storage);
 
-void tl_storage_pin(tl_storage *storage);
-void tl_storage_unpin(tl_storage *storage);
+static inline void tl_storage_pin(tl_storage *storage) { tl_storage_retain(storage)->pins++; }
+
+static inline void tl_storage_unpin(tl_storage *storage) {
+    storage->pins--;
+    tl_storage_release(storage);
+}
+
+static inline void tl_storage_lend(tl_storage *storage) { storage->loans++; }
+void tl_storage_end_loan(tl_storage *storage);
 
 /* Notes that the present addresses were handed out. Someone must hold a lease, or take one now. */
 static inline void tl_storage_mark_leased(tl_storage *storage) { storage->block_leased = true; }
@@ -65,7 +79,7 @@ static inline bool tl_storage_is_bound(const tl_storage *storage) {
 bool tl_storage_is_shared(const tl_storage *storage);
 
 /* Grows to at least `nbytes`, keeping the bytes, with headroom that makes repeated growth amortised
- * O(1). Fails with TL_ERROR_BUFFER if the storage is pinned or foreign. */
+ * O(1). Fails with TL_ERROR_BUFFER if the storage is pinned, lent or foreign. */
 tl_status tl_storage_reserve(tl_storage *storage, int64_t nbytes, tl_error *error);
 
 #endif

@@ -250,8 +250,8 @@ tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int6
     finish_span(&job, &current);
 
     tl_job tasks = {read_span, &job, job.spans.size / (int64_t)sizeof(span), 1, interrupt};
-    if (tasks.count > 2)
-        tasks.threads = (int)tl_min(tl_min(tl_pool_threads(), MAX_READERS), tasks.count);
+    tasks.threads =
+        (int)tl_min(tl_min(tl_threads_for(tasks.count), MAX_READERS), tl_max(tasks.count, 1));
     const tl_status status =
         job.spans.out_of_memory
             ? tl_fail_memory(error, job.spans.size)

@@ -10,45 +10,62 @@ TL_ALWAYS_INLINE void prefetch_run(const char *run, int64_t nbytes) {
     if (nbytes > TL_MAX_ITEMSIZE) __builtin_prefetch(run + nbytes - 1);
 }
 
-/* Two overlapping moves of a fixed size cover a short run, with no call. */
-TL_ALWAYS_INLINE void copy_run(char *restrict to, const char *restrict from, int64_t nbytes) {
-    if (__builtin_constant_p(nbytes) || nbytes > 2 * LINE) {
-        memcpy(to, from, (size_t)nbytes);
-        return;
-    }
-#pragma GCC unroll 8
-    for (int64_t size = LINE; size >= 1; size /= 2) {
-        if (nbytes < size) continue;
-        memcpy(to, from, (size_t)size);
-        memcpy(to + nbytes - size, from + nbytes - size, (size_t)size);
-        return;
-    }
+/* `piece` is a constant. One move of that size, or two that overlap, cover a short run with no
+ * call.
+ */
+TL_ALWAYS_INLINE void copy_run(char *restrict to, const char *restrict from, int64_t nbytes,
+                               int64_t piece) {
+    memcpy(to, from, (size_t)(piece ? piece : nbytes));
+    if (piece && !__builtin_constant_p(nbytes))
+        memcpy(to + nbytes - piece, from + nbytes - piece, (size_t)piece);
 }
 
-TL_ALWAYS_INLINE void move_runs(const tl_indexed_runs r, bool scatters, int64_t nbytes) {
+TL_ALWAYS_INLINE void move_run(const tl_indexed_runs *r, int64_t i, bool scatters, int64_t nbytes,
+                               int64_t piece) {
+    const int64_t offset = r->offsets[i * r->offsets_step];
+    char *to = r->to + i * r->to_stride;
+    const char *from = r->from + i * r->from_stride;
+    if (!scatters)
+        copy_run(to, from + offset, nbytes, piece);
+    else if (offset != TL_SUPERSEDED)
+        copy_run(to + offset, from, nbytes, piece);
+}
+
+TL_ALWAYS_INLINE void move_runs(const tl_indexed_runs r, bool scatters, int64_t piece,
+                                int64_t nbytes) {
     const int64_t ahead = nbytes <= LINE ? MOST_RUNS_AHEAD : BYTES_AHEAD / nbytes + 1;
+    const int64_t prefetching = r.known - ahead < r.count ? r.known - ahead : r.count;
     const char *indexed = scatters ? r.to : r.from;
     const int64_t indexed_stride = scatters ? r.to_stride : r.from_stride;
-    for (int64_t i = 0; i < r.count; i++) {
-        if (i + ahead < r.known) {
-            const int64_t later = r.offsets[(i + ahead) * r.offsets_step];
-            if (!scatters || later != TL_SUPERSEDED)
-                prefetch_run(indexed + (i + ahead) * indexed_stride + later, nbytes);
-        }
-        const int64_t offset = r.offsets[i * r.offsets_step];
-        if (!scatters)
-            copy_run(r.to + i * r.to_stride, r.from + i * r.from_stride + offset, nbytes);
-        else if (offset != TL_SUPERSEDED)
-            copy_run(r.to + i * r.to_stride + offset, r.from + i * r.from_stride, nbytes);
+    int64_t i = 0;
+    for (; i < prefetching; i++) {
+        const int64_t later = r.offsets[(i + ahead) * r.offsets_step];
+        if (!scatters || later != TL_SUPERSEDED)
+            prefetch_run(indexed + (i + ahead) * indexed_stride + later, nbytes);
+        move_run(&r, i, scatters, nbytes, piece);
     }
+#pragma GCC unroll 2
+    for (; i < r.count; i++) move_run(&r, i, scatters, nbytes, piece);
 }
+
+#define MOVE_IN_PIECES_OF(piece)                                                                   \
+    if (nbytes == (piece))                                                                         \
+        move_runs(*runs, scatters, piece, piece);                                                  \
+    else                                                                                           \
+        move_runs(*runs, scatters, piece, nbytes);                                                 \
+    break
 
 TL_ALWAYS_INLINE void move_any_runs(const tl_indexed_runs *runs, bool scatters) {
     const int64_t nbytes = runs->nbytes;
-    if (nbytes <= TL_MAX_ITEMSIZE && (nbytes & (nbytes - 1)) == 0) {
-        TL_FOR_ITEMSIZE(nbytes, move_runs, *runs, scatters)
-    } else {
-        move_runs(*runs, scatters, nbytes);
+    switch (63 - __builtin_clzll((uint64_t)nbytes)) {
+    case 0: move_runs(*runs, scatters, 1, 1); break;
+    case 1: MOVE_IN_PIECES_OF(2);
+    case 2: MOVE_IN_PIECES_OF(4);
+    case 3: MOVE_IN_PIECES_OF(8);
+    case 4: MOVE_IN_PIECES_OF(16);
+    case 5: MOVE_IN_PIECES_OF(32);
+    case 6: MOVE_IN_PIECES_OF(64);
+    default: move_runs(*runs, scatters, 0, nbytes); break;
     }
 }
 

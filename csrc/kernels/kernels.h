@@ -34,7 +34,7 @@ typedef struct {
     const int64_t *offsets;
     int64_t to_stride, from_stride, offsets_step; /* the last counts offsets, not bytes */
     int64_t count, nbytes;
-    int64_t known; /* at least `count`: how many offsets may be read, to prefetch their runs */
+    int64_t known; /* how many offsets may be read to prefetch their runs; 0 for runs in cache */
 } tl_indexed_runs;
 
 typedef enum {

@@ -41,12 +41,12 @@ typedef struct {
 } export;
 
 static void delete_our_legacy(dl_legacy *managed) {
-    tl_storage_unpin(managed->context);
+    tl_storage_end_loan(managed->context);
     free(managed);
 }
 
 static void delete_our_versioned(dl_versioned *managed) {
-    tl_storage_unpin(managed->context);
+    tl_storage_end_loan(managed->context);
     free(managed);
 }
 
@@ -114,7 +114,7 @@ static PyObject *make_capsule(const tl_tensor *self, bool versioned, bool copied
     PyObject *capsule =
         PyCapsule_New(managed, versioned ? VERSIONED : LEGACY, destroy_unused_capsule);
     if (capsule)
-        tl_storage_pin(self->storage);
+        tl_storage_lend(self->storage);
     else
         free(managed);
     return capsule;

@@ -26,15 +26,18 @@ static tl_dtype dtype_named(const char *name) {
     return dtype;
 }
 
+static tl_dtype dtype_of_number(const PyArray_Descr *descr) {
+    static uint8_t known[NPY_NTYPES_LEGACY]; /* one more than the dtype */
+    for (int dtype = 0; !known[descr->type_num] && dtype < TL_DTYPE_COUNT; dtype++)
+        if (tl_dtypes[dtype].kind == descr->kind && tl_itemsize(dtype) == descr->elsize &&
+            tl_dtypes[dtype].buffer_format)
+            known[descr->type_num] = (uint8_t)(dtype + 1);
+    return known[descr->type_num] ? known[descr->type_num] - 1 : TL_NO_DTYPE;
+}
+
 tl_dtype tl_py_dtype_of(const PyArray_Descr *descr) {
     if (PyDataType_HASFIELDS(descr)) return TL_NO_DTYPE;
-    if (PyTypeNum_ISNUMBER(descr->type_num)) {
-        for (tl_dtype dtype = 0; dtype < TL_DTYPE_COUNT; dtype++)
-            if (tl_dtypes[dtype].kind == descr->kind && tl_itemsize(dtype) == descr->elsize &&
-                tl_dtypes[dtype].buffer_format)
-                return dtype;
-        return TL_NO_DTYPE;
-    }
+    if (PyTypeNum_ISNUMBER(descr->type_num)) return dtype_of_number(descr);
     const char *name = descr->typeobj ? descr->typeobj->tp_name : "";
     if (descr->type_num == NPY_VOID) return TL_NO_DTYPE; /* its type is the user's to name */
     if (strncmp(name, ML_DTYPES_PREFIX, sizeof ML_DTYPES_PREFIX - 1) == 0)

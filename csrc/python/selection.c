@@ -64,15 +64,20 @@ static tl_tensor *offsets_of_mask(const tl_tensor *view, const tl_py_pick *pick)
     return offsets;
 }
 
+static tl_positions positions_of(const tl_tensor *view, const tl_py_pick *pick, tl_bounds bounds) {
+    return (tl_positions){tl_py_array(pick->index), axes_of(view, pick), bounds};
+}
+
 static tl_tensor *offsets_of_positions(const tl_tensor *view, const tl_py_pick *pick,
                                        tl_bounds bounds) {
-    const tl_array positions = tl_py_array(pick->index);
-    tl_tensor *offsets = tl_py_new(view->state, TL_INT64, positions.ndim, positions.shape, false);
+    const tl_positions positions = positions_of(view, pick, bounds);
+    tl_tensor *offsets =
+        tl_py_new(view->state, TL_INT64, pick->index->ndim, pick->index->dims, false);
     if (!offsets) return NULL;
     tl_py_work work;
     tl_py_begin(&work, tl_py_nbytes(offsets), true, 0);
-    tl_status status = tl_offsets_of_positions(values_of(offsets), &positions, axes_of(view, pick),
-                                               bounds, work.interrupt, &work.error);
+    tl_status status =
+        tl_offsets_of_positions(values_of(offsets), &positions, work.interrupt, &work.error);
     if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(offsets);
     return offsets;
 }
@@ -175,7 +180,8 @@ static bool select_from(selection *s, const tl_tensor *view, const tl_py_picks *
 static tl_selection selection_at(const selection *s, const tl_tensor *pin) {
     return (tl_selection){
         {tl_py_array(pin).data, pin->dtype, s->ndim, s->shape, s->strides},
-        {s->offsets->storage->data, TL_INT64, s->ndim, s->offsets_shape, s->offsets_strides}};
+        {s->offsets->storage->data, TL_INT64, s->ndim, s->offsets_shape, s->offsets_strides},
+        tl_py_array(pin)};
 }
 
 static bool gather_into(const tl_tensor *target, const tl_tensor *view, const selection *s,
@@ -196,7 +202,43 @@ static bool gather_into(const tl_tensor *target, const tl_tensor *view, const se
     return ok;
 }
 
+/* The size of a row, if one array of positions picks short contiguous rows. Otherwise 0. */
+static int64_t picked_row_bytes(const tl_tensor *view, const tl_py_picks *picks) {
+    const tl_py_pick *pick = picks->items;
+    const int ndim = view->ndim - pick->axes;
+    if (picks->count > 1 || pick->is_mask || pick->axis > 0 || pick->index->ndim == 0 ||
+        pick->index->ndim + ndim > TL_MAX_DIMS)
+        return 0;
+    const int64_t *shape = view->dims + pick->axes;
+    const tl_array row = {NULL, view->dtype, ndim, shape, shape + view->ndim};
+    const int64_t nbytes = tl_array_nbytes(&row);
+    return nbytes <= TL_MOST_RUN_BYTES && tl_array_is_contiguous(&row) ? nbytes : 0;
+}
+
+static tl_tensor *new_rows(const tl_tensor *view, const tl_py_picks *picks, int64_t row_bytes) {
+    const tl_positions positions = positions_of(view, picks->items, picks->bounds);
+    int64_t shape[TL_MAX_DIMS];
+    int ndim = 0;
+    for (; ndim < positions.array.ndim; ndim++) shape[ndim] = positions.array.shape[ndim];
+    for (int axis = positions.axes.ndim; axis < view->ndim; axis++)
+        shape[ndim++] = view->dims[axis];
+    tl_tensor *pin = tl_py_pin(view);
+    tl_tensor *result = pin ? tl_py_new(view->state, view->dtype, ndim, shape, false) : NULL;
+    if (result) {
+        const tl_array source = tl_py_array(pin);
+        tl_py_work work;
+        tl_py_begin(&work, tl_py_nbytes(result), true, 0);
+        const tl_status status = tl_gather_rows(result->storage->data, &source, row_bytes,
+                                                &positions, work.interrupt, &work.error);
+        if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(result);
+    }
+    Py_XDECREF(pin);
+    return result;
+}
+
 tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, const tl_py_out *out) {
+    const int64_t row_bytes = out->tensor ? 0 : picked_row_bytes(view, picks);
+    if (row_bytes) return new_rows(view, picks, row_bytes);
     tl_py_state *state = view->state;
     const tl_dtype dtype = out->tensor ? out->tensor->dtype : view->dtype;
     selection s;
@@ -216,14 +258,13 @@ tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, const t
 
 static bool scatter_pinned(const tl_tensor *to, const selection *s, const tl_tensor *from) {
     const tl_selection target = selection_at(s, to);
-    const tl_array whole = tl_py_array(to);
     tl_array source = tl_py_array(from);
     if (!tl_py_fit_source(&source, s->ndim, s->shape)) return false;
     const int64_t nbytes = tl_array_nbytes(&target.base);
-    const tl_span span = tl_array_span(&whole);
+    const tl_span span = tl_array_span(&target.whole);
     tl_py_work work;
     tl_py_begin(&work, nbytes, nbytes > span.high - span.low + tl_py_nbytes(s->offsets), 0);
-    tl_status status = tl_scatter(&target, &whole, source, work.interrupt, &work.error);
+    tl_status status = tl_scatter(&target, source, work.interrupt, &work.error);
     return tl_py_end(&work, to->state, status, NULL);
 }
 

@@ -11,10 +11,9 @@ typedef struct tl_py_lease {
     struct tl_py_lease *next;
 } lease;
 
-/* The caller sets the storage before anything else can fail. */
-static tl_tensor *allocate(tl_py_state *state, PyTypeObject *type, const tl_layout *layout,
-                           int flags) {
-    const int ndim = layout->ndim;
+/* The caller sets the dims, and the storage before anything else can fail. */
+static inline tl_tensor *allocate_bare(tl_py_state *state, PyTypeObject *type, tl_dtype dtype,
+                                       int ndim, int64_t offset, int flags) {
     tl_tensor *self =
         state->spare_count ? state->spare[--state->spare_count] : PyObject_Malloc(sizeof *self);
     if (!self) return (tl_tensor *)PyErr_NoMemory();
@@ -25,13 +24,20 @@ static tl_tensor *allocate(tl_py_state *state, PyTypeObject *type, const tl_layo
     }
     PyObject_Init((PyObject *)self, type);
     self->state = state;
-    self->offset = layout->offset;
-    self->dtype = layout->dtype;
+    self->offset = offset;
+    self->dtype = dtype;
     self->ndim = (uint8_t)ndim;
     self->flags = (uint8_t)flags;
     self->weak_references = NULL;
     self->leases = NULL;
-    for (int axis = 0; axis < ndim; axis++) {
+    return self;
+}
+
+static inline tl_tensor *allocate(tl_py_state *state, const tl_layout *layout, int flags) {
+    const int ndim = layout->ndim;
+    tl_tensor *self =
+        allocate_bare(state, state->tensor_type, layout->dtype, ndim, layout->offset, flags);
+    for (int axis = 0; self && axis < ndim; axis++) {
         self->dims[axis] = layout->shape[axis];
         self->dims[ndim + axis] = layout->strides[axis];
     }
@@ -42,15 +48,11 @@ static void free_object(tl_tensor *self) {
     PyTypeObject *type = Py_TYPE(self);
     tl_py_state *state = self->state;
     if (self->dims != self->inline_dims) PyMem_Free(self->dims);
-#ifndef __SANITIZE_ADDRESS__ /* reuse would hide use after free */
-    if (state->spare_count < TL_PY_SPARE_TENSORS) {
+    if (!TL_HAS_ASAN && state->spare_count < TL_PY_SPARE_TENSORS)
         state->spare[state->spare_count++] = self;
-        self = NULL;
-    }
-#endif
-    if (self) PyObject_Free(self);
+    else
+        PyObject_Free(self);
     Py_DECREF(type);
-    (void)state;
 }
 
 static void tensor_dealloc(tl_tensor *self) {
@@ -74,7 +76,7 @@ static void pin_dealloc(tl_tensor *self) {
 static tl_tensor *first_tensor_on(tl_py_state *state, tl_storage *storage, const tl_layout *layout,
                                   int flags, const tl_error *error) {
     if (!storage) return tl_py_raise(state, error);
-    tl_tensor *self = allocate(state, state->tensor_type, layout, flags);
+    tl_tensor *self = allocate(state, layout, flags);
     if (self)
         self->storage = storage;
     else
@@ -94,8 +96,7 @@ tl_tensor *tl_py_new(tl_py_state *state, tl_dtype dtype, int ndim, const int64_t
 
 tl_tensor *tl_py_view(const tl_tensor *base, const tl_layout *layout) {
     tl_py_state *state = base->state;
-    tl_tensor *self =
-        allocate(state, state->tensor_type, layout, TL_VIEW | (base->flags & TL_READONLY));
+    tl_tensor *self = allocate(state, layout, TL_VIEW | (base->flags & TL_READONLY));
     if (!self) return NULL;
     self->storage = tl_storage_retain(base->storage);
     /* Only an empty view can point outside its storage. */
@@ -110,10 +111,10 @@ tl_tensor *tl_py_alias(const tl_tensor *tensor) {
 }
 
 tl_tensor *tl_py_pin(const tl_tensor *tensor) {
-    tl_layout layout;
-    tl_py_layout(tensor, &layout);
-    tl_tensor *pin = allocate(tensor->state, tensor->state->pin_type, &layout, tensor->flags);
+    tl_tensor *pin = allocate_bare(tensor->state, tensor->state->pin_type, tensor->dtype,
+                                   tensor->ndim, tensor->offset, tensor->flags);
     if (!pin) return NULL;
+    for (int i = 0; i < 2 * tensor->ndim; i++) pin->dims[i] = tensor->dims[i];
     pin->storage = tensor->storage;
     tl_storage_pin(pin->storage);
     return pin;

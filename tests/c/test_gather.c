@@ -9,10 +9,12 @@
 
 enum { TOTAL_BYTES = 2 << 20 };
 
-static int64_t random_width(int round) { return round < 20 ? round + 1 : 1 + random_below(9000); }
+static int64_t random_width(int round) {
+    return round < 20 ? round + 1 : 1 + random_below(round < 40 ? 140 : 9000);
+}
 
 TEST(rows_of_any_width_are_gathered_and_the_last_scattered_one_wins) {
-    for (int round = 0; round < 40; round++) {
+    for (int round = 0; round < 60; round++) {
         const int64_t width = random_width(round), rows = tl_min(TOTAL_BYTES / width, 70000);
         const int64_t shape[] = {rows, width}, strides[] = {width, 1};
         char *table = random_block(rows * width), *packed = random_block(rows * width);
@@ -22,23 +24,28 @@ TEST(rows_of_any_width_are_gathered_and_the_last_scattered_one_wins) {
 
         tl_error error;
         tl_array index = {(char *)positions, TL_INT64, 1, shape, (int64_t[]){8}};
-        CHECK(!tl_offsets_of_positions(offsets, &index, (tl_axes){0, 1, shape, strides},
-                                       TL_BOUNDS_RAISE, NULL, &error));
+        const tl_positions picks = {index, {0, 1, shape, strides}, TL_BOUNDS_RAISE};
+        CHECK(!tl_offsets_of_positions(offsets, &picks, NULL, &error));
         tl_array whole = {table, TL_UINT8, 2, shape, strides};
         tl_array batch = {packed, TL_UINT8, 2, shape, strides};
         tl_selection chosen = {
             {table, TL_UINT8, 2, shape, (int64_t[]){0, 1}},
-            {(char *)offsets, TL_INT64, 2, (int64_t[]){rows, 1}, (int64_t[]){8, 0}}};
+            {(char *)offsets, TL_INT64, 2, (int64_t[]){rows, 1}, (int64_t[]){8, 0}},
+            whole};
         CHECK(!tl_gather(&batch, &chosen, NULL, &error));
         for (int64_t i = 0; i < rows; i++)
             CHECK(!memcmp(packed + i * width, table + positions[i] * width, (size_t)width));
 
         char *expected = random_block(rows * width);
+        if (width <= TL_MOST_RUN_BYTES) {
+            CHECK(!tl_gather_rows(expected, &whole, width, &picks, NULL, &error));
+            CHECK(!memcmp(expected, packed, (size_t)(rows * width)));
+        }
         memcpy(expected, table, (size_t)(rows * width));
         random_bytes(packed, rows * width);
         for (int64_t i = 0; i < rows; i++)
             memcpy(expected + positions[i] * width, packed + i * width, (size_t)width);
-        CHECK(!tl_scatter(&chosen, &whole, batch, NULL, &error));
+        CHECK(!tl_scatter(&chosen, batch, NULL, &error));
         CHECK(!memcmp(table, expected, (size_t)(rows * width)));
         free(expected);
         free(offsets);

@@ -76,8 +76,8 @@ TEST(a_miss_makes_room_yet_sizes_that_take_turns_both_stay_cached) {
 
 static void count_release(void *count) { ++*(int *)count; }
 
-static void *unpin(void *storage) {
-    tl_storage_unpin(storage);
+static void *end_loan(void *storage) {
+    tl_storage_end_loan(storage);
     return NULL;
 }
 
@@ -89,9 +89,9 @@ TEST(an_owner_is_released_once_by_whichever_thread_is_last) {
         tl_storage *storage =
             tl_storage_wrap(&byte, 1, (tl_owner){count_release, &releases, false}, &error);
         CHECK(storage);
-        tl_storage_pin(storage);
+        tl_storage_lend(storage);
         pthread_t other;
-        CHECK(!pthread_create(&other, NULL, unpin, storage));
+        CHECK(!pthread_create(&other, NULL, end_loan, storage));
         tl_storage_release(storage);
         pthread_join(other, NULL);
         CHECK(releases == 1);
