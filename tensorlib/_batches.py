@@ -9,10 +9,10 @@ import numpy as np
 from . import _core
 from ._core import Tensor
 from ._random import generator_or_default, randperm
+from ._threads import map_ahead
 from .io.lazy import LazyTensor
 from .io.loading import Framework, converter
 from .io.reader import Reader
-from .io.threads import map_ahead
 
 # Gathering less than this from memory takes no longer than handing it to another thread.
 _WORTH_PREFETCHING_BYTES = 1 << 20

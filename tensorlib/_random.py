@@ -19,7 +19,7 @@ import numpy as np
 from . import _core
 from ._core import Tensor
 from ._creation import checked_dtype, shape_and_dtype_like
-from .io.threads import ordered_map
+from ._threads import ordered_map
 
 if TYPE_CHECKING:
     from numpy.random import Generator, SeedSequence

@@ -9,7 +9,7 @@ import pytest
 from support import run_python
 
 import tensorlib as tl
-from tensorlib.io.sinks import Replacement
+from tensorlib._streams.sinks import Replacement
 
 
 @pytest.fixture
@@ -127,8 +127,8 @@ def test_a_forked_child_neither_commits_nor_deletes_its_parents_temporary():
     if child == 0:
         try:
             replacement.commit()
-        except RuntimeError:
-            replacement.discard()
+        except RuntimeError as error:
+            replacement.discard(error)
             os._exit(0)
         finally:
             os._exit(1)

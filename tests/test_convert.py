@@ -118,7 +118,7 @@ def test_the_engine_checks_ranges_whatever_a_format_says(call):
 def test_no_format_is_imported_before_it_is_used():
     code = "print([m for m in sys.modules if m.startswith('tensorlib.formats.') or m == 'torch'])"
     imported = run_python(code)
-    assert "tensorlib.formats.tl" in imported
+    assert "tensorlib.formats.table" in imported
     assert not any(word in imported for word in ("np", "pt", "zip", "safe", "t7", "torch"))
 
 

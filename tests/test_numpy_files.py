@@ -24,8 +24,8 @@ from support import (
 )
 
 import tensorlib as tl
+from tensorlib._engine import runs
 from tensorlib.formats import zip_writer
-from tensorlib.io import runs
 
 A = np.arange(6.0).reshape(2, 3)
 

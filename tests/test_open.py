@@ -23,7 +23,7 @@ from support import (
 )
 
 import tensorlib as tl
-from tensorlib.io import runs
+from tensorlib._engine import runs
 
 CODECS = pytest.mark.parametrize("compression", [None, "zstd"])
 ROWS = np.arange(2000 * 512, dtype="i4").reshape(2000, 512)

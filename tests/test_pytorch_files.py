@@ -29,7 +29,7 @@ from foreign_files import (
 from support import DTYPES, MIB, assert_same, assert_same_tree, random_array, random_tree
 
 import tensorlib as tl
-from tensorlib.io import extents
+from tensorlib._engine import extents
 
 A = np.arange(6, dtype="f4")
 LAYOUTS = {

@@ -1,6 +1,7 @@
 """What version 1 wrote must load in every later release. These bytes never change."""
 
 import base64
+import pickle
 
 import numpy as np
 import pytest
@@ -50,3 +51,16 @@ def test_a_version_1_file_loads(name):
     loaded = tl.loads(data)
     assert_same_tree(loaded, TREE)
     assert loaded["tied"][0] is loaded["tied"][1]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "io.records.Record", "io.records.KeyDict", "io.records.KeyList", "io.urls.Url",
+        "io.lazy.LazyTensor", "io.reader.Reader", "io.reader._value_at", "io.handle._reopen",
+        "formats.csv.reading.CsvLayout",
+    ],
+)  # fmt: skip
+def test_what_stored_pickles_name_is_still_there(name):
+    module, _, attribute = f"tensorlib.{name}".rpartition(".")
+    assert pickle.loads(f"c{module}\n{attribute}\n.".encode()).__name__ == attribute

@@ -10,13 +10,13 @@ import numpy as np
 from dask.base import tokenize
 
 from .._core import FormatError
-from ..io.contents import is_manifest
+from .._engine.contents import is_manifest
+from .._streams.files import Path, Readable, name_of
+from .._streams.urls import StorageOptions, located
 from ..io.dataset import Sharded, arrays_in, reading_manifest
-from ..io.files import Path, Readable, name_of
 from ..io.handle import Handle
 from ..io.lazy import LazyTensor
 from ..io.reader import Reader
-from ..io.urls import StorageOptions, located
 
 _Array = np.ndarray[Any, Any]
 _LONGEST_WHOLE_ROW = 16 << 20

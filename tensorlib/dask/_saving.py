@@ -11,14 +11,15 @@ import numpy as np
 
 from .. import _core
 from .._core import FormatError
-from ..formats import choice
-from ..io import saving, sinks
-from ..io.compression import Codec, Compression
-from ..io.contents import DATASET_MARK
+from .._engine.compression import Codec
+from .._engine.contents import DATASET_MARK
+from .._streams import sinks
+from .._streams.files import Path, as_path, name_of
+from .._streams.urls import StorageOptions, Url, located
+from ..formats.table import TL, Compression, for_writing
+from ..io import saving
 from ..io.dataset import SHARD_MARK, VERSION, Folder, Place
-from ..io.files import Path, as_path, name_of
 from ..io.reader import open as open_file
-from ..io.urls import StorageOptions, Url, located
 
 _MAX_NESTING = 250  # that of a .tl file, less what the manifest adds
 
@@ -74,7 +75,7 @@ def _place(file: Any) -> Place:
     path = as_path(file)
     if path is None and not isinstance(file, Url):
         raise TypeError(f"dask.save takes the object, then a path or URL, not {name_of(file)}")
-    if choice.for_writing(name_of(file), None) != "tl":
+    if for_writing(name_of(file), None) is not TL:
         raise ValueError(f"dask.save writes only .tl, which {name_of(file)} does not name")
     return file if path is None else os.path.realpath(path)
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from .. import _core
 from .._core import FormatError, Tensor
-from ..io.contents import Unheld
-from ..io.described import Described
-from ..io.files import Readable
-from ..io.plans import FlatPlan, Plan, refuse_dtype, refuse_value
-from ..io.sources import read_up_to
-from ..io.stored import Extent, Medium, Stored, size_of
-from .choice import NPY_MAGIC
+from .._engine.contents import Unheld
+from .._engine.described import Described
+from .._engine.plans import FlatPlan, Plan, refuse_dtype, refuse_value
+from .._engine.stored import Extent, Medium, Stored, size_of
+from .._streams.files import Readable
+from .._streams.sources import read_up_to
+
+MAGIC = b"\x93NUMPY"
 
 _MAX_HEADER = 1 << 20
 _ALIGNMENT = 64
@@ -135,4 +136,4 @@ def encode(path: list[Any], t: Tensor) -> tuple[bytes, Tensor]:
     if t.ndim:
         text += " " * (_GROWTH_DIGITS - len(str(len(payload))))
     text += " " * (_ALIGNMENT - (len(text) + 11) % _ALIGNMENT) + "\n"
-    return NPY_MAGIC + struct.pack("<BBH", 1, 0, len(text)) + text.encode(), payload
+    return MAGIC + struct.pack("<BBH", 1, 0, len(text)) + text.encode(), payload

@@ -3,13 +3,12 @@
 from typing import Any
 
 from .._core import FormatError
-from ..io import trees
-from ..io.contents import Unheld
-from ..io.described import Described
-from ..io.plans import Plan, named_tensors
-from ..io.stored import Stored
+from .._engine import trees
+from .._engine.contents import Unheld
+from .._engine.described import Described
+from .._engine.plans import Plan, named_tensors
+from .._engine.stored import Stored
 from . import npy
-from .choice import NPY_MAGIC
 from .zip_reader import Archive
 from .zip_writer import Member, ZipPlan
 
@@ -35,7 +34,7 @@ def describe(archive: Archive) -> Described:
 def _member(archive: Archive, name: str) -> Stored | Unheld | bytes:
     extent = archive.members[name]
     read = archive.head_reader(name)
-    if extent.nbytes < len(NPY_MAGIC) or read(len(NPY_MAGIC)) != NPY_MAGIC:
+    if extent.nbytes < len(npy.MAGIC) or read(len(npy.MAGIC)) != npy.MAGIC:
         return archive.read(name)  # as in NumPy
     header = npy.Header(read)
     array = header.describe(extent)
@@ -46,7 +45,7 @@ def _member(archive: Archive, name: str) -> Stored | Unheld | bytes:
     return array
 
 
-def plan(tree: Any, *, deflates: bool = False) -> Plan:
+def plan(tree: Any, *, compression: str | None = None) -> Plan:
     members = []
     for key, t in named_tensors(tree, "a .npz file").items():
         name = f"{key}.npy".encode()
@@ -56,4 +55,4 @@ def plan(tree: Any, *, deflates: bool = False) -> Plan:
                 f"takes at most {_MAX_NAME - 4} bytes"
             )
         members.append(Member(name, *npy.encode([key], t)))
-    return ZipPlan(members, deflates=deflates)
+    return ZipPlan(members, deflates=compression is not None)

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .._core import FormatError
-from ..io.described import MAX_NESTING, too_deep
-from ..io.records import Record
-from ..io.stored import Cursor, text_or_bytes
+from .._engine.described import MAX_NESTING, too_deep
+from .._engine.records import Record
+from .._engine.stored import Cursor, text_or_bytes
 
 _MAX_KEY_PARTS = 128
 _SHORT_TEXT = 256

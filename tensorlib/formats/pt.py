@@ -9,11 +9,11 @@ import numpy as np
 
 from .. import _core
 from .._core import FormatError
-from ..io import trees
-from ..io.contents import Unheld
-from ..io.described import Described
-from ..io.records import Record
-from ..io.stored import Cursor, Extent, Medium, Stored, is_count
+from .._engine import trees
+from .._engine.contents import Unheld
+from .._engine.described import Described
+from .._engine.records import Record
+from .._engine.stored import Cursor, Extent, Medium, Stored, is_count
 from . import npy
 from .pickles import Unpickler, malformed
 from .zip_reader import Archive

@@ -8,9 +8,9 @@ import struct
 from typing import Any
 
 from .._core import Tensor
-from ..io import trees
-from ..io.plans import Plan
-from ..io.runs import contiguous_strides
+from .._engine import trees
+from .._engine.plans import Plan
+from .._engine.runs import contiguous_strides
 from .pt import STORAGE_CLASSES
 from .zip_writer import Member, ZipPlan
 

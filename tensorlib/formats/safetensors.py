@@ -5,11 +5,11 @@ from typing import Any
 
 from .. import _core
 from .._core import FormatError
-from ..io import trees
-from ..io.contents import Unheld
-from ..io.described import Described
-from ..io.plans import FlatPlan, Plan, named_tensors, refuse_dtype, require_utf8
-from ..io.stored import Extent, Medium, Stored, is_count, size_of
+from .._engine import trees
+from .._engine.contents import Unheld
+from .._engine.described import Described
+from .._engine.plans import FlatPlan, Plan, named_tensors, refuse_dtype, require_utf8
+from .._engine.stored import Extent, Medium, Stored, is_count, size_of
 
 MAX_HEADER = 100_000_000
 _MAX_JSON_NESTING = 32

@@ -10,10 +10,10 @@ import numpy as np
 
 from .. import _core
 from .._core import FormatError
-from ..io import trees
-from ..io.described import MAX_NESTING, Described, too_deep
-from ..io.records import KeyDict, KeyList, Record
-from ..io.stored import Cursor, Extent, Medium, Stored, text_or_bytes
+from .._engine import trees
+from .._engine.described import MAX_NESTING, Described, too_deep
+from .._engine.records import KeyDict, KeyList, Record
+from .._engine.stored import Cursor, Extent, Medium, Stored, text_or_bytes
 
 _NIL, _NUMBER, _STRING, _TABLE, _OBJECT, _BOOLEAN, _OLD_FUNCTION, *_FUNCTIONS = range(9)
 

@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from .._core import Index, Tensor
-from ..io import engine, runs
-from ..io.contents import Key
-from ..io.engine import Entry
-from ..io.sources import Source
+from .._engine import entries, runs
+from .._engine.contents import Key, entries_of
+from .._engine.entries import Entry
+from .._streams.sources import Source
 
 
 class TlContents:
@@ -26,25 +26,25 @@ class TlContents:
         return len(self._entries)
 
     def describe(self, number: int) -> Entry:
-        return engine.describe(self._entries, number)
+        return entries.describe(self._entries, number)
 
     def read(self, numbers: list[int] | None) -> list[Tensor]:
-        return engine.read(self._entries, numbers)
+        return entries.read(self._entries, numbers)
 
     def map(self, numbers: list[int] | None) -> list[Tensor]:
         return self._entries.map(numbers)
 
     def verify(self, numbers: list[int] | None) -> None:
-        engine.verify(self._entries, numbers)
+        entries.verify(self._entries, numbers)
 
     def fill(self, entry: Entry, picks: list[runs.Picks], target: Tensor) -> None:
-        runs.fill(partial(engine.read_runs, self._entries, entry), entry, picks, target)
+        runs.fill(partial(entries.read_runs, self._entries, entry), entry, picks, target)
 
     def tree(self, leaves: Any, position: int = 0, /) -> Any:
         return self._index.tree(leaves, position)
 
     def outline(self) -> Any:
-        return self.tree([self.describe(number) for number in range(len(self))])
+        return self.tree(entries_of(self))
 
     def peek(self, position: int, /) -> tuple[type | None, int, bool]:
         return self._index.peek(position)

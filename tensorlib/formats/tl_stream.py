@@ -12,9 +12,9 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor
-from ..io.compression import Codec, compress
-from ..io.output import Output
-from ..io.threads import batched, ordered_map
+from .._engine.compression import Codec, compress
+from .._streams.output import Output
+from .._threads import batched, ordered_map
 
 _PIECE = 1 << 20  # bytes packed at a time; a multiple of every block size
 _HELD_PER_PAYLOAD = 4 << 20  # small appends are gathered up to this much,

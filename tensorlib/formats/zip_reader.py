@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from .._core import FormatError
-from ..io import deflate, trees
-from ..io.stored import Extent, Medium
+from .._engine import deflate, trees
+from .._engine.stored import Extent, Medium
 
 LOCAL = struct.Struct("<4sHHHIIIIHH")
 CENTRAL = struct.Struct("<4sHHHHIIIIHHHHHII")

@@ -7,8 +7,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from .._core import Tensor, crc32
-from ..io.output import Output
-from ..io.plans import Parts, chunks
+from .._engine.plans import Parts, chunks
+from .._streams.output import Output
 from .zip_reader import (
     CENTRAL,
     DEFLATED,

@@ -1,1 +1,1 @@
-"""Saving and loading, whatever the format."""
+"""save, load, open and Writer, for any format."""

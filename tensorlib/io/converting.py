@@ -6,12 +6,12 @@ from typing import Any
 
 from .. import _core
 from .._core import Tensor
-from . import trees
-from .contents import Contents
-from .engine import Entry
-from .plans import Parts
-from .runs import contiguous_strides
-from .threads import batched
+from .._engine import trees
+from .._engine.contents import Contents
+from .._engine.entries import Entry
+from .._engine.plans import Parts
+from .._engine.runs import contiguous_strides
+from .._threads import batched
 
 _PART_BYTES = 16 << 20
 

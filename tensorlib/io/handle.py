@@ -5,12 +5,12 @@ from typing import Any
 
 from .. import _core
 from .._core import FormatError, Tensor
+from .._engine.contents import Contents, explain
+from .._engine.entries import Entry
+from .._engine.runs import Picks
+from .._streams.files import as_path, name_of
+from .._streams.urls import Url
 from . import objects
-from .contents import Contents, explain
-from .engine import Entry
-from .files import as_path, name_of
-from .runs import Picks
-from .urls import Url
 
 _FINGERPRINT_BYTES = 1 << 16
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from .._core import Tensor
+from .._engine.contents import Contents, is_manifest, select
+from .._streams.files import Path, Readable
+from .._streams.urls import StorageOptions, located
 from . import objects
-from .contents import Contents, is_manifest, select
-from .files import Path, Readable
-from .urls import StorageOptions, located
 
 Framework = Literal["numpy", "torch"] | None
 

@@ -8,13 +8,15 @@ from typing import Any
 
 from .. import _core
 from .._core import FormatError
-from ..formats import choice
+from .._engine.contents import Contents, explain
+from .._engine.stored import Medium
+from .._streams import sources
+from .._streams.files import as_path, name_of, require_binary
+from .._streams.sources import Source
+from .._streams.urls import Url
+from ..formats.identifying import identify
+from ..formats.table import SHARD_INDEX, TL
 from ..formats.tl import TlContents
-from . import sources
-from .contents import Contents, explain
-from .files import as_path, name_of, require_binary
-from .sources import Source
-from .urls import Url
 
 Action = Callable[[Contents], Any]
 
@@ -123,9 +125,9 @@ class _Search:
         head = sources.read_up_to(file, _core.HEADER_SIZE)
         if not head and may_end:
             raise _end_of(file)
-        format = choice.identify(head, self.path or "")
-        length = _core.object_length(head) if format == "tl" else sys.maxsize
-        if format == "npy":  # arrays are often saved one after another
+        format = identify(head, self.path or "")
+        length = _core.object_length(head) if format is TL else sys.maxsize
+        if format.name == "npy":  # arrays are often saved one after another
             from ..formats import npy
 
             head, length = npy.measure(file, head)
@@ -144,10 +146,15 @@ class _Search:
         try:
             return TlContents(source)
         except FormatError:
-            format = choice.identify(source.head(), self.path or "")
-            if format == "tl":
+            format = identify(source.head(), self.path or "")
+            if format is TL:
                 raise
-        return choice.describe(format, source, self.url or self.path)
+        if format is SHARD_INDEX:
+            from . import shards
+
+            return shards.describe(Medium(source), self.url or self.path)
+        contents: Contents = format.describe(Medium(source))
+        return contents
 
     def _act(self, contents: Contents) -> Any:
         try:

@@ -24,11 +24,12 @@ import foreign_files as files
 
 with atheris.instrument_imports(include=["tensorlib"], enable_loader_override=False):
     import tensorlib as tl
-    from tensorlib import cli
-    from tensorlib.formats import npy, npz, pt, safetensors, shards, t7, zip_writer  # noqa: F401
-    from tensorlib.io import objects
+    from tensorlib.cli import listing
+    from tensorlib.formats import npy, npz, pt, safetensors, t7, zip_writer  # noqa: F401
+    from tensorlib.formats.table import for_writing
+    from tensorlib.io import objects, shards  # noqa: F401
     from tensorlib.io.converting import Conversion
-    from tensorlib.io.saving import save_from
+    from tensorlib.io.encoding import save_encoded
 
 from support import random_tree
 
@@ -92,8 +93,8 @@ def index_seeds():
 def check(contents):
     """It does what load, open, verify, info and convert do."""
     outline = contents.outline()
-    collections.deque(cli._lines(outline, contents.codec), 0)
-    text = "".join(cli._as_json(outline, contents.codec))
+    collections.deque(listing._lines(outline, contents.codec), 0)
+    text = "".join(listing._as_json(outline, contents.codec))
     with contextlib.suppress(RecursionError):
         json.loads(text)
     entries = [contents.describe(number) for number in range(len(contents))]
@@ -112,7 +113,8 @@ def check(contents):
             contents.peek(position)
     with contextlib.suppress(TypeError, ValueError):  # a format may not hold the tree
         conversion = Conversion(contents, 0)
-        save_from(conversion.supply, conversion.tree, io.BytesIO(), "safetensors", None, None)
+        format = for_writing(None, "safetensors")
+        save_encoded(conversion.tree, bytearray(), format, None, None, conversion.supply)
 
 
 def run(data):

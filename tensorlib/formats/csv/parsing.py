@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import _core
 from ..._core import FormatError, Tensor
-from ...io.files import name_of
+from ..._streams.files import name_of
 from . import faults
 from .columns import pick_columns
 from .faults import Fault

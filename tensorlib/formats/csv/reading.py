@@ -10,8 +10,8 @@ import numpy as np
 
 from ... import _core
 from ..._core import Tensor
-from ...io.files import Path, Readable
-from ...io.urls import StorageOptions, located
+from ..._streams.files import Path, Readable
+from ..._streams.urls import StorageOptions, located
 
 
 class CsvLayout(NamedTuple):

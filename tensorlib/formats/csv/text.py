@@ -10,11 +10,11 @@ from itertools import chain
 from typing import IO, Any
 
 from ..._core import FormatError
-from ...io import sources
-from ...io.files import as_path, require_binary
-from ...io.remote import RemoteStream
-from ...io.sources import Source
-from ...io.urls import Url
+from ..._streams import sources
+from ..._streams.files import as_path, require_binary
+from ..._streams.remote import RemoteStream
+from ..._streams.sources import Source
+from ..._streams.urls import Url
 from . import encodings
 
 _HEAD_SIZE = 64 << 10

@@ -1,14 +1,13 @@
 """Writes a file at a URL, so that it holds the old contents or the new ones, whole."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from .urls import Url
 
 
-class _Upload:
+class Upload:
     """An object store shows nothing before the commit. Other file systems get a temporary name."""
 
     def __init__(self, url: Url) -> None:
@@ -62,14 +61,3 @@ def _rename(system: Any, old: str, new: str) -> None:
         return
     system.cp_file(old, new)
     system.rm_file(old)
-
-
-@contextmanager
-def uploading(url: Url) -> Iterator[_Upload]:
-    upload = _Upload(url)
-    try:
-        yield upload
-        upload.commit()
-    except BaseException:
-        upload.discard()
-        raise

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from .._core import FormatError, Tensor
+from .._streams.sources import Source
 from . import trees
-from .engine import Entry
+from .entries import Entry
 from .runs import Picks
-from .sources import Source
 
 Key = str | int
 
@@ -71,6 +71,10 @@ class Unheld:
 def is_manifest(contents: Contents) -> bool:
     """True if the data is in the shards of a dataset."""
     return contents.format == "tl" and DATASET_MARK in contents.metadata
+
+
+def entries_of(contents: Contents) -> list[Entry]:
+    return [contents.describe(number) for number in range(len(contents))]
 
 
 def select(contents: Contents, keys: Iterable[Key]) -> tuple[dict[Key, int], list[int]]:

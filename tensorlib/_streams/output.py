@@ -2,10 +2,12 @@
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import IO, Any
 
-from .sinks import write_all
+from .sinks import Sink, write_all
 
 _BUFFER = 1 << 20
 
@@ -64,6 +66,34 @@ class StreamOutput(Output):
     def _store(self, file: IO[bytes], data: Any) -> int:
         write_all(file, bytes(memoryview(data)))
         return len(data)
+
+
+@contextmanager
+def output_to(
+    sink: Sink | bytearray, size: int, *, goes_back: bool
+) -> Iterator[tuple[Output, Callable[[], Output] | None]]:
+    """Where to write at least ``size`` bytes, and for a sink a maker of spools beside it."""
+    if isinstance(sink, bytearray):
+        output = Output(None)
+        output.buffer = sink
+        yield output, None
+        return
+    with sink, ExitStack() as cleanup:
+        opened, folder = sink.open(size), sink.folder
+
+        def new_spool() -> Output:
+            import tempfile  # slow to import, and seldom needed
+
+            spool = cleanup.enter_context(tempfile.TemporaryFile(dir=folder, buffering=0))
+            return Output(spool)
+
+        # If what comes first is known last, a stream gets a copy of a finished spool.
+        is_spooled = goes_back and not folder
+        output = new_spool() if is_spooled else Output(opened) if folder else StreamOutput(opened)
+        yield output, new_spool
+        output.flush()
+        if is_spooled:
+            output.copy_to(partial(write_all, opened), 0, output.size)
 
 
 def _write_at(file: IO[bytes], data: Any, position: int) -> int:

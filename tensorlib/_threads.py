@@ -7,7 +7,7 @@ from itertools import chain, islice
 from threading import get_ident
 from typing import TypeVar
 
-from .. import _core
+from . import _core
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

@@ -6,13 +6,14 @@ import os
 import stat
 
 from .._core import FormatError
-from ..io import trees
-from ..io.described import Described
-from ..io.sources import Descriptor, Source, at_url
-from ..io.stored import Medium
-from ..io.urls import Url
-from . import choice
-from .safetensors import MAX_HEADER, parse_json
+from .._engine import trees
+from .._engine.described import Described
+from .._engine.stored import Medium
+from .._streams.sources import Descriptor, Source, at_url
+from .._streams.urls import Url
+from ..formats.identifying import identify
+from ..formats.safetensors import MAX_HEADER, parse_json
+from ..formats.table import SHARD_INDEX, TL
 
 
 def describe(medium: Medium, path: str | Url | None) -> Described:
@@ -64,10 +65,11 @@ def _shard(index: str | Url, name: str) -> Described:
     label = f"shard {trees.brief(name)}: "
     try:
         source = _source_beside(index, name)
-        format = choice.identify(source.head(), name)
-        if format in ("tl", "shards"):
+        format = identify(source.head(), name)
+        if format in (TL, SHARD_INDEX):
             raise FormatError("a shard cannot be a .tl file or another index")
-        return choice.describe(format, source, None, label)
+        shard: Described = format.describe(Medium(source, label))
+        return shard
     except FormatError as error:
         raise FormatError(f"{label}{error}") from None
     except OSError as error:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._core import Entries, FormatError
-from .sources import Source
+from .._streams.sources import Source
 
 _MAX_DIMS = 64
 _MAX_BYTES = 2**63 - 1

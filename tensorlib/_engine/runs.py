@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor
-from .engine import Entry
+from .entries import Entry
 
 # The most that is read beyond the result at one time, and the most runs planned at one time.
 _STAGING_BYTES = 16 << 20

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from .. import _core
 from .._core import Tensor
+from .._streams.output import Output
 from . import trees
-from .output import Output
 
 _CHUNK = 1 << 20
 

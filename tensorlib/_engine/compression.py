@@ -6,8 +6,6 @@ from typing import Any
 from .. import _core
 from .._core import Tensor
 
-Compression = str | tuple[str, int] | None
-
 _MAX_WINDOW_LOG = 22  # the largest block
 
 
@@ -26,7 +24,7 @@ class Codec:
         self._level = level
 
     @staticmethod
-    def named(compression: Compression) -> "Codec | None":
+    def named(compression: object) -> "Codec | None":
         match compression:
             case None:
                 return None

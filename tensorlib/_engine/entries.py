@@ -7,8 +7,8 @@ import numpy as np
 
 from .. import _core
 from .._core import Entries, FormatError, Tensor
+from .._threads import batched, ordered_map
 from .compression import decompress
-from .threads import batched, ordered_map
 
 _TASK_BYTES = 1 << 20
 _REMOTE_TASK_BYTES = 16 << 20

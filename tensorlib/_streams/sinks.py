@@ -1,66 +1,122 @@
-"""Where saved bytes go: a file that replaces another atomically, or a stream."""
+"""Where saved bytes go: a file that replaces another atomically, an upload, or a stream."""
 
 import errno
 import io
 import os
 import stat
 from contextlib import suppress
-from typing import Self
+from typing import Any
 
 from .. import _core
-from .files import Writable
+from .files import Writable, as_path, require_binary
+from .urls import Url
 
 _WORTH_PREALLOCATING = 1 << 20
 _MAX_LINKS = 40
 
 
-class Replacement:
-    """A temporary file that takes the place of ``path`` on commit(), or leaves no trace.
+class Sink:
+    """Leaving a ``with`` block commits, or after an exception discards.
 
-    Leaving a ``with`` block commits, or after an exception discards. Nothing happens before open(),
-    so no interruption can come between creating the file and being ready to remove it. A path that
-    cannot be replaced, such as a FIFO or a device, is written directly.
+    Nothing happens before open(), so no interruption can come between creating a file and being
+    ready to remove it.
     """
 
-    def __init__(self, path: str, durable: bool = False) -> None:
-        self._durable = durable
-        self._path = path
-        self._target = path if path.startswith("/") else os.path.join(os.getcwd(), path)
-        self._temporary: str | None = None
-        self._file: io.FileIO | None = None
-        self._owner = os.getpid()
-        self.is_direct = False
+    name: str | None = None  # whose suffix picks the format
+    folder: str | None = None  # once open() has made a new file; anything else is written in order
 
-    def __enter__(self) -> Self:
-        return self
+    def open(self, size: int) -> Any:
+        """A binary file, for at least ``size`` bytes."""
+        raise NotImplementedError
+
+    def commit(self) -> None:
+        raise NotImplementedError
+
+    def discard(self, error: BaseException) -> None:
+        """Undoes what it can."""
+
+    def __enter__(self) -> None:
+        pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self.discard(error)
+            return
         try:
-            if error is None:
-                self.commit()
+            self.commit()
         except BaseException as failure:
-            error = failure
+            self.discard(failure)
             raise
-        finally:
-            if error is not None:
-                self.discard()
-            if isinstance(error, OSError) and error.errno:
-                error.filename = self._path  # not the temporary's name
-                del error.filename2
 
-    @property
-    def folder(self) -> str:
-        return self._target[: self._target.rindex("/") + 1]
+
+def sink_for(file: Any, durable: bool, operation: str) -> Sink:
+    if (path := as_path(file)) is not None:
+        return Replacement(path, durable)
+    if isinstance(file, Url):
+        return _AtUrl(file)
+    require_binary(file, "write", operation)
+    return _Stream(file, durable)
+
+
+class _Stream(Sink):
+    def __init__(self, file: Any, durable: bool) -> None:
+        self._file = file
+        try:
+            self._to_sync = int(file.fileno()) if durable else None
+        except (AttributeError, OSError):
+            raise ValueError("durable=True needs a path, or a file with a descriptor") from None
+
+    def open(self, size: int) -> Any:
+        return self._file
+
+    def commit(self) -> None:
+        if hasattr(self._file, "flush"):
+            self._file.flush()  # whoever reads the other end of a pipe waits for the last bytes
+        if self._to_sync is not None:
+            sync(self._to_sync)
+
+
+class _AtUrl(Sink):
+    def __init__(self, url: Url) -> None:
+        self.name, self._url = url.name, url
+        self._upload: Any = None
+
+    def open(self, size: int) -> Any:
+        from .uploads import Upload
+
+        self._upload = Upload(self._url)
+        return self._upload
+
+    def commit(self) -> None:
+        self._upload.commit()
+
+    def discard(self, error: BaseException) -> None:
+        if self._upload:
+            self._upload.discard()
+
+
+class Replacement(Sink):
+    """A temporary file that takes the place of ``path`` on commit(), or leaves no trace.
+
+    A path that cannot be replaced, such as a FIFO or a device, is written directly.
+    """
+
+    _temporary: str | None = None
+    _file: io.FileIO | None = None
+
+    def __init__(self, path: str, durable: bool = False) -> None:
+        self.name, self._durable, self._owner = path, durable, os.getpid()
+        self._target = path if path.startswith("/") else f"{os.getcwd().rstrip('/')}/{path}"
 
     def open(self, size: int) -> io.FileIO:
         old = self._resolve_target()
-        self.is_direct = not stat.S_ISREG(old.st_mode) if old else self._target.endswith("/")
-        if self.is_direct:
+        if not stat.S_ISREG(old.st_mode) if old else self._target.endswith("/"):
             self._file = io.FileIO(self._target, "w")
             return self._file
         if old and not os.access(self._target, os.W_OK, effective_ids=True):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
+        self.folder = self._target[: self._target.rindex("/") + 1]
         self._temporary = f"{self.folder}.tl-{os.urandom(8).hex()}.tmp"
         # A private file's new contents are never readable by others, not even for a moment.
         self._file = io.FileIO(self._temporary, "x", opener=_open_privately if old else None)
@@ -81,10 +137,13 @@ class Replacement:
         if self._temporary:
             os.replace(self._temporary, self._target)
             self._temporary = None
-            if self._durable:
+            if self._durable and self.folder:
                 sync_folder(self.folder)
 
-    def discard(self) -> None:
+    def discard(self, error: BaseException) -> None:
+        if isinstance(error, OSError) and error.errno:
+            error.filename = self.name  # not the temporary's name
+            del error.filename2
         if self._temporary and os.getpid() == self._owner:
             with suppress(OSError):
                 os.unlink(self._temporary)

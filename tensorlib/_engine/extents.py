@@ -10,10 +10,11 @@ import numpy as np
 
 from .. import _core
 from .._core import FormatError, Tensor
-from . import deflate, runs, sources
-from .engine import Entry
+from .._streams import sources
+from .._threads import batched, ordered_map
+from . import deflate, runs
+from .entries import Entry
 from .stored import Extent, Medium, Stored
-from .threads import batched, ordered_map
 
 _PAGE = 4096
 _WINDOW = 4 << 20

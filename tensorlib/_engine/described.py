@@ -8,7 +8,7 @@ from .. import _core
 from .._core import FormatError, Tensor
 from . import extents, trees
 from .contents import Key, Unheld
-from .engine import Entry
+from .entries import Entry
 from .records import Record
 from .runs import Picks
 from .stored import Medium, Stored

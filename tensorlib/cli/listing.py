@@ -1,0 +1,122 @@
+"""tensorlib info."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from .._engine import trees
+from .._engine.contents import Contents, Unheld, entries_of
+from .._engine.entries import Entry
+from .._engine.records import Record
+from ..io import objects
+from .terminal import say
+
+_LONGEST_VALUE = 80
+_LONGEST_TEXT = 1000
+
+
+def info(path: str, as_json: bool) -> None:
+    def report(contents: Contents) -> None:
+        root, nbytes = contents.outline(), sum(entry.nbytes for entry in entries_of(contents))
+        format, size, count = contents.format, _file_nbytes(contents), len(contents)
+        if as_json:
+            facts = {"format": format, "file_nbytes": size, "tensors": count, "nbytes": nbytes}
+            head = json.dumps(facts | {"metadata": contents.metadata})
+            print(f'{head[:-1]}, "root": {"".join(_as_json(root, contents.codec))}}}')
+            return
+        say(f"{path}: {format}, {_size(size)}; {count:,} tensors, {_size(nbytes)}")
+        for key, value in contents.metadata.items():
+            say(f"metadata {key}: {value}")
+        for line in _lines(root, contents.codec):
+            say(line)
+
+    objects.apply(report, path, "info", every_object=True)
+
+
+def _lines(root: Any, codec: str) -> Iterator[str]:
+    seen = set()
+    for path, node, is_repeat in trees.walk(root):
+        if isinstance(node, Entry):
+            text = f"{node.dtype} {node.shape}  {_size(node.nbytes)}"
+            text += f"  {codec} {_size(node.stored_nbytes)}" if node.is_compressed else ""
+            text += "  tied" if node.number in seen else ""
+            seen.add(node.number)
+        elif isinstance(node, Unheld):
+            text = f"has {node.dtype}, which cannot be loaded"
+        elif isinstance(node, trees.CONTAINERS):
+            kind = node.type_name if isinstance(node, Record) else _type_name(node)
+            text = f"{_cut(kind)} of {len(node):,}{'  as above' if is_repeat else ''}"
+        else:
+            text = _cut(trees.brief(node))
+        for key in path[-1:]:
+            label = key[:_LONGEST_TEXT] if isinstance(key, str) and key else trees.brief(key)
+            text = f"{label}: {text}"
+        yield "  " * len(path) + text
+
+
+def _cut(text: str) -> str:
+    return f"{text[:_LONGEST_VALUE]}..." if len(text) > _LONGEST_VALUE else text
+
+
+def _type_name(node: Any) -> str:
+    return next((kind for kind in trees.CONTAINERS if isinstance(node, kind)), type(node)).__name__
+
+
+def _as_json(root: Any, codec: str) -> Iterator[str]:
+    """In pieces, because a tree may nest deeper than the json module can."""
+    parents: list[Any] = []
+    is_first, long_values = True, set()
+
+    def comes_again(value: Any) -> bool:
+        if trees.bulk(value) <= _LONGEST_TEXT:
+            return False
+        is_known = id(value) in long_values
+        long_values.add(id(value))
+        return is_known
+
+    for path, node, is_repeat in trees.walk(root):
+        yield "]}" * (len(parents) - len(path)) + ("" if is_first else ", ")
+        del parents[len(path) :]
+        facts = {}
+        if parents and isinstance(parents[-1], dict):
+            facts["key"] = trees.brief(path[-1]) if comes_again(path[-1]) else _plain(path[-1])
+        text = json.dumps(facts | _facts(node, codec, is_repeat or comes_again(node)))
+        is_first = isinstance(node, trees.CONTAINERS) and len(node) > 0 and not is_repeat
+        if is_first:
+            parents.append(node)
+        yield text.removesuffix("]}") if is_first else text
+    yield "]}" * len(parents)
+
+
+def _facts(node: Any, codec: str, is_repeat: bool) -> dict[str, Any]:
+    if isinstance(node, Entry):
+        facts = {"type": "tensor", "number": node.number, "dtype": node.dtype.name}
+        facts |= {"shape": node.shape, "nbytes": node.nbytes, "stored_nbytes": node.stored_nbytes}
+        return facts | {"compression": codec if node.is_compressed else None}
+    if isinstance(node, Unheld):
+        return {"type": "unsupported", "reason": node.dtype}
+    kind: dict[str, Any] = {"type": _type_name(node)}
+    if isinstance(node, Record):
+        kind = {"type": "Record", "type_name": node.type_name}
+    if is_repeat or isinstance(node, trees.CONTAINERS):
+        return {**kind, "repeated": True} if is_repeat else {**kind, "items": []}
+    return kind | ({"nbytes": len(node)} if isinstance(node, bytes) else {"value": _plain(node)})
+
+
+def _plain(value: Any) -> Any:
+    """What JSON cannot hold exactly becomes text."""
+    if isinstance(value, int) and value.bit_length() > 64:
+        return hex(value)
+    is_exact = value is None or isinstance(value, str | int)
+    is_exact |= isinstance(value, float) and math.isfinite(value)
+    return value if is_exact else trees.brief(value)
+
+
+def _file_nbytes(contents: Contents) -> int:
+    return contents.length + sum(shard.end for shard in contents.sources[1:])
+
+
+def _size(nbytes: int) -> str:
+    power = min(int(math.log10(max(nbytes, 1))) // 3, 4)
+    return f"{nbytes / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{nbytes} B"

@@ -1,0 +1,143 @@
+"""Writer: a .tl file that is written piece by piece."""
+
+import os
+from collections.abc import Callable
+from threading import RLock
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _core
+from .._engine.compression import Codec
+from .._streams.files import Path, Writable
+from .._streams.sinks import sink_for
+from .._streams.urls import StorageOptions, located
+from ..formats.table import TL, Compression, for_writing
+from ..formats.tl_stream import Encoder, Payload
+from .encoding import encoding
+
+
+class Writer:
+    """Writes a dict to a .tl file piece by piece, in bounded memory. It takes ``save``'s options.
+
+    The file appears, atomically, on ``close`` or at the clean end of a ``with`` block. After an
+    exception in that block, or if the writer is dropped unclosed, it does not appear at all.
+    """
+
+    def __init__(
+        self,
+        file: Path | Writable,
+        *,
+        format: str | None = None,
+        compression: Compression = None,
+        metadata: dict[str, str] | None = None,
+        durable: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        sink = sink_for(located(file, storage_options), durable, "Writer")
+        if (chosen := for_writing(sink.name, format)) is not TL:
+            raise ValueError(
+                f"Writer writes only .tl. 'tensorlib convert' makes .{chosen.name} of that"
+            )
+        encoder = Encoder(metadata, Codec.named(compression))
+        self._encoder: Encoder | None = encoder
+        self._failed = self._busy = False
+        self._keys: dict[str | int, Payload | None] = {}  # None for a key that was assigned
+        self._lock, self._owner = RLock(), os.getpid()
+        self._file = encoding(encoder, sink)
+        self._file.__enter__()
+
+    def __setitem__(self, key: str | int, value: Any) -> None:
+        """Write anything that ``save`` takes. Later changes to ``value`` do not reach the file."""
+        self._change(self._assign, _plain(key), value)
+
+    def append(self, key: str | int, batch: Any) -> None:
+        """Add rows to the tensor at ``key``. The first batch sets its dtype and trailing shape."""
+        if isinstance(batch, np.ndarray) and hasattr(batch, "mask"):
+            raise TypeError(f"cannot append to {key!r}: a masked array would lose its mask")
+        rows = _core.operand(batch.cpu() if hasattr(batch, "is_cpu") else batch)[...]
+        if rows.ndim == 0:
+            raise ValueError(f"cannot append to {key!r}: a batch needs an axis of rows")
+        self._change(self._extend, _plain(key), rows)
+
+    def close(self) -> None:
+        """Finish the file. Closing again does nothing."""
+        with self._lock:
+            if self._encoder or self._failed:
+                self._usable()
+                self._encoder, self._failed = None, True
+                self._file.__exit__(None, None, None)
+                self._failed = False
+
+    def __enter__(self) -> Self:
+        self._usable()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._abandon()
+
+    def _usable(self) -> Encoder:
+        if self._failed:
+            raise ValueError("the writer was abandoned after an error, and its file discarded")
+        if self._encoder is None:
+            raise ValueError("the writer is closed")
+        if os.getpid() != self._owner:
+            raise RuntimeError("a forked child cannot use its parent's writer")
+        if self._busy:
+            raise RuntimeError("the writer was interrupted in mid-write, as by a signal handler")
+        return self._encoder
+
+    def _assign(self, encoder: Encoder, key: str | int, value: Any) -> None:
+        if key in self._keys:
+            raise ValueError(f"the key {key!r} has already been written")
+        encoder.write(encoder.describe({key: value}, as_member=True))
+        self._keys[key] = None
+
+    def _extend(self, encoder: Encoder, key: str | int, rows: _core.Tensor) -> None:
+        if key not in self._keys:
+            encoder.describe({key: rows}, as_member=True)
+            self._keys[key] = encoder.open(rows)
+        payload = self._keys[key]
+        if payload is None:
+            raise ValueError(f"cannot append to {key!r}: it was written by assignment")
+        if rows.dtype != payload.dtype:
+            raise TypeError(f"cannot append {rows.dtype} to {key!r}, which is {payload.dtype}")
+        if rows.shape[1:] != payload.shape[1:]:
+            raise ValueError(
+                f"cannot append shape {rows.shape} to {key!r}, "
+                f"whose rows have shape {payload.shape[1:]}"
+            )
+        encoder.append(payload, rows)
+
+    def _change(
+        self, step: Callable[[Encoder, Any, Any], None], key: str | int, value: Any
+    ) -> None:
+        """A step that is refused leaves the writer usable. One that stops half way cannot."""
+        with self._lock:
+            encoder = self._usable()
+            before = encoder.changes
+            try:
+                self._busy = True
+                step(encoder, key, value)
+            except BaseException:
+                if encoder.changes != before:
+                    self._abandon()
+                raise
+            finally:
+                self._busy = False
+
+    def _abandon(self) -> None:
+        with self._lock:
+            if self._encoder:
+                self._encoder, self._failed = None, True
+                self._file.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+def _plain(key: object) -> str | int:
+    """The key as it will be loaded."""
+    if isinstance(key, str | int):
+        return str.__str__(key) if isinstance(key, str) else int.__index__(key)
+    raise TypeError(f"a key is a str or an int, not {type(key).__name__}")

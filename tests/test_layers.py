@@ -1,0 +1,149 @@
+"""Dependencies point one way, as docs/architecture.md says. This reads the source to see."""
+
+import ast
+import graphlib
+import re
+
+import pytest
+from support import ROOT
+
+from tensorlib.formats.table import FORMATS
+
+# Lowest first. A part may use itself and earlier rows, but not its neighbours.
+PYTHON_LAYERS = [
+    ["_core"],
+    ["_config", "_dtypes", "_threads"],
+    ["_streams", "_creation", "_guard", "_views"],
+    ["_engine", "_math", "_random"],
+    ["formats", "fft", "linalg"],
+    ["io"],
+    ["_batches", "cli", "dask"],
+    ["__init__", "__main__"],
+]
+C_LAYERS = ["kernels", "core", "io", "python"]
+IMPORT_BY_NAME = {"__init__", "formats.table"}
+
+
+def read_all(folder, pattern):
+    paths = (ROOT / folder).rglob(pattern)
+    return {path.relative_to(ROOT / folder).as_posix(): path.read_text() for path in paths}
+
+
+PYTHON = {
+    path.removesuffix(".py").replace("/", "."): text
+    for path, text in read_all("tensorlib", "*.py").items()
+}
+C = read_all("csrc", "*.[ch]")
+
+
+def names_imported(module, text):
+    """In full, wherever the statement is: in a function and under TYPE_CHECKING too."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = ["tensorlib", *module.split(".")][: -node.level] if node.level else []
+            origin = ".".join(filter(None, [*package, node.module]))
+            yield from (f"{origin}.{alias.name}" for alias in node.names)
+    if module == "formats.table":
+        functions = [name for row in FORMATS for name in (row.reader, row.writer) if name]
+        yield from (f"tensorlib.formats.{name}" for name in functions)
+
+
+def home_of(name, modules):
+    steps = name.split(".")[1:]
+    prefixes = [".".join(steps[:n]) for n in range(len(steps), 0, -1)]
+    candidates = [module for prefix in prefixes for module in (prefix, f"{prefix}.__init__")]
+    return next((module for module in candidates if module in modules), "__init__")
+
+
+def cycles(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        yield f"cycle: {' <- '.join(error.args[1])}"
+
+
+def python_violations(sources):
+    rank = {part: number for number, row in enumerate(PYTHON_LAYERS) for part in row}
+    modules, graph = {*sources, "_core"}, {}
+    for module, text in sources.items():
+        ours = [name for name in names_imported(module, text) if re.match(r"tensorlib\b", name)]
+        graph[module] = {home_of(name, modules) for name in ours}
+        part = module.partition(".")[0]
+        if part not in rank:
+            yield f"{module} is in no layer"
+            continue
+        if (
+            re.search(r"import_module|__import__\(.tensorlib", text)
+            and module not in IMPORT_BY_NAME
+        ):
+            yield f"{module} imports by name"
+        for used in graph[module]:
+            other = used.partition(".")[0]
+            if other != part and rank.get(other, -1) >= rank[part]:
+                yield f"{module} uses {used}"
+    yield from cycles(graph)
+
+
+def c_violations(sources):
+    graph = {}
+    for path, text in sources.items():
+        allowed = C_LAYERS[: C_LAYERS.index(path.partition("/")[0]) + 1]
+        graph[path] = set()
+        for mark, header in re.findall(r'(?m)^\s*#\s*include\s*(["<])([^">]+)', text):
+            if mark == '"' or header in sources:
+                graph[path].add(header)
+                is_allowed = header in sources and header.partition("/")[0] in allowed
+            else:
+                is_allowed = "python" in allowed or not re.search("Python|numpy/", header)
+            if not is_allowed:
+                yield f"{path} uses {header}"
+    yield from cycles(graph)
+
+
+def test_python_imports_point_down():
+    assert list(python_violations(PYTHON)) == []
+
+
+def test_c_includes_point_down():
+    assert list(c_violations(C)) == []
+
+
+def test_the_extension_calls_up_only_through_its_hooks():
+    imported = re.findall(r'PyImport_\w+\([^;]*"(tensorlib[^"]*)"', "".join(C.values()))
+    assert set(imported) == {"tensorlib._math.hooks"}
+
+
+@pytest.mark.parametrize(
+    ("module", "planted", "complaint"),
+    [
+        ("formats.npy", "from ..io.loading import load", "formats.npy uses io.loading"),
+        ("_threads", "def f():\n    from .io import lazy", "_threads uses io.lazy"),
+        ("_random", "if TYPE_CHECKING:\n    import tensorlib.io", "_random uses io.__init__"),
+        ("_views", "from . import Tensor", "_views uses __init__"),
+        ("_random", "from ._math import bridge", "_random uses _math.bridge"),
+        ("_views", "import_module(name)", "_views imports by name"),
+        ("io.handle", "from .reader import Reader", "cycle"),
+        ("formats.t7", "from . import table", "cycle"),
+        ("newcomer", "", "newcomer is in no layer"),
+    ],
+)
+def test_a_planted_import_is_found(module, planted, complaint):
+    sources = PYTHON | {module: f"{PYTHON.get(module, '')}\n{planted}\n"}
+    assert any(found.startswith(complaint) for found in python_violations(sources))
+
+
+@pytest.mark.parametrize(
+    ("path", "header", "complaint"),
+    [
+        ("core/copy.c", '"io/read.h"', "core/copy.c uses io/read.h"),
+        ("kernels/dispatch.c", "<core/dtype.h>", "kernels/dispatch.c uses core/dtype.h"),
+        ("io/read.c", '"../python/module.h"', "io/read.c uses ../python/module.h"),
+        ("io/read.c", "<Python.h>", "io/read.c uses Python.h"),
+        ("core/layout.h", '"core/views.h"', "cycle"),
+    ],
+)
+def test_a_planted_include_is_found(path, header, complaint):
+    sources = C | {path: f"{C[path]}\n#include {header}\n"}
+    assert any(found.startswith(complaint) for found in c_violations(sources))
