@@ -19,6 +19,7 @@ import numpy as np
 from . import _core
 from ._core import Tensor
 from ._creation import checked_dtype, shape_and_dtype_like
+from ._dtypes import is_bfloat16, is_storage_only
 from ._threads import ordered_map
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ def _normal(generator: Generator, values: _Array) -> None:
 
 
 def _check_kind(name: str, dtype: np.dtype[Any], kinds: str, wanted: str) -> None:
-    if ("f" if dtype.name == "bfloat16" else dtype.kind) not in kinds or "float8" in dtype.name:
+    if ("f" if is_bfloat16(dtype) else dtype.kind) not in kinds or is_storage_only(dtype):
         raise TypeError(f"{name} makes {wanted}, not {dtype}")
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor
-from .dtypes import is_bfloat16, result_type
+from .._dtypes import is_bfloat16, is_storage_only
+from .dtypes import result_type
 
 Array = np.ndarray[Any, Any]
 
@@ -18,7 +19,7 @@ def view(x: Any) -> Array:
 
 
 def require_math(x: Any) -> None:
-    if isinstance(x, Tensor) and x.itemsize == 1 and x.dtype.kind in "fV":
+    if isinstance(x, Tensor) and is_storage_only(x.dtype):
         raise TypeError(f"{x.dtype} can be stored, viewed and cast only. Use float() first")
 
 

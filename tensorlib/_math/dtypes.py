@@ -8,24 +8,16 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor
+from .._dtypes import is_from_ml_dtypes
 
 if TYPE_CHECKING:
     from .._core import _Casting, _Device, _DType
-
-
-def is_bfloat16(dtype: np.dtype[Any]) -> bool:
-    """Does not import ml_dtypes."""
-    return dtype.kind == "V" and dtype.itemsize == 2
 
 
 def _dtype_of(x: Any) -> np.dtype[Any]:
     if isinstance(x, Tensor | np.ndarray | np.generic):
         return _core.dtype(x.dtype)
     return _core.dtype(type(x) if isinstance(x, int | float | complex) else x)
-
-
-def _is_from_ml_dtypes(dtype: np.dtype[Any]) -> bool:
-    return not issubclass(dtype.type, np.number | np.bool)
 
 
 def astype(x: Any, dtype: _DType, /, *, copy: bool = True, device: _Device = None) -> Tensor:
@@ -37,7 +29,7 @@ def can_cast(from_: Any, to: _DType, /, casting: _Casting = "safe") -> bool:
     """True if the rule allows the cast; by default, if it is a promotion."""
     dtypes = [_dtype_of(from_), _core.dtype(to)]
     if casting == "same_kind":
-        dtypes = [np.dtype(np.float16) if _is_from_ml_dtypes(d) else d for d in dtypes]
+        dtypes = [np.dtype(np.float16) if is_from_ml_dtypes(d) else d for d in dtypes]
     return np.can_cast(dtypes[0], dtypes[1], casting)
 
 
@@ -45,7 +37,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     """The dtype that these tensors, dtypes and Python numbers promote to."""
     numbers = [x for x in arrays_and_dtypes if type(x) in (bool, int, float, complex)]
     dtypes = {_dtype_of(x) for x in arrays_and_dtypes if type(x) not in (bool, int, float, complex)}
-    if not any(map(_is_from_ml_dtypes, dtypes)):
+    if not any(map(is_from_ml_dtypes, dtypes)):
         return np.result_type(*dtypes, *numbers)
     common = _core.concat([_core.empty(0, dtype) for dtype in dtypes]).dtype
     if any(type(x) is complex for x in numbers):
@@ -59,7 +51,7 @@ def isdtype(dtype: _DType, kind: Any) -> bool:
     if isinstance(kind, tuple):
         return any(isdtype(own, one) for one in kind)
     if isinstance(kind, str):
-        return np.isdtype(np.float16 if _is_from_ml_dtypes(own) else own, kind)
+        return np.isdtype(np.float16 if is_from_ml_dtypes(own) else own, kind)
     return bool(own == _core.dtype(kind))
 
 
@@ -84,7 +76,7 @@ class FloatInfo:
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float or complex dtype, or of a tensor's."""
     dtype = _dtype_of(type)
-    library = __import__("ml_dtypes") if _is_from_ml_dtypes(dtype) else np
+    library = __import__("ml_dtypes") if is_from_ml_dtypes(dtype) else np
     return FloatInfo(library.finfo(dtype))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor
+from .._dtypes import is_bfloat16
 from . import products
 from .bridge import require_math
 
@@ -31,7 +32,7 @@ def _as_arrays(value: Any, tensors: dict[int, tuple[Tensor, Any]]) -> Any:
 
 def _fits_a_tensor(x: Any) -> bool:
     if type(x) is np.ndarray or isinstance(x, np.generic):
-        return (x.dtype.kind in "biufc" and x.dtype.char not in "gG") or x.dtype.name == "bfloat16"
+        return (x.dtype.kind in "biufc" and x.dtype.char not in "gG") or is_bfloat16(x.dtype)
     return type(x) in (Tensor, bool, int, float, complex)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._core import FormatError, Tensor
+from .._dtypes import is_from_ml_dtypes
 from .._engine.contents import Unheld
 from .._engine.described import Described
 from .._engine.plans import FlatPlan, Plan, refuse_dtype, refuse_value
@@ -128,7 +129,7 @@ def plan(tree: Any) -> Plan:
 
 def encode(path: list[Any], t: Tensor) -> tuple[bytes, Tensor]:
     """The header that NumPy would write, and a view whose C order is that of the elements."""
-    if t.dtype.type.__module__ != "numpy":  # NumPy would read it back as raw bytes
+    if is_from_ml_dtypes(t.dtype):  # NumPy would read it back as raw bytes
         raise refuse_dtype(path, t, "NumPy's files", ".tl, .safetensors and .pt do")
     is_fortran = not t.is_contiguous() and t.T.is_contiguous()
     payload = t.T if is_fortran else t

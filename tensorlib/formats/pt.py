@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _core
+from .. import _core, _dtypes
 from .._core import FormatError
 from .._engine import trees
 from .._engine.contents import Unheld
@@ -24,7 +24,6 @@ STORAGE_CLASSES = {
     "Double": "float64", "ComplexFloat": "complex64", "ComplexDouble": "complex128",
 }  # fmt: skip
 
-_DTYPES = {*STORAGE_CLASSES.values(), "uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2"}
 _QUANTISED_SIZES = {"QInt8": 1, "QUInt8": 1, "QInt32": 4, "QUInt4x2": 1, "QUInt2x4": 1}
 _LEGACY_MAGIC, _LEGACY_VERSION = 0x1950A86A20F9469CFC6C, 1001
 _LONGEST_NAME = 200
@@ -193,9 +192,9 @@ class _TorchUnpickler(Unpickler):
             raise malformed("a tensor is a view of something that is no storage")
         if named_dtype is not None:
             name = _last_name(getattr(named_dtype, "type_name", ""))
-            if name not in _DTYPES:
+            if (held := _dtypes.named(name)) is None:  # PyTorch's names are ours
                 return Unheld(f"the dtype {name}")
-            dtype = _core.dtype(name)
+            dtype = held
         offset = storage.offset + offset * dtype.itemsize
         if offset % dtype.itemsize:
             raise malformed("a tensor is misaligned in its storage")
