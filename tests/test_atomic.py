@@ -85,6 +85,31 @@ def test_a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_mode():
         os.umask(before)
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o604, 0o644, 0o666, 0o755])
+def test_a_replacement_is_at_no_time_more_open_than_the_old_file(monkeypatch, mode):
+    tl.save(1, "a.tl")
+    os.chmod("a.tl", mode)
+    created, real_open = [], os.open
+
+    def spy(path, flags, asked):
+        created.append(asked)
+        return real_open(path, flags, asked)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", spy)
+        tl.save(2, "a.tl")
+    assert [asked & ~mode for asked in created] == [0]
+    assert mode_of("a.tl") == mode
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_replaced_file_keeps_its_owner():
+    tl.save(1, "a.tl")
+    os.chown("a.tl", 1234, 5678)
+    tl.save(2, "a.tl")
+    assert (os.stat("a.tl").st_uid, os.stat("a.tl").st_gid) == (1234, 5678)
+
+
 def test_a_link_stays_and_its_target_is_replaced():
     os.mkdir("runs")
     os.symlink("runs/a.tl", "latest")
@@ -122,7 +147,7 @@ def test_readers_and_mappings_of_the_old_file_are_undisturbed():
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_neither_commits_nor_deletes_its_parents_temporary():
     replacement = Replacement("a.tl")
-    replacement.open(0).write(tl.dumps("parent"))
+    os.write(replacement.open(0), tl.dumps("parent"))
     child = os.fork()
     if child == 0:
         try:

@@ -260,6 +260,24 @@ def test_readers_pickle_as_a_reference_and_notice_a_changed_file():
             pickle.loads(data)
 
 
+def test_a_reader_pickles_as_the_file_that_it_opened_after_its_link_has_moved():
+    for run in "12":
+        os.mkdir(run)
+        tl.save(tl.tensor([int(run)]), f"{run}/a.tl")
+    os.symlink("1", "latest")
+    with tl.open("latest/a.tl") as f:
+        os.remove("latest")
+        os.symlink("2", "latest")
+        os.chdir("2")
+        assert pickle.loads(pickle.dumps(f))[0] == 1
+
+
+def test_load_sends_a_manifest_to_the_function_that_reads_its_shards():
+    tl.save({"tree": None}, "a.tl", metadata={"tensorlib.dataset": "1"})
+    with pytest.raises(tl.FormatError, match="a.tl: .* Use tensorlib.dask.load"):
+        tl.load("a.tl")
+
+
 @pytest.mark.parametrize("new", [tl.dumps(ROWS + 1), b""], ids=["rewritten", "emptied"])
 def test_a_file_changed_in_place_is_noticed(new):
     tl.save(ROWS, "a.tl")

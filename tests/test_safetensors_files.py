@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,18 @@ def test_the_round_trip_keeps_every_dtype_and_the_metadata(rng):
             assert len(f) == len(arrays)
 
 
+def test_loading_runs_no_python_function_for_each_tensor():
+    data = tl.dumps({f"t{n}": np.full(n % 3, n) for n in range(3000)}, format="safetensors")
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        loaded = tl.loads(data)
+    finally:
+        sys.setprofile(None)
+    assert loaded["t5"].tolist() == [5, 5]
+    assert events.count("call") < 300
+
+
 def test_tied_tensors_are_written_twice():
     w = tl.arange(3)
     loaded = tl.loads(tl.dumps({"a": w, "b": w}, format="safetensors"))
@@ -57,6 +70,16 @@ BAD = {
     r"\['a'\] has the dtype F8_E8M0": one("F8_E8M0", [8], 0, 8),
     r"\['a'\]: its 8 bytes do not make int16 of shape \(3,\)": one("I16", [3], 0, 8),
     "no integer": one("I16", [4.0], 0, 8),
+    "or no integer": one("I16", [True, 4], 0, 8),
+    "65 dimensions": one("I16", [1] * 64 + [4], 0, 8),
+    "is too big": safetensors({"a": entry("I16", [0, 2**62], 0, 0)}),
+    "valid dtype, shape": safetensors({"a": entry("I16", {}, 0, 2)}, b"ab"),
+    "or data_offsets": one("I16", [4], False, 8),
+    "its entry lacks": safetensors({"a": [1]}),
+    "key 'shape' twice": safetensors(
+        b'{"a:": {"shape": [], "dtype": "I16", "shape": [4], "data_offsets": [0, 8]}}', PAYLOAD
+    ),
+    "key 'x' twice": safetensors(b'{"a": {"deep": [{"x": 1, "x": 2}]}}'),
     "negative": one("I16", [-2, -2], 0, 8),
     "too big": one("I16", [2**62, 4], 0, 8),
     "lacks a valid": one("I16", [4], 8, 0),

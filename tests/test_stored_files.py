@@ -63,4 +63,5 @@ def test_a_version_1_file_loads(name):
 )  # fmt: skip
 def test_what_stored_pickles_name_is_still_there(name):
     module, _, attribute = f"tensorlib.{name}".rpartition(".")
-    assert pickle.loads(f"c{module}\n{attribute}\n.".encode()).__name__ == attribute
+    found = pickle.loads(f"c{module}\n{attribute}\n.".encode())
+    assert (found.__module__, found.__name__) == (module, attribute)

@@ -38,7 +38,7 @@ class Contents(Protocol):
     def read(self, numbers: list[int] | None) -> list[Tensor]:
         """The listed tensors, or all."""
 
-    def map(self, numbers: list[int] | None) -> list[Tensor]: ...
+    def map(self, numbers: list[int] | None, /) -> list[Tensor]: ...
 
     def verify(self, numbers: list[int] | None) -> None: ...
 
@@ -71,6 +71,11 @@ class Unheld:
 def is_manifest(contents: Contents) -> bool:
     """True if the data is in the shards of a dataset."""
     return contents.format == "tl" and DATASET_MARK in contents.metadata
+
+
+def refuse_manifest(contents: Contents) -> None:
+    if is_manifest(contents):
+        raise FormatError("it is the manifest of a sharded dataset. Use tensorlib.dask.load")
 
 
 def entries_of(contents: Contents) -> list[Entry]:

@@ -39,11 +39,15 @@ class Described:
         length: int | None = None,
         metadata: dict[str, str] | None = None,
     ) -> None:
-        self.format, self.root, self.sources = format, root, [medium.source]
+        self.format, self._root, self.sources = format, root, [medium.source]
         self.length = medium.size if length is None else length
         self._metadata = metadata or {}
         self._tensors = _number_tensors(root)
         self._extents = extents.Extents()
+
+    @property
+    def root(self) -> Any:
+        return self._root
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -53,7 +57,7 @@ class Described:
         return len(self._tensors)
 
     def describe(self, number: int) -> Entry:
-        return extents.describe(self._tensors[number])
+        return extents.describe(self._stored(number))
 
     def read(self, numbers: list[int] | None) -> list[Tensor]:
         listed = self._listed(numbers)
@@ -72,7 +76,7 @@ class Described:
         self._extents.read([(stored, None) for stored in self._listed(numbers)])
 
     def fill(self, entry: Entry, picks: list[Picks], target: Tensor) -> None:
-        stored = self._tensors[entry.number]
+        stored = self._stored(entry.number)
         is_whole = all(
             isinstance(along, range) and along == range(extent)
             for along, extent in zip(picks, stored.shape, strict=True)
@@ -117,8 +121,11 @@ class Described:
         first = self._listing[1][id(node)]
         return {key: at for at, (key, _) in enumerate(trees.members(node), first)}
 
+    def _stored(self, number: int) -> Stored:
+        return self._tensors[number]
+
     def _listed(self, numbers: list[int] | None) -> list[Stored]:
-        return self._tensors if numbers is None else [self._tensors[n] for n in numbers]
+        return list(map(self._stored, range(len(self)) if numbers is None else numbers))
 
     def _node_at(self, position: int) -> Any:
         return self._listing[0][position] if position else self.root
@@ -188,7 +195,8 @@ class _Copier:
             copy = self._copies[id(node)]
             if isinstance(node, dict):
                 keys = node if trees.has_plain_keys(node) else map(self._key, node)
-                copy.update(zip(keys, map(self._value, node.values()), strict=True))
+                # A Counter's own update would count the pairs.
+                dict.update(copy, zip(keys, map(self._value, node.values()), strict=True))
             elif isinstance(node, list):
                 copy.extend(map(self._value, node))
             else:

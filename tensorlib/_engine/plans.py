@@ -52,7 +52,7 @@ def named_tensors(tree: Any, target: str) -> dict[str, Tensor]:
         raise refuse_value([], tree, rule)
     for key, value in tree.items():
         if not isinstance(key, str):
-            raise TypeError(f"cannot save {_place([key])}: its key is an int, and {rule}")
+            raise TypeError(f"cannot save {trees.place_text([key])}: its key is an int, and {rule}")
         if not isinstance(value, Tensor):
             raise refuse_value([key], value, rule)
         require_utf8(key, target)
@@ -68,14 +68,12 @@ def require_utf8(text: str, target: str) -> None:
 
 def refuse_value(path: list[Any], value: object, rule: str) -> TypeError:
     return TypeError(
-        f"cannot save {_place(path)}: it is a {type(value).__name__}, and {rule}. "
+        f"cannot save {trees.place_text(path)}: it is a {type(value).__name__}, and {rule}. "
         ".tl and .pt hold any tree"
     )
 
 
 def refuse_dtype(path: list[Any], t: Tensor, target: str, others: str) -> ValueError:
-    return ValueError(f"cannot save {_place(path)}: {target} do not hold {t.dtype}. {others}")
-
-
-def _place(path: list[Any]) -> str:
-    return trees.path_text(path) if path else "the object"
+    return ValueError(
+        f"cannot save {trees.place_text(path)}: {target} do not hold {t.dtype}. {others}"
+    )

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+_PICKLED_AS = "tensorlib.io.records"
+
 
 class Record(dict[Any, Any]):
     """An object of a class that is not loaded: a dict of its fields, and the class's ``type_name``.
@@ -10,6 +12,7 @@ class Record(dict[Any, Any]):
     It compares as a dict does. As a key it goes by identity, as the object did.
     """
 
+    __module__ = _PICKLED_AS
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __init__(
@@ -25,10 +28,12 @@ class Record(dict[Any, Any]):
 class KeyDict(dict[Any, Any]):
     """A Lua table that is a key in some table, by identity."""
 
+    __module__ = _PICKLED_AS
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 class KeyList(list[Any]):
     """The same, for one that is keyed 1 to n."""
 
+    __module__ = _PICKLED_AS
     __hash__ = object.__hash__  # type: ignore[assignment]

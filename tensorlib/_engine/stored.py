@@ -5,6 +5,7 @@ The numbers come from files, so everything is checked here, once, for all format
 
 import io
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._core import Entries, FormatError
 from .._streams.sources import Source
 
 _MAX_DIMS = 64
-_MAX_BYTES = 2**63 - 1
+MAX_BYTES = 2**63 - 1
 
 
 class Medium:
@@ -23,7 +24,7 @@ class Medium:
 
     def __init__(self, source: Source, label: str = "") -> None:
         self.source, self.label, self.size = source, label, source.end - source.start
-        self.entries = Entries(*source)
+        self.entries = Entries(source.data, source.start, source.end)
 
     def require(self, end: int) -> None:
         if end > self.size:
@@ -188,7 +189,15 @@ def text_or_bytes(data: bytes) -> str | bytes:
 
 
 def is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value <= _MAX_BYTES
+    return type(value) is int and 0 <= value <= MAX_BYTES
+
+
+def are_shapes(values: list[Any]) -> bool:
+    """True if each is a list of counts, and no longer than a shape may be."""
+    if set(map(type, values)) != {list} or max(map(len, values)) > _MAX_DIMS:
+        return False
+    counts = [0, *chain.from_iterable(values)]
+    return set(map(type, counts)) == {int} and min(counts) >= 0 and max(counts) <= MAX_BYTES
 
 
 def size_of(shape: Sequence[Any], itemsize: int) -> int:
@@ -200,6 +209,6 @@ def size_of(shape: Sequence[Any], itemsize: int) -> int:
         if not is_count(extent):
             raise FormatError("a tensor's shape has a size that is negative, too big or no integer")
         nbytes *= extent or 1
-    if nbytes > _MAX_BYTES:
+    if nbytes > MAX_BYTES:
         raise FormatError(f"a tensor of shape {tuple(shape)} is too big")
     return 0 if 0 in shape else nbytes

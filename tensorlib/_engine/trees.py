@@ -92,5 +92,10 @@ def bulk(value: Any) -> int:
     return len(value) if isinstance(value, str | bytes) else 0
 
 
+def place_text(path: list[Any]) -> str:
+    """For a value that need not be a tensor."""
+    return path_text(path) if path else "the object"
+
+
 def path_text(path: list[Any]) -> str:
     return "".join(f"[{brief(key)}]" for key in path) or "the tensor"

@@ -19,10 +19,17 @@ class Writable(Protocol):
 
 
 def as_path(file: Any) -> str | None:
+    if type(file) is str:
+        return file
     try:
         return os.fsdecode(file)
     except TypeError:
         return None
+
+
+def absolute(path: str) -> str:
+    """Unlike ``os.path.abspath`` it keeps ``..``, which may follow a link."""
+    return path if path[:1] == "/" else f"{os.getcwd().rstrip('/')}/{path}"
 
 
 def name_of(file: object) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from .sinks import Sink, write_all
 
@@ -13,9 +13,9 @@ _BUFFER = 1 << 20
 
 
 class Output:
-    """Writes to a file from its start; or with None, only to ``buffer``."""
+    """Writes to anything with a ``fileno``, from its start; or with None, only to ``buffer``."""
 
-    def __init__(self, file: IO[bytes] | None) -> None:
+    def __init__(self, file: Any) -> None:
         self._file = file
         self._flushed = 0
         self.buffer = bytearray()
@@ -56,14 +56,14 @@ class Output:
             self._flushed += self._store(self._file, self.buffer)
             self.buffer = bytearray()
 
-    def _store(self, file: IO[bytes], data: Any) -> int:
+    def _store(self, file: Any, data: Any) -> int:
         return _write_at(file, data, self._flushed)
 
 
 class StreamOutput(Output):
     """Writes to any binary file object, in order. It cannot overwrite or read back."""
 
-    def _store(self, file: IO[bytes], data: Any) -> int:
+    def _store(self, file: Any, data: Any) -> int:
         write_all(file, bytes(memoryview(data)))
         return len(data)
 
@@ -96,7 +96,7 @@ def output_to(
             output.copy_to(partial(write_all, opened), 0, output.size)
 
 
-def _write_at(file: IO[bytes], data: Any, position: int) -> int:
+def _write_at(file: Any, data: Any, position: int) -> int:
     view, done = memoryview(data), 0
     while done < len(view):
         done += os.pwrite(file.fileno(), view[done:], position + done)

@@ -8,11 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 from .. import _core
-from .files import Writable, as_path, require_binary
+from .descriptors import Descriptor
+from .files import Writable, absolute, as_path, require_binary
 from .urls import Url
 
 _WORTH_PREALLOCATING = 1 << 20
 _MAX_LINKS = 40
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Sink:
@@ -26,7 +28,7 @@ class Sink:
     folder: str | None = None  # once open() has made a new file; anything else is written in order
 
     def open(self, size: int) -> Any:
-        """A binary file, for at least ``size`` bytes."""
+        """For at least ``size`` bytes: a descriptor if ``folder`` is set, else a file object."""
         raise NotImplementedError
 
     def commit(self) -> None:
@@ -102,38 +104,39 @@ class Replacement(Sink):
     """
 
     _temporary: str | None = None
-    _file: io.FileIO | None = None
+    _descriptor: Descriptor | None = None
+    _device: io.FileIO | None = None
 
     def __init__(self, path: str, durable: bool = False) -> None:
         self.name, self._durable, self._owner = path, durable, os.getpid()
-        self._target = path if path.startswith("/") else f"{os.getcwd().rstrip('/')}/{path}"
+        self._target = absolute(path)
 
-    def open(self, size: int) -> io.FileIO:
+    def open(self, size: int) -> Descriptor | io.FileIO:
         old = self._resolve_target()
-        if not stat.S_ISREG(old.st_mode) if old else self._target.endswith("/"):
-            self._file = io.FileIO(self._target, "w")
-            return self._file
+        if not stat.S_ISREG(old.st_mode) if old else self._target[-1] == "/":
+            self._device = io.FileIO(self._target, "w")
+            return self._device
         if old and not os.access(self._target, os.W_OK, effective_ids=True):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
         self.folder = self._target[: self._target.rindex("/") + 1]
         self._temporary = f"{self.folder}.tl-{os.urandom(8).hex()}.tmp"
         # A private file's new contents are never readable by others, not even for a moment.
-        self._file = io.FileIO(self._temporary, "x", opener=_open_privately if old else None)
+        mode = 0o666 if not old else 0o644 if old.st_mode & 0o044 == 0o044 else 0o600
+        self._descriptor = descriptor = Descriptor(os.open(self._temporary, _CREATE, mode))
         if old:
-            _copy_permissions(old, self._file.fileno())
+            _copy_permissions(old, descriptor)
         elif size >= _WORTH_PREALLOCATING:
             # Not when replacing: it turns off the flush by which ext4 protects a renamed file.
-            _core.preallocate(self._file.fileno(), size)
-        return self._file
+            _core.preallocate(descriptor, size)
+        return descriptor
 
     def commit(self) -> None:
         if os.getpid() != self._owner:
             raise RuntimeError("a forked child cannot finish its parent's save")
-        if self._file:
-            if self._durable:
-                sync(self._file.fileno())
-            self._file.close()  # network file systems report a failed write only now
+        if self._durable and (file := self._device or self._descriptor) is not None:
+            sync(file.fileno())
+        self._close()  # network file systems report a failed write only now
         if self._temporary:
             os.replace(self._temporary, self._target)
             self._temporary = None
@@ -147,9 +150,15 @@ class Replacement(Sink):
         if self._temporary and os.getpid() == self._owner:
             with suppress(OSError):
                 os.unlink(self._temporary)
-        if self._file:
-            with suppress(OSError):
-                self._file.close()
+        with suppress(OSError):
+            self._close()
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None  # even a failed close frees it
+        if descriptor is not None:
+            os.close(descriptor)
+        elif self._device:
+            self._device.close()
 
     def _resolve_target(self) -> os.stat_result | None:
         """Follows links, and returns what is at their end."""
@@ -163,10 +172,6 @@ class Replacement(Sink):
                 return found
             self._target = os.path.join(os.path.dirname(self._target), os.readlink(self._target))
         raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-
-
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def sync(descriptor: int) -> None:
@@ -190,13 +195,17 @@ def _is_in_proc(link: str) -> bool:
 
 
 def _copy_permissions(old: os.stat_result, descriptor: int) -> None:
-    """As far as this user may and this file system can."""
-    with suppress(OSError):
-        os.fchown(descriptor, -1, old.st_gid)
-    with suppress(OSError):
-        os.fchown(descriptor, old.st_uid, -1)
-    with suppress(OSError):
-        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+    """As far as this user may and this file system can. Each change costs a journal entry."""
+    new = os.fstat(descriptor)
+    if new.st_gid != old.st_gid:
+        with suppress(OSError):
+            os.fchown(descriptor, -1, old.st_gid)
+    if new.st_uid != old.st_uid:
+        with suppress(OSError):
+            os.fchown(descriptor, old.st_uid, -1)
+    if new.st_mode != old.st_mode:
+        with suppress(OSError):
+            os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
 
 
 def write_all(file: Writable, data: bytes) -> None:

@@ -3,12 +3,14 @@
 import errno
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._core import FormatError
+from .descriptors import Descriptor, OwnedDescriptor, version_of
 from .files import Readable, regular_file_size
 from .urls import Url
 
@@ -17,12 +19,16 @@ _STREAM_CHUNK = 1 << 20
 _SPOOL_ABOVE = 16 << 20
 
 
-class Source(NamedTuple):
+class Source:
     """Bytes ``start`` to ``end`` of a buffer, a file with a descriptor, or a remote file."""
 
-    data: Any
-    start: int
-    end: int
+    __slots__ = ("data", "end", "start")
+
+    def __init__(self, data: Any, start: int, end: int) -> None:
+        self.data, self.start, self.end = data, start, end
+
+    def after(self, size: int) -> "Source":
+        return Source(self.data, self.start + size, self.end)
 
     def read(self, position: int, size: int) -> bytes:
         """Bytes that lie within it, counted from ``start``."""
@@ -49,24 +55,21 @@ class Source(NamedTuple):
         return self.read(0, min(_HEAD_SIZE, self.end - self.start))
 
 
-class Descriptor:
-    """Owns a descriptor. Each read holds a reference, so it cannot be closed under one."""
-
-    def __init__(self, number: int) -> None:
-        self._number = number
-
-    def fileno(self) -> int:
-        return self._number
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self._number)
+def whole_file(descriptor: Descriptor) -> Source | None:
+    """None unless it is a regular file."""
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    if isinstance(descriptor, OwnedDescriptor):
+        descriptor.version = version_of(status)
+    return Source(descriptor, 0, status.st_size)
 
 
 def lasting(source: Source) -> Source:
     """The same bytes, for after the file that they are in has been closed."""
-    if not hasattr(source.data, "fileno"):
+    if isinstance(source.data, OwnedDescriptor) or not hasattr(source.data, "fileno"):
         return source
-    return source._replace(data=Descriptor(os.dup(source.data.fileno())))
+    return Source(OwnedDescriptor(os.dup(source.data.fileno())), source.start, source.end)
 
 
 def at_url(url: Url) -> Source:

@@ -34,10 +34,11 @@ _ERRNOS = {
 
 def located(file: Any, storage_options: StorageOptions) -> Any:
     """A Url for a URL, a path for a ``file://`` one, and anything else as it is."""
-    if isinstance(file, str) and file.startswith(("file://", "local://")):
-        return file.partition("://")[2]
-    if isinstance(file, str) and "://" in file and re.match(_URL, file):
-        return Url(file, dict(storage_options or {}))
+    if isinstance(file, str) and "://" in file:
+        if file.startswith(("file://", "local://")):
+            return file.partition("://")[2]
+        if re.match(_URL, file):
+            return Url(file, dict(storage_options or {}))
     if storage_options and not isinstance(file, Url):
         raise ValueError("storage_options is for URLs, such as s3://bucket/key")
     return file
@@ -61,6 +62,8 @@ def _without_credentials(text: str) -> str:
 
 class Url:
     """It pickles with its options, so that another process can reach the file."""
+
+    __module__ = "tensorlib.io.urls"  # as pickles name it
 
     def __init__(self, text: str, options: dict[str, Any]) -> None:
         self._text, self._options = text, options

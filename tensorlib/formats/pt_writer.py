@@ -81,7 +81,7 @@ class _Pickler:
         size = number.bit_length() // 8 + 1
         if size > _LONGEST_INT:
             raise ValueError(
-                f"cannot save {trees.path_text(self._path) if self._path else 'the object'}: "
+                f"cannot save {trees.place_text(self._path)}: "
                 f"PyTorch reads ints of at most {_LONGEST_INT} bytes. .tl holds any"
             )
         self.data += op.LONG1 + bytes([size]) + number.to_bytes(size, "little", signed=True)

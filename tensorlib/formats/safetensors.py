@@ -1,6 +1,9 @@
 """safetensors: the length of a JSON header, the header, and the elements with no gaps."""
 
 import json
+import math
+from itertools import chain, compress
+from operator import itemgetter, mul, not_, sub
 from typing import Any
 
 from .. import _core
@@ -8,11 +11,11 @@ from .._core import FormatError
 from .._engine import trees
 from .._engine.contents import Unheld
 from .._engine.described import Described
+from .._engine.packed import Columns, Packed
 from .._engine.plans import FlatPlan, Plan, named_tensors, refuse_dtype, require_utf8
-from .._engine.stored import Extent, Medium, Stored, is_count, size_of
+from .._engine.stored import MAX_BYTES, Extent, Medium, Stored, are_shapes, is_count, size_of
+from .json_headers import MAX_HEADER, parse_json
 
-MAX_HEADER = 100_000_000
-_MAX_JSON_NESTING = 32
 _METADATA = "__metadata__"
 
 # The reference writer puts tensors in this order, which keeps each aligned.
@@ -22,9 +25,6 @@ _DTYPES = {
     "I16": "int16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "I8": "int8",
     "U8": "uint8", "BOOL": "bool",
 }  # fmt: skip
-
-_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def describe(medium: Medium) -> Described:
@@ -37,10 +37,50 @@ def describe(medium: Medium) -> Described:
         isinstance(metadata, dict) and all(isinstance(value, str) for value in metadata.values())
     ):
         raise FormatError(f"its {_METADATA} is not a dict of strings")
+    if columns := _columns(header, 8 + size, medium.size):
+        return Packed("safetensors", columns, medium, metadata)
+    return Described(
+        "safetensors", _one_by_one(header, 8 + size, medium), medium, metadata=metadata
+    )
+
+
+def _columns(header: dict[str, Any], start: int, end: int) -> Columns | None:
+    """Checks all entries at once, with no Python code run for each. None unless all can load."""
+    try:
+        codes, shapes, spans = (
+            list(map(itemgetter(field), header.values()))
+            for field in ("dtype", "shape", "data_offsets")
+        )
+        held = {code: _core.dtype(_DTYPES[code]) for code in set(codes)}
+    except (KeyError, TypeError):
+        return None
+    # A span too is a list of counts.
+    if not (are_shapes(shapes) and are_shapes(spans) and set(map(len, spans)) == {2}):
+        return None
+    offsets = list(chain.from_iterable(spans))
+    begins, ends = offsets[::2], offsets[1::2]
+    itemsizes = map({code: dtype.itemsize for code, dtype in held.items()}.get, codes)
+    sizes = list(map(mul, map(math.prod, shapes), itemsizes))
+    in_order = [0, *chain.from_iterable(sorted(spans)), end - start]
+    if sizes != list(map(sub, ends, begins)) or in_order[::2] != in_order[1::2]:
+        return None
+    dtypes = list(map(held.__getitem__, codes))
+    # The length of the file bounds only the shapes of tensors that have elements.
+    empty = compress(zip(shapes, dtypes, strict=True), map(not_, sizes))
+    for shape, dtype in empty:
+        if math.prod(filter(None, shape)) * dtype.itemsize > MAX_BYTES:
+            return None
+    return Columns(
+        list(header), dtypes, shapes, [start + at for at in begins], [start + at for at in ends]
+    )
+
+
+def _one_by_one(header: dict[str, Any], start: int, medium: Medium) -> dict[str, Stored | Unheld]:
+    """Names the entry that is at fault, and lets those of other dtypes pass."""
     root, ranges = {}, []
     for name, facts in header.items():
         try:
-            root[name], begin, end = _tensor(medium, 8 + size, facts)
+            root[name], begin, end = _tensor(medium, start, facts)
         except FormatError as error:
             raise FormatError(f"{trees.path_text([name])}: {error}") from None
         ranges.append((begin, end, name))
@@ -50,9 +90,9 @@ def describe(medium: Medium) -> Described:
             problem = "follows a gap" if begin > done else "overlaps another tensor"
             raise FormatError(f"the file is damaged: {trees.path_text([name])} {problem}")
         done = end
-    if stray := medium.size - (8 + size + done):
+    if stray := medium.size - (start + done):
         raise FormatError(f"the file is damaged: {stray} stray bytes follow its last tensor")
-    return Described("safetensors", root, medium, metadata=metadata)
+    return root
 
 
 def _tensor(medium: Medium, start: int, facts: Any) -> tuple[Stored | Unheld, int, int]:
@@ -69,38 +109,6 @@ def _tensor(medium: Medium, start: int, facts: Any) -> tuple[Stored | Unheld, in
     if size_of(shape, dtype.itemsize) != end - begin:
         raise FormatError(f"its {end - begin} bytes do not make {dtype} of shape {tuple(shape)}")
     return Stored(Extent(medium, start + begin, end - begin), 0, dtype, shape), begin, end
-
-
-def parse_json(data: bytes, what: str) -> dict[str, Any]:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        result = dict(pairs)
-        if len(result) < len(pairs):
-            twice = next(key for key, _ in pairs if result.pop(key, pairs) is pairs)
-            raise ValueError(f"it has the key {trees.brief(twice)} twice")
-        return result
-
-    if _is_too_deep(data):
-        raise FormatError(
-            f"{what} is nested more than {_MAX_JSON_NESTING} deep, which is the limit"
-        )
-    try:
-        parsed = json.loads(data.decode("utf-8-sig"), object_pairs_hook=unique)
-    except ValueError as error:
-        raise FormatError(f"{what} is not valid JSON: {error}") from None
-    if not isinstance(parsed, dict):
-        raise FormatError(f"{what} is not a JSON object")
-    return parsed
-
-
-def _is_too_deep(data: bytes) -> bool:
-    """The json module recurses in C, as deep as a program's recursion limit lets it."""
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_BRACKETS, _NO_STRUCTURE)
-    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-    for _ in range(_MAX_JSON_NESTING):
-        if b"[]" not in brackets:
-            break
-        brackets = brackets.replace(b"[]", b"")
-    return b"[]" in brackets or brackets.count(b"[") > _MAX_JSON_NESTING
 
 
 def plan(tree: Any, *, metadata: dict[str, str] | None = None) -> Plan:

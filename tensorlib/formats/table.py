@@ -47,7 +47,8 @@ class Format:
         if compression not in (None, self.compression):
             choices = f"None or {self.compression!r}" if self.compression else "None"
             raise ValueError(
-                f"save: compression for .{self.name} is {choices}, not {compression!r}"
+                f"save: compression for .{self.name} is {choices}, not {compression!r}. "
+                "For zstd, write a .tl file"
             )
         options = {"metadata": metadata, "compression": compression}
         return _function(self.writer)(tree, **{k: v for k, v in options.items() if v})
@@ -128,7 +129,7 @@ def for_writing(path: str | None, name: str | None) -> Format:
         raise ValueError(f"save: format is one of {choices}, not {name!r}")
     _, dot, suffix = (path or "").rpartition(".")
     format = _BY_SUFFIX.get(suffix.lower(), TL) if dot else TL
-    if format not in _WRITTEN:
+    if format is not TL and not format.writer:
         raise ValueError(
             f"save: {path} names a format that tensorlib does not write. "
             "Use the suffix .tl, or pass format='tl'"

@@ -1,18 +1,20 @@
 """An open file, as all of its lazy tensors and containers share it."""
 
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .. import _core
-from .._core import FormatError, Tensor
+from .._core import FormatError
 from .._engine.contents import Contents, explain
-from .._engine.entries import Entry
-from .._engine.runs import Picks
-from .._streams.files import as_path, name_of
+from .._streams.descriptors import OwnedDescriptor
+from .._streams.files import absolute, as_path, name_of
 from .._streams.urls import Url
 from . import objects
 
 _FINGERPRINT_BYTES = 1 << 16
+
+_Result = TypeVar("_Result")
 
 
 class Handle:
@@ -20,12 +22,13 @@ class Handle:
 
     def __init__(self, file: Any) -> None:
         path = as_path(file)
-        self.name = name_of(file)
-        contents = objects.keep_open(file, "open")
-        self._open: Contents | None = contents
-        self._place = file if isinstance(file, Url) else path and _lasting_path(path, contents)
-        # A stream of objects may grow behind this one. A whole file is expected to stay as it is.
-        self._stamps = _stamps(contents) if self._place else None
+        self.name = path or name_of(file)
+        self._open: Contents | None = objects.keep_open(file, "open")
+        self._place = absolute(path) if path else file if isinstance(file, Url) else None
+        if path and len(self._open.sources) > 1:
+            # Shards lie beside the name of their index, which may be a link.
+            folder, name = os.path.split(path)
+            self._place = os.path.join(os.path.realpath(folder), name)
 
     def close(self) -> None:
         self._open = None
@@ -41,49 +44,44 @@ class Handle:
             raise ValueError(f"{self.name} is closed")
         return contents
 
-    def fill(self, entry: Entry, picks: list[Picks], target: Tensor) -> None:
+    def read(self, reading: Callable[[Contents], _Result]) -> _Result:
+        """Does a read, and makes sure that the file is still the one that was opened."""
         contents = self.contents
         try:
-            contents.fill(entry, picks, target)
+            result = reading(contents)
         except FormatError as error:
             self._check_unchanged(contents)
             raise FormatError(f"{self.name}: {explain(error, contents)}") from None
         self._check_unchanged(contents)
+        return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fingerprint = self._fingerprint()
-        if not (isinstance(self._place, Url) or os.path.isfile(self._place or "")):
+        sources, place = self.contents.sources, self._place
+        if isinstance(place, str) and len(sources) == 1:
+            # Links are followed only now, since that takes longer than opening does.
+            file = sources[0].data
+            place = (isinstance(file, OwnedDescriptor) and file.real_path()) or os.path.realpath(
+                place
+            )
+        if not (isinstance(place, Url) or os.path.isfile(place or "")):
             raise TypeError(f"cannot pickle a reader of {self.name}: it has no path to reopen")
-        return _reopen, (self._place, fingerprint)
+        return _reopen, (place, self._fingerprint())
 
     def _check_unchanged(self, contents: Contents) -> None:
-        if self._stamps is not None and _stamps(contents) != self._stamps:
-            raise _changed(self.name)
-        if isinstance(self._place, Url) and any(s.data.has_changed() for s in contents.sources):
-            raise _changed(self.name)
+        for source in contents.sources if self._place else ():
+            if hasattr(source.data, "has_changed") and source.data.has_changed():
+                raise _changed(self.name)
 
     def _fingerprint(self) -> tuple[Any, ...]:
-        """Clocks are coarse, so the end of the file counts too: its checksums and its index."""
-        source = self.contents.sources[0]
+        """Clocks are coarse, so the end of a local file counts too: its checksums and its index."""
+        sources = self.contents.sources
+        versions = [getattr(source.data, "version", None) for source in sources]
         if isinstance(self._place, Url):
-            return tuple(source.data.version for source in self.contents.sources)
-        size = min(source.end - source.start, _FINGERPRINT_BYTES)
-        tail = source.read(source.end - source.start - size, size)
-        return self._stamps, _core.checksums(tail, _FINGERPRINT_BYTES // 4)
-
-
-def _lasting_path(path: str, contents: Contents) -> str:
-    if len(contents.sources) == 1:
-        return os.path.realpath(path)
-    # Shards lie beside the name of their index, which may be a link.
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
-
-
-def _stamps(contents: Contents) -> list[tuple[int, int]]:
-    files = [source.data for source in contents.sources if hasattr(source.data, "fileno")]
-    statuses = [os.fstat(file.fileno()) for file in files]
-    return [(status.st_size, status.st_mtime_ns) for status in statuses]
+            return tuple(versions)
+        length = sources[0].end - sources[0].start
+        size = min(length, _FINGERPRINT_BYTES)
+        tail = sources[0].read(length - size, size)
+        return versions, _core.checksums(tail, _FINGERPRINT_BYTES // 4)
 
 
 def _changed(name: str) -> FormatError:

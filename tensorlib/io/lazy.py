@@ -74,6 +74,8 @@ class LazyTensor:
         return LazyTensor, (self._handle, self._entry.number)
 
     def __getitem__(self, index: Any) -> Tensor:
+        if index is ... or (type(index) is slice and self.shape and _is_everything(index)):
+            return self._whole()
         picks, shape = _parse(index, self.shape)
         result = _core.empty([len(along) for along in picks], self.dtype)
         self._fill(result, picks)
@@ -85,7 +87,7 @@ class LazyTensor:
         If the file turns out to be damaged, ``out`` is left with no useful values.
         """
         if out is None:
-            return self[...]
+            return self._whole()
         target = _core.asarray(out, copy=False)
         if target.dtype != self.dtype:
             raise TypeError(f"read: out holds {target.dtype}, but the tensor holds {self.dtype}")
@@ -105,12 +107,19 @@ class LazyTensor:
             raise ValueError("a LazyTensor cannot become an array without being read into one")
         return np.asarray(self[...].numpy(), dtype)
 
+    def _whole(self) -> Tensor:
+        return self._handle.read(lambda contents: contents.read([self._entry.number]))[0]
+
     def _fill(self, target: Tensor, picks: list[Picks]) -> None:
         """``target`` has an axis for each of ours."""
         if target.size == 0:
             _ = self._handle.contents  # which refuses if the file is closed
             return
-        self._handle.fill(self._entry, picks, target)
+        self._handle.read(lambda contents: contents.fill(self._entry, picks, target))
+
+
+def _is_everything(index: slice) -> bool:
+    return index.start is index.stop is index.step is None
 
 
 def _parse(index: Any, shape: tuple[int, ...]) -> tuple[list[Picks], tuple[int, ...]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from .._core import Tensor
-from .._engine.contents import Contents, is_manifest, select
+from .._engine.contents import Contents, is_manifest, refuse_manifest, select
 from .._streams.files import Path, Readable
 from .._streams.urls import StorageOptions, located
 from . import objects
@@ -25,7 +25,9 @@ def load(
     The format is told by the contents. No code is run, and what is read is verified as far as the
     format has checksums. Raises FormatError on damage.
 
-    ``keys`` picks top-level keys of a dict. ``framework`` gives NumPy arrays or PyTorch tensors.
+    ``keys`` picks top-level keys of a dict. ``framework`` is "numpy" or "torch", to get their
+    arrays instead of tensors: PyTorch's ``load_state_dict`` needs its own. All are on the CPU.
+
     ``mmap`` maps the file copy-on-write and checks only its index; if another program truncates the
     file, touching such a tensor kills the process with SIGBUS.
 
@@ -75,12 +77,13 @@ def converter(framework: Framework) -> Callable[[Tensor], Any] | None:
 
 
 def _loader(keys: Iterable[str | int] | None, mmap: bool, framework: Framework) -> objects.Action:
-    if isinstance(keys, str | bytes):
+    if isinstance(keys, (str, bytes)):
         raise TypeError(f"keys takes a list of keys, such as [{keys!r}]")
     wanted = None if keys is None else list(keys)
     convert = converter(framework)
 
     def load_object(contents: Contents) -> Any:
+        refuse_manifest(contents)
         positions, numbers = (None, None) if wanted is None else select(contents, wanted)
         tensors = contents.map(numbers) if mmap else contents.read(numbers)
         leaves = list(map(convert, tensors)) if convert else tensors

@@ -1,6 +1,7 @@
 """Finds the saved objects in a path, a file object or a buffer, and applies an action to them."""
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -11,6 +12,7 @@ from .._core import FormatError
 from .._engine.contents import Contents, explain
 from .._engine.stored import Medium
 from .._streams import sources
+from .._streams.descriptors import Descriptor, OwnedDescriptor
 from .._streams.files import as_path, name_of, require_binary
 from .._streams.sources import Source
 from .._streams.urls import Url
@@ -52,6 +54,8 @@ def keep_open(file: Any, operation: str) -> Contents:
 
 
 class _Search:
+    __slots__ = ("action", "every_object", "lasting", "needs_file", "path", "url")
+
     def __init__(
         self,
         action: Action,
@@ -67,17 +71,14 @@ class _Search:
     def run(self, file: Any, operation: str) -> Any:
         if isinstance(file, bytes) and (file.startswith(_core.MAGIC) or b"\0" in file):
             raise TypeError(f"{operation} takes a path or a file object. loads() takes the bytes")
-        path = as_path(file)
-        self.path = as_path(getattr(file, "name", None)) if path is None else path
         try:
+            if (path := as_path(file)) is not None:
+                return self._at_path(path)
             if isinstance(file, Url):
                 return self._at_url(file)
-            if path is None:
-                require_binary(file, "read", operation)
-                return self._in_file_object(file)
-            with io.FileIO(path) as opened:
-                source = self._in_place(opened)
-                return self.in_whole(source) if source else self._in_whole_stream(opened)
+            require_binary(file, "read", operation)
+            self.path = as_path(getattr(file, "name", None))
+            return self._in_file_object(file)
         except FormatError as error:
             raise type(error)(f"{name_of(file)}: {error}") from None
 
@@ -85,14 +86,32 @@ class _Search:
         """The source is a whole file, so nothing but further objects may follow the first."""
         while True:
             contents = self._contents(source)
-            source = Source(source.data, source.start + contents.length, source.end)
+            end = source.start + contents.length
             # Other formats have their own rules about what may follow.
-            left = source.end - source.start if contents.format == "tl" else 0
-            if left and not source.head().startswith(_core.MAGIC):
-                raise FormatError(f"the file is damaged: {left} stray bytes follow its last object")
+            if end == source.end or contents.format != "tl":
+                return self._act(contents)
+            source = source.after(contents.length)
+            if not source.head().startswith(_core.MAGIC):
+                raise FormatError(
+                    f"the file is damaged: {source.end - end} stray bytes follow its last object"
+                )
             result = self._act(contents)
-            if not (left and self.every_object):
+            if not self.every_object:
                 return result
+
+    def _at_path(self, path: str) -> Any:
+        self.path = path
+        descriptor = (OwnedDescriptor if self.lasting else Descriptor)(os.open(path, os.O_RDONLY))
+        try:
+            if source := sources.whole_file(descriptor):
+                return self.in_whole(source)
+            with io.FileIO(path, opener=lambda *_: os.dup(descriptor)) as stream:
+                if self.needs_file:
+                    raise _cannot_map(path)
+                return self._in_whole_stream(stream)
+        finally:
+            if not self.lasting:
+                os.close(descriptor)
 
     def _at_url(self, url: Url) -> Any:
         if self.needs_file:
@@ -111,7 +130,9 @@ class _Search:
         return result
 
     def _in_file_object(self, file: Any) -> Any:
-        source = self._in_place(file)
+        source = sources.in_place(file)
+        if self.needs_file and (source is None or source.data is not file):
+            raise _cannot_map(file)
         if source is None:
             return self._in_stream(file, may_end=True)
         if source.start == source.end:
@@ -134,12 +155,6 @@ class _Search:
         with ExitStack() as cleanup:
             return self._act(self._contents(sources.collect(file, head, length, cleanup)))
 
-    def _in_place(self, file: Any) -> Source | None:
-        source = sources.in_place(file)
-        if self.needs_file and (source is None or source.data is not file):
-            raise ValueError(f"cannot map {name_of(file)}: it is not a regular file")
-        return source
-
     def _contents(self, source: Source) -> Contents:
         if self.lasting:
             source = sources.lasting(source)
@@ -161,6 +176,10 @@ class _Search:
             return self.action(contents)
         except FormatError as error:
             raise FormatError(explain(error, contents)) from None
+
+
+def _cannot_map(file: Any) -> ValueError:
+    return ValueError(f"cannot map {name_of(file)}: it is not a regular file")
 
 
 def _end_of(file: Any) -> EOFError:

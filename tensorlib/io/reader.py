@@ -94,21 +94,23 @@ class _Leaves:
 
 
 def _value_at(handle: Handle, position: int) -> Any:
-    kind, length, is_lazy = handle.contents.peek(position)
+    contents = handle.contents
+    kind, length, is_lazy = contents.peek(position)
     if kind and is_lazy:
         return (_LazyDict if kind is dict else _LazyList)(handle, position, length)
     try:
-        return handle.contents.tree(_Leaves(handle), position)
+        return contents.tree(_Leaves(handle), position)
     except FormatError as error:
         raise FormatError(f"{handle.name}: {error}") from None
 
 
 class _Container:
+    _listing: dict[str | int, int] | None = None
+    _scans = 0
+
     def __init__(self, handle: Handle, position: int, length: int) -> None:
         self._handle, self._position, self._length = handle, position, length
-        self._listing: dict[str | int, int] | None = None
         self._built: dict[int, Any] = {}  # all but tensors, which cost little to build again
-        self._scans = 0
 
     def __len__(self) -> int:
         _ = self._handle.contents
@@ -127,8 +129,8 @@ class _Container:
         return self._listing
 
     def _member_at(self, position: int) -> Any:
-        _ = self._handle.contents
         if position in self._built:
+            _ = self._handle.contents
             return self._built[position]
         value = _value_at(self._handle, position)
         if not isinstance(value, LazyTensor):

@@ -3,16 +3,16 @@
 import errno
 import json
 import os
-import stat
 
 from .._core import FormatError
 from .._engine import trees
 from .._engine.described import Described
 from .._engine.stored import Medium
-from .._streams.sources import Descriptor, Source, at_url
+from .._streams.descriptors import OwnedDescriptor
+from .._streams.sources import Source, at_url, whole_file
 from .._streams.urls import Url
 from ..formats.identifying import identify
-from ..formats.safetensors import MAX_HEADER, parse_json
+from ..formats.json_headers import MAX_HEADER, parse_json
 from ..formats.table import SHARD_INDEX, TL
 
 
@@ -27,9 +27,9 @@ def describe(medium: Medium, path: str | Url | None) -> Described:
         raise FormatError("it is a shard index. Pass its path, so that its shards can be found")
     names = {name: _within_folder(name) for name in places.values()}
     shards = {name: _shard(path, name) for name in dict.fromkeys(names.values())}
-    root = {}
+    root, roots = {}, {name: shard.root for name, shard in shards.items()}
     for key, name in places.items():
-        held = shards[names[name]].root
+        held = roots[names[name]]
         if not isinstance(held, dict) or key not in held:
             raise FormatError(f"shard {trees.brief(name)} lacks {trees.path_text([key])}")
         root[key] = held[key]
@@ -54,11 +54,12 @@ def _source_beside(index: str | Url, name: str) -> Source:
         return at_url(index.beside(name))
     folder = os.path.dirname(index)  # as given: the Hugging Face cache links to files elsewhere
     # Opening a FIFO would wait for a writer.
-    descriptor = Descriptor(os.open(os.path.join(folder, name), os.O_RDONLY | os.O_NONBLOCK))
-    status = os.fstat(descriptor.fileno())
-    if not stat.S_ISREG(status.st_mode):
+    source = whole_file(
+        OwnedDescriptor(os.open(os.path.join(folder, name), os.O_RDONLY | os.O_NONBLOCK))
+    )
+    if source is None:
         raise FormatError("it is not a regular file")
-    return Source(descriptor, 0, status.st_size)
+    return source
 
 
 def _shard(index: str | Url, name: str) -> Described:

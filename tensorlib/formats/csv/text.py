@@ -42,8 +42,9 @@ class Text:
     def __len__(self) -> int:
         return self._source.end - self._source.start
 
-    def source(self, start: int) -> Source:
-        return self._source._replace(start=self._source.start + start)
+    def source(self, start: int) -> tuple[Any, int, int]:
+        """From ``start`` on, as the parser takes it."""
+        return self._source.data, self._source.start + start, self._source.end
 
     def gather(self, size: float) -> None:
         """Makes the text longer than ``size`` bytes, or else whole."""
@@ -55,7 +56,7 @@ class Text:
                 self._append(piece)
 
     def _append(self, piece: bytes) -> None:
-        data, _, size = self._source
+        data, size = self._source.data, self._source.end
         if self._spool is None and size + len(piece) > _SPOOL_ABOVE:
             import tempfile  # slow to import, and seldom needed
 
@@ -132,7 +133,7 @@ def open_text(file: Any, encoding: str | None, operation: str, cleanup: ExitStac
     if source is None or source.end - source.start < len(head):  # as in /proc, where sizes are 0
         return Text(chain([head[mark:]], rest), encoding, cleanup)
     file.seek(source.end)
-    return Text(source._replace(start=source.start + mark), encoding, cleanup)
+    return Text(source.after(mark), encoding, cleanup)
 
 
 def _split_head(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
