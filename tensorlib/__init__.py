@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as _np
 
-from . import _core
 from ._core import _from_pickle as _from_pickle  # stored pickles look it up here
 from ._config import __version__, show_config
 from ._core import (
@@ -108,14 +107,22 @@ else:
         """The names above are loaded on first use, so that importing the package stays quick."""
         from importlib import import_module
 
-        if name in ("bfloat16", "float8_e4m3fn", "float8_e5m2"):
-            return globals().setdefault(name, _core.dtype(name))
+        if name not in __all__:
+            raise AttributeError(f"module 'tensorlib' has no attribute {name!r}{_advice(name)}")
         if name in ("fft", "linalg"):
             return import_module(f".{name}", __name__)
-        for home in _LOADED_LATER if name in __all__ else ():
-            if hasattr(module := import_module(home, __name__), name):
-                return globals().setdefault(name, getattr(module, name))
-        raise AttributeError(f"module 'tensorlib' has no attribute {name!r}")
+        if (dtype := import_module("._dtypes", __name__).named(name)) is not None:
+            return globals().setdefault(name, dtype)
+        homes = (import_module(home, __name__) for home in _LOADED_LATER)
+        return globals().setdefault(name, next(vars(m)[name] for m in homes if name in vars(m)))
+
+    def _advice(name: str) -> str:
+        if name in ("convert", "info"):
+            return f". It is a command: tensorlib {name} --help"
+        if name == "dask":
+            return ". Import tensorlib.dask first"
+        is_numpys = name[:1] != "_" and type(vars(_np).get(name)) in (type(_np.sum), _np.ufunc)
+        return f". numpy.{name} takes tensors" if is_numpys else ""
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -11,7 +11,8 @@ def copy_guard(mode: Literal["raise", "warn"] = "raise") -> AbstractContextManag
     """Flag each reshape, ravel or asarray in a ``with`` block that would silently copy.
 
     It raises CopyError, or with ``"warn"`` issues CopyWarning. Copies that were asked for are never
-    flagged. The guard is local to the thread or task.
+    flagged: those of ``clone``, ``astype`` and ``flatten``, which always copies. Nor are those that
+    NumPy's own functions make. The guard is local to the thread or task.
     """
     if mode not in ("raise", "warn"):
         raise ValueError(f"copy_guard takes 'raise' or 'warn', not {mode!r}")

@@ -241,3 +241,20 @@ def test_importing_loads_no_more_than_it_must():
         print(sorted(heavy & sys.modules.keys()), all(hasattr(tl, name) for name in tl.__all__))
     """
     assert run_python(code) == "[] True"
+
+
+def test_where_takes_out():
+    out = tl.empty(0)
+    assert tl.where([True, False], 1.0, [5, 6], out=out) is out
+    assert out.tolist() == [1, 6]
+    with pytest.raises(ValueError, match="only with x1 and x2"):
+        tl.where([True], out=out)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("nanmean", "numpy.nanmean takes tensors"), ("convert", "a command"), ("zero", "'zero'$")],
+)
+def test_a_missing_name_says_what_works(name, words):
+    with pytest.raises(AttributeError, match=words):
+        getattr(tl, name)

@@ -33,6 +33,13 @@ def test_info_shows_a_tree_with_control_characters_escaped(capsys):
     ]
 
 
+def test_info_gives_a_long_list_of_numbers_one_line(capsys):
+    tl.save({"rng": tuple(range(625)), "step": 7}, "a.tl")
+    assert main(["info", "a.tl"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[2:] == ["  rng: tuple of 625  0, 1, 2, 3, 4, 5, 6, 7, ...", "  step: 7"]
+
+
 def test_info_as_json_is_strict_json(capsys):
     tl.save(TREE, "a.tl", compression="zstd")
     assert main(["info", "--json", "a.tl"]) == 0

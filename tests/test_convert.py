@@ -10,6 +10,7 @@ import pty
 import subprocess
 import sys
 import termios
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -172,6 +173,27 @@ def test_metadata_is_kept_where_it_can_be(capsys):
     assert "left out the metadata" in note
 
 
+@pytest.mark.parametrize(
+    ("value", "name"), [(Call("a.Model"), "a.Model"), ({1}, "set"), (Counter("a"), "Counter")]
+)
+def test_a_loss_of_class_is_noted_and_never_replaces_the_original(capsys, value, name):
+    data = pt({"w": tensor(A), "args": value})
+    Path("a.pt").write_bytes(data)
+    os.symlink("a.pt", "link.pt")
+    assert [main(["convert", "a.pt", out]) for out in ("a.pt", "link.pt", "b.pt")] == [1, 1, 0]
+    assert Path("a.pt").read_bytes() == data
+    lines = capsys.readouterr().err.splitlines()
+    assert [f"['args'], of the class '{name}'" in line for line in lines] == [True] * 3
+
+
+def test_a_suffix_that_names_no_format_is_noted(capsys):
+    tl.save(A, "a.tl")
+    for rest in ("b.ckpt", "b.PTH", "b.bin --format pt"):
+        assert main(["convert", "a.tl", *rest.split()]) == 0
+    [note] = capsys.readouterr().err.splitlines()
+    assert ".ckpt names no format, so it is a .tl file" in note
+
+
 def doubling(times, leaf):
     for _ in range(times):
         leaf = [leaf, leaf]
@@ -191,7 +213,8 @@ UNCONVERTIBLE = {
         "out.npz",
     ),
     "several objects": (2 * tl.dumps(A), "out.npy"),
-    "no 'b' there": (tl.dumps({"a": A}), "out.npy --key b"),
+    "the object has no 'b'": (tl.dumps({"a": A}), "out.npy --key b"),
+    "['a'] has no 'b'. A repeated": (tl.dumps({"a": {}, "b": A}), "out.tl --key a --key b"),
 }
 
 

@@ -137,3 +137,11 @@ def test_anything_else_is_not_a_number(cell):
     for dtype in (tl.float64, tl.int64):
         with pytest.raises(tl.FormatError, match="line 2, column 1: .* is not a number"):
             column(["1", cell, "2"], dtype=dtype)
+
+
+def test_a_column_of_text_is_called_that_and_no_row_is_blamed():
+    with open("a.csv", "w") as file:
+        file.write("age,label\n1,cat\n2,dog\n")
+    with pytest.raises(tl.FormatError, match=r"\('label'\).* The column holds text") as refusal:
+        tl.read_csv("a.csv", columns=["label"])
+    assert "skip_rows" not in str(refusal.value)

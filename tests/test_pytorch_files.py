@@ -100,7 +100,8 @@ def test_plain_and_numpy_values_are_read_under_every_protocol(layout, protocol):
     arrays += [np.bool(True), np.ones(2, DTYPES[-3])]
     others = [ordered, collections.defaultdict(list, a=[]), collections.Counter("aa")]
     others += [bytearray(b"\xe9"), np.str_("é"), {np.int64(3): 0, np.str_("k"): 1}]
-    plain = [{"b": 1, "a": 2}, {"a": []}, {"a": 2}, b"\xe9", "é", {3: 0, "k": 1}]
+    plain = [{"b": 1, "a": 2}, {"a": []}, collections.Counter(a=2)]
+    plain += [b"\xe9", "é", {3: 0, "k": 1}]
     loaded = tl.loads(LAYOUTS[layout]([same, arrays, arrays, others], protocol))
     arrays[1] = arrays[1].astype("i8")
     assert_same_tree(loaded, [same, arrays, arrays, plain])

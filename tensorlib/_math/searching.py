@@ -13,7 +13,7 @@ from .bridge import Array, compute, computed, numbers, positions
 from .dtypes import result_type
 
 if TYPE_CHECKING:
-    from .._core import _Shape
+    from .._core import _Out, _Shape
 
 _Kind = Literal["quicksort", "mergesort", "heapsort", "stable"] | None
 _MISSING: Any = object()
@@ -36,12 +36,16 @@ def count_nonzero(x: Any, /, axis: _Shape | None = None, *, keepdims: bool = Fal
 @overload
 def where(condition: Any, /) -> tuple[Tensor, ...]: ...
 @overload
-def where(condition: Any, x1: Any, x2: Any, /) -> Tensor: ...
-def where(condition: Any, x1: Any = _MISSING, x2: Any = _MISSING, /) -> Any:
+def where(condition: Any, x1: Any, x2: Any, /, *, out: _Out = None) -> Tensor: ...
+def where(condition: Any, x1: Any = _MISSING, x2: Any = _MISSING, /, *, out: _Out = None) -> Any:
     """``x1`` where the condition is true, else ``x2``. With neither, ``nonzero(condition)``."""
     if (x1 is _MISSING) != (x2 is _MISSING):
         raise ValueError("where takes both of x1 and x2, or neither")
-    return nonzero(condition) if x1 is _MISSING else _core.where(condition, x1, x2)
+    if x1 is not _MISSING:
+        return _core.where(condition, x1, x2, out)
+    if out is not None:
+        raise ValueError("where takes out= only with x1 and x2")
+    return nonzero(condition)
 
 
 def searchsorted(

@@ -47,7 +47,11 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--json", action="store_true", help="print JSON instead of a tree")
     command = commands.add_parser("verify", help="check every byte, and name each damaged tensor")
     command.add_argument("files", nargs="+", metavar="file", type=_place)
-    command = commands.add_parser("convert", help="save what a file holds in another format")
+    command = commands.add_parser(
+        "convert",
+        help="save what a file holds in another format",
+        epilog="To drop keys or change dtypes, use tensorlib.load and tensorlib.save in Python.",
+    )
     command.add_argument("source", metavar="IN", type=_place)
     command.add_argument("target", metavar="OUT", type=_place)
     command.add_argument("--format", help="that of OUT, if not the one that its suffix names")

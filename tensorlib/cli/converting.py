@@ -1,12 +1,14 @@
 """tensorlib convert."""
 
 import argparse
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from .._core import Tensor
 from .._engine import trees
-from .._engine.contents import Contents, is_manifest
+from .._engine.contents import Contents, refuse_manifest
 from .._engine.plans import Parts
 from .._streams.sinks import sink_for
 from ..formats.csv.reading import read_csv
@@ -22,10 +24,16 @@ def convert(arguments: argparse.Namespace) -> None:
         source = contents.sources[0]
         if contents.format == "tl" and source.start + contents.length < source.end:
             raise ValueError(f"{arguments.source} holds several objects, and convert takes one")
-        if is_manifest(contents):
-            raise ValueError(f"{arguments.source} is a sharded dataset. Use tensorlib.dask.load")
+        refuse_manifest(contents)
         conversion = Conversion(contents, _position_of(contents, arguments.key))
+        if conversion.loss and _is_same_file(arguments.source, arguments.target):
+            raise ValueError(
+                f"{arguments.source} would lose {conversion.loss}, which can be saved only as a "
+                "plain dict or list. Give OUT another name, to keep the original"
+            )
         _write(arguments, conversion.tree, contents.metadata, conversion.supply)
+        if conversion.loss:
+            _note(f"objects became plain dicts and lists, starting with {conversion.loss}")
 
     if not str(arguments.source).lower().removesuffix(".gz").endswith(TEXT_SUFFIXES):
         objects.apply(save, arguments.source, "convert")
@@ -35,13 +43,26 @@ def convert(arguments: argparse.Namespace) -> None:
         _write(arguments, read_csv(arguments.source), {})
 
 
+def _is_same_file(source: Any, target: Any) -> bool:
+    with suppress(OSError, TypeError):
+        return os.path.samefile(source, target)
+    return str(source) == str(target)
+
+
+def _note(text: str) -> None:
+    say(f"tensorlib: {text}", error=True)
+
+
 def _position_of(contents: Contents, keys: list[str]) -> int:
     position = 0
-    for key in keys:
+    for depth, key in enumerate(keys):
         members = contents.members(position) if contents.peek(position)[0] else {}
         named = {k if isinstance(k, str) else trees.brief(k): at for k, at in members.items()}
         if key not in named:
-            raise ValueError(f"--key: there is no {key!r} there. 'tensorlib info' lists the keys")
+            advice = "'tensorlib info' lists the keys"
+            if depth:
+                advice = "A repeated --key goes deeper; tensorlib.load(keys=[...]) picks several"
+            raise ValueError(f"--key: {trees.place_text(keys[:depth])} has no {key!r}. {advice}")
         position = named[key]
     return position
 
@@ -67,4 +88,7 @@ def _write(
         sink = sink_for(arguments.target, False, "save")
         save_encoded(tree, sink, format, arguments.compression, kept, supply_counted)
     if kept != metadata:
-        say(f"tensorlib: left out the metadata, which .{format.name} files do not hold", error=True)
+        _note(f"left out the metadata, which .{format.name} files do not hold")
+    suffix = os.path.splitext(str(arguments.target))[1]
+    if arguments.format is None and suffix and suffix[1:].lower() not in format.suffixes:
+        _note(f"{suffix} names no format, so it is a .{format.name} file. --format picks another")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._engine import trees
@@ -14,6 +14,7 @@ from .terminal import say
 
 _LONGEST_VALUE = 80
 _LONGEST_TEXT = 1000
+_LISTED_NUMBERS = 8
 
 
 def info(path: str, as_json: bool) -> None:
@@ -35,8 +36,11 @@ def info(path: str, as_json: bool) -> None:
 
 
 def _lines(root: Any, codec: str) -> Iterator[str]:
-    seen = set()
+    seen, hidden = set(), 0
     for path, node, is_repeat in trees.walk(root):
+        if hidden:
+            hidden -= 1
+            continue
         if isinstance(node, Entry):
             text = f"{node.dtype} {node.shape}  {_size(node.nbytes)}"
             text += f"  {codec} {_size(node.stored_nbytes)}" if node.is_compressed else ""
@@ -47,12 +51,19 @@ def _lines(root: Any, codec: str) -> Iterator[str]:
         elif isinstance(node, trees.CONTAINERS):
             kind = node.type_name if isinstance(node, Record) else _type_name(node)
             text = f"{_cut(kind)} of {len(node):,}{'  as above' if is_repeat else ''}"
+            if isinstance(node, list | tuple) and not is_repeat and _are_many_numbers(node):
+                hidden = len(node)
+                text += f"  {_cut(', '.join(map(trees.brief, node[:_LISTED_NUMBERS])))}, ..."
         else:
             text = _cut(trees.brief(node))
         for key in path[-1:]:
             label = key[:_LONGEST_TEXT] if isinstance(key, str) and key else trees.brief(key)
             text = f"{label}: {text}"
         yield "  " * len(path) + text
+
+
+def _are_many_numbers(items: Sequence[Any]) -> bool:
+    return len(items) > _LISTED_NUMBERS and all(isinstance(item, int | float) for item in items)
 
 
 def _cut(text: str) -> str:

@@ -7,7 +7,7 @@ gigabytes for its memo, hash for years, or overflow the stack.
 import pickle as op
 import re
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -53,12 +53,16 @@ class Unpickler:
     def known_call(self, name: str, arguments: tuple[Any, ...]) -> Any:
         """The result of calling a name; or NotImplemented, to get a Record."""
         match name, arguments:
-            case "collections.OrderedDict" | "collections.Counter" | "builtins.dict", ():
+            case "collections.OrderedDict" | "builtins.dict", ():
                 return {}
             case "collections.defaultdict", () | (_,):
                 return {}
-            case "collections.OrderedDict" | "collections.Counter", (dict(items),):
+            case "collections.OrderedDict", (dict(items),):
                 return dict(self._copied(items))
+            case "collections.Counter", ():  # PyTorch's schedulers call its methods
+                return Counter()
+            case "collections.Counter", (dict(items),):
+                return Counter(self._copied(items))
             case "collections.OrderedDict", (list(pairs),):
                 if all(type(p) in (list, tuple) and len(p) == 2 for p in self._copied(pairs)):
                     return {self._key(key): value for key, value in pairs}
@@ -88,7 +92,7 @@ class Unpickler:
                     target.update(self._copied(part))
                 elif part is not None:
                     target["__state__"] = part
-        elif type(target) is not dict:  # a state_dict's attributes are dropped
+        elif not isinstance(target, dict):  # a state_dict's attributes are dropped
             raise malformed(f"it sets the state of a {type(target).__name__}")
         return target
 
@@ -152,7 +156,7 @@ class Unpickler:
         for part in parts:
             if type(part) in (tuple, frozenset):
                 parts += self._copied(part)
-            elif type(part) in (list, dict, set):
+            elif type(part) in (list, dict, Counter, set):
                 raise malformed(f"it uses a {type(part).__name__} as a key")
             elif type(part) is int:
                 self.spend(part.bit_length() // 64)
@@ -222,7 +226,7 @@ class Unpickler:
     def _set_items(self, items: list[Any]) -> None:
         if not isinstance(self._stack[-1], dict):
             raise malformed("it sets an item of something that is no dict")
-        self._stack[-1].update(self._pairs(items))
+        dict.update(self._stack[-1], self._pairs(items))  # a Counter's own would count
 
     def _pairs(self, items: list[Any]) -> Iterable[tuple[Any, Any]]:
         if len(items) % 2:

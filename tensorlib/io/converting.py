@@ -1,5 +1,6 @@
 """Saves what one file holds as another, a few megabytes at a time."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -10,6 +11,7 @@ from .._engine import trees
 from .._engine.contents import Contents
 from .._engine.entries import Entry
 from .._engine.plans import Parts
+from .._engine.records import Record
 from .._engine.runs import contiguous_strides
 from .._threads import batched
 
@@ -21,7 +23,10 @@ _MAX_REPETITION = 16
 
 
 class Conversion:
-    """``tree`` is saved with stand-ins for tensors, and ``supply`` gives their elements."""
+    """``tree`` is saved with stand-ins for tensors, and ``supply`` gives their elements.
+
+    ``loss`` names the first object, if any, that can be saved only as a plain dict or list.
+    """
 
     def __init__(self, contents: Contents, position: int) -> None:
         self._contents = contents
@@ -29,6 +34,7 @@ class Conversion:
         self._entries: dict[int, Entry] = {}  # by the address of the stand-in
         self.tree = contents.tree(self, position)
         _check_repetition(self.tree)
+        self.loss = _loss_of_class(self.tree)
         self.tree = _without_sets(self.tree)
 
     def __getitem__(self, number: int) -> Tensor:
@@ -97,6 +103,14 @@ def _check_repetition(root: Any) -> None:
             f"cannot save it: its shared values, written out, make it over {_MAX_REPETITION} times "
             "as large"
         )
+
+
+def _loss_of_class(root: Any) -> str | None:
+    for path, node, _ in trees.walk(root):
+        if isinstance(node, Record | Counter | set | frozenset):
+            name = node.type_name if isinstance(node, Record) else type(node).__name__
+            return f"{trees.place_text(path)}, of the class {trees.brief(name)}"
+    return None
 
 
 def _without_sets(root: Any) -> Any:

@@ -34,6 +34,7 @@ class Setting(NamedTuple):
     names: list[str] | None
     width: int
     data_start: int
+    holds_text: bool  # the column at fault does, in the next row too
 
 
 def quoted(text: str) -> str:
@@ -79,6 +80,11 @@ def _advice(fault: Fault, culprit: str, line: int, setting: Setting) -> str:
     other = "." if setting.decimal == "," else ","
     if re.fullmatch(rf"[-+]?\d*[{other}]\d+([eE][-+]?\d+)?", culprit):
         return f" with the decimal mark {setting.decimal!r}. decimal={other!r} changes that"
+    if fault.row_start == setting.data_start and setting.holds_text:
+        return (
+            ". The column holds text, and a tensor only numbers. Leave it out of columns=; "
+            "the csv module reads labels, and numpy.unique(return_inverse=True) numbers them"
+        )
     if fault.row_start == setting.data_start:
         return (
             f". columns= leaves a column of text out; if the line is not data, "

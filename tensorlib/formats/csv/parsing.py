@@ -91,7 +91,10 @@ def parse(sample: Sample, layout: Layout, options: Options) -> Tensor:
         if decimal is None and (decimal := _decimal_at(sample, fault)):
             continue
         names = names_of(sample, layout)
-        setting = faults.Setting(options.dtype, decimal, names, layout.end, layout.data_start)
+        holds_text = any(row.kinds[fault.column :][:1] == b"t" for row in layout.data[1:2])
+        setting = faults.Setting(
+            options.dtype, decimal, names, layout.end, layout.data_start, holds_text
+        )
         raise FormatError(faults.explain(text, fault, setting))
 
 
