@@ -2,11 +2,17 @@
 
 import ast
 import graphlib
+import os
 import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT
 
+import tensorlib
 from tensorlib.formats.table import FORMATS
 
 # Lowest first. A part may use itself and earlier rows, but not its neighbours.
@@ -46,7 +52,9 @@ def names_imported(module, text):
             origin = ".".join(filter(None, [*package, node.module]))
             yield from (f"{origin}.{alias.name}" for alias in node.names)
     if module == "formats.table":
-        functions = [name for row in FORMATS for name in (row.reader, row.writer) if name]
+        functions = [
+            name for row in FORMATS for name in (row.reader, row.writer, row.measurer) if name
+        ]
         yield from (f"tensorlib.formats.{name}" for name in functions)
 
 
@@ -147,3 +155,22 @@ def test_a_planted_import_is_found(module, planted, complaint):
 def test_a_planted_include_is_found(path, header, complaint):
     sources = C | {path: f"{C[path]}\n#include {header}\n"}
     assert any(found.startswith(complaint) for found in c_violations(sources))
+
+
+def test_a_new_format_takes_the_one_module_and_one_row_that_the_docs_show():
+    module, row = re.findall(
+        r"(?ms)^```py\n(.*?)^```", (ROOT / "docs/architecture.md").read_text()
+    )[-2:]
+    package = Path(shutil.copytree(Path(tensorlib.__file__).parent, "site/tensorlib"))
+    (package / "formats/idx.py").write_text(module)
+    table = package / "formats/table.py"
+    table.write_text(table.read_text().replace("FORMATS = (\n", f"FORMATS = (\n{row},"))
+    Path("digits").write_bytes(bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, *range(6)]))
+    code = """if True:
+        import tensorlib as tl, tensorlib.cli
+        tensorlib.cli.main(["convert", "digits", "a.npy"])
+        print(tl.load("digits", mmap=True)[0], tl.open("digits")[1], tl.load("a.npy").shape)
+    """
+    environment = os.environ | {"PYTHONPATH": "site"}
+    output = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert output == "[0 1 2] [3 4 5] (2, 3)\n"

@@ -1,6 +1,7 @@
 """The formats, one row each. A row's module is imported on first use, to keep start-up quick."""
 
 import re
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -14,7 +15,8 @@ class Format:
     """``reader`` and ``writer`` name functions in this package, as "module.function".
 
     A reader takes a Medium and gives a Described. A writer takes a normalized tree and gives a
-    Plan; it also gets ``metadata=`` and ``compression=``, if the row allows them.
+    Plan; it also gets ``metadata=`` and ``compression=``, if the row allows them. A ``measurer``
+    tells where an object ends in a stream, for a format whose objects may follow each other.
 
     ``signature`` is a pattern for a file's first bytes, and the first row to match wins. If none
     does, ``resembles`` is asked, with those bytes and the file's name.
@@ -29,16 +31,21 @@ class Format:
         resembles: Callable[[bytes, str], object] | None = None,
         reader: str = "",
         writer: str = "",
+        measurer: str = "",
         holds_metadata: bool = False,
         compression: str | None = None,
     ) -> None:
         self.name, self.suffixes = name, suffixes
         self.signature, self.resembles = signature, resembles
-        self.reader, self.writer = reader, writer
+        self.reader, self.writer, self.measurer = reader, writer, measurer
         self.holds_metadata, self.compression = holds_metadata, compression
 
     def describe(self, medium: Any) -> Any:
         return _function(self.reader)(medium)
+
+    def measure(self, file: Any, head: bytes) -> tuple[bytes, int]:
+        """All that has been read of a stream, which starts with ``head``; and the full length."""
+        return _function(self.measurer)(file, head) if self.measurer else (head, sys.maxsize)
 
     def plan(self, tree: Any, compression: Compression, metadata: dict[str, str] | None) -> Any:
         if metadata and not self.holds_metadata:
@@ -75,12 +82,19 @@ def _resembles_safetensors(head: bytes, name: str) -> object:
 
 
 # io/ handles these two itself: .tl has engines of its own, and an index leads to other files.
-TL = Format("tl", ("tl",), holds_metadata=True)
+TL = Format("tl", ("tl",), measurer="tl.measure", holds_metadata=True)
 SHARD_INDEX = Format("shards", signature=rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
 
 FORMATS = (
     TL,
-    Format("npy", ("npy",), signature=b"\x93NUMPY", reader="npy.describe", writer="npy.plan"),
+    Format(
+        "npy",
+        ("npy",),
+        signature=b"\x93NUMPY",
+        reader="npy.describe",
+        writer="npy.plan",
+        measurer="npy.measure",
+    ),
     Format(
         "t7",
         ("t7",),

@@ -3,11 +3,15 @@
 from functools import partial
 from typing import Any
 
-from .._core import Index, Tensor
+from .._core import Index, Tensor, object_length
 from .._engine import entries, runs
 from .._engine.contents import entries_of
 from .._engine.entries import Entry
 from .._streams.sources import Source
+
+
+def measure(file: object, head: bytes) -> tuple[bytes, int]:
+    return head, object_length(head)
 
 
 class TlContents:

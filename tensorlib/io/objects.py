@@ -2,7 +2,6 @@
 
 import io
 import os
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -146,12 +145,7 @@ class _Search:
         head = sources.read_up_to(file, _core.HEADER_SIZE)
         if not head and may_end:
             raise _end_of(file)
-        format = identify(head, self.path or "")
-        length = _core.object_length(head) if format is TL else sys.maxsize
-        if format.name == "npy":  # arrays are often saved one after another
-            from ..formats import npy
-
-            head, length = npy.measure(file, head)
+        head, length = identify(head, self.path or "").measure(file, head)
         with ExitStack() as cleanup:
             return self._act(self._contents(sources.collect(file, head, length, cleanup)))
 
