@@ -27,13 +27,17 @@ class Reader:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
         self._root = _value_at(handle, 0)
-        self.format = handle.contents.format
+        self._format = handle.contents.format
 
     @property
     def root(self) -> Any:
         """The saved object. Tensors are LazyTensors, and what holds them is a read-only view."""
         _ = self._handle.contents  # which refuses if the file is closed
         return self._root
+
+    @property
+    def format(self) -> str:
+        return self._format
 
     @property
     def metadata(self) -> dict[str, str]:

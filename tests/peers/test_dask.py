@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, KilledWorker
+from reference_page import missing_from_reference
 from support import DTYPES, MIB, ROOT, random_array, random_shape
 
 import tensorlib as tl
@@ -156,6 +157,11 @@ def test_a_bad_shard_is_named(fault):
 def test_a_whole_dataset_verifies_but_is_not_converted():
     tl.dask.save({"x": da.from_array(A, 50), "ids": np.arange(2)}, "data.tl")
     assert (main(["verify", "data.tl"]), main(["convert", "data.tl", "data.pt"])) == (0, 1)
+
+
+def test_its_functions_are_in_the_reference():
+    members = [(f"dask.{name}", getattr(tl.dask, name)) for name in tl.dask.__all__]
+    assert missing_from_reference(members) == []
 
 
 def test_saving_over_a_copy_of_a_manifest_spares_the_originals_shards():
