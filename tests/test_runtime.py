@@ -129,7 +129,7 @@ def test_show_config_names_the_kernels_and_threads(capsys, threads):
     tl.show_config()
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["threads", str(threads)] in lines
-    assert ["simd", "avx2"] in lines or ["simd", "portable"] in lines
+    assert ["simd", tl._core.simd] in lines
 
 
 def test_threads_start_on_first_need_and_fork_leaves_none_and_no_cache():

@@ -11,7 +11,7 @@
 #include "core/reduce_plan.h"
 #include "core/totals.h"
 
-enum { SLOT = 8, POLL_ELEMENTS = 1 << 22 };
+enum { SLOT = 8, POLL_ELEMENTS = TL_MOST_RUN };
 
 /* One pass over the source. var and std take two. */
 typedef struct {
@@ -28,6 +28,8 @@ typedef struct {
     char *parts;
     tl_interrupt *interrupt;
     _Atomic bool stopped;
+    bool may_settle; /* one element can decide a lone any() or all() */
+    _Atomic bool is_settled;
 } pass;
 
 typedef struct {
@@ -45,7 +47,8 @@ static void open_group(const pass *p, int64_t number, group *g) {
                         .totals = g->totals,
                         .extras = g->extras,
                         .centers = g->centers,
-                        .width = plan->width};
+                        .width = plan->width,
+                        .in_runs = plan->way != TL_BY_ROWS};
     g->data = p->source->data;
     g->first_result = 0;
     for (int i = plan->kept_count - 1; i >= 0 && number; i--) {
@@ -79,48 +82,41 @@ static run run_from(const tl_reduce_plan *plan, int64_t element) {
     return r;
 }
 
-static int64_t staging_capacity(const pass *p) {
-    return TL_TILE_BYTES / tl_max(tl_itemsize(p->source->dtype), tl_itemsize(p->folded));
-}
-
 /* These two point `fold` at rows from number `fold->first` on, at most `fold->rows` of them. */
 static void fetch_rows(const pass *p, const char *data, tl_fold *fold, char *staging) {
     const run r = run_from(&p->plan, fold->first);
     fold->rows = tl_min(fold->rows, r.count);
     fold->data = data + r.offset;
     fold->stride = r.stride;
+    fold->run_stride = p->plan.kept[p->plan.group_axis].stride;
     if (!p->plan.staged) return;
     tl_copy_plan copy = tl_plan_copy(p->folded, p->source->dtype, 0);
-    const int64_t across = p->plan.kept[p->plan.group_axis].stride;
-    fold->rows = tl_min(fold->rows, staging_capacity(p) / fold->width);
-    fold->stride = fold->width * copy.to_size;
+    fold->rows = tl_min(fold->rows, p->plan.staging_capacity / fold->width);
+    fold->stride = copy.to_size * (fold->in_runs ? 1 : fold->width);
+    const int64_t run_stride = copy.to_size * (fold->in_runs ? fold->rows : 1);
+    const tl_loop_axis down = {fold->rows, {fold->stride, r.stride}};
+    const tl_loop_axis across = {fold->width, {run_stride, fold->run_stride}};
     const tl_tile tile = tl_tile_merged((tl_tile){2,
                                                   {staging, (char *)fold->data},
-                                                  {fold->rows, {fold->stride, r.stride}},
-                                                  {fold->width, {copy.to_size, across}}});
-    (r.stride == copy.from_size ? tl_transpose_tile : tl_copy_tile)(&tile, &copy);
+                                                  fold->in_runs ? across : down,
+                                                  fold->in_runs ? down : across});
+    (!fold->in_runs && r.stride == copy.from_size ? tl_transpose_tile : tl_copy_tile)(&tile, &copy);
     fold->data = staging;
+    fold->run_stride = run_stride;
 }
 
-static void fetch_line(const pass *p, const char *data, tl_fold *fold, char *staging) {
+static void fetch_packed(const pass *p, const char *data, tl_fold *fold, char *staging) {
     const tl_reduce_plan *plan = &p->plan;
     const tl_copy_plan copy = tl_plan_copy(p->folded, p->source->dtype, 0);
-    run r = run_from(plan, fold->first);
+    const tl_array elements = {(char *)data, copy.from, plan->reduced_count, plan->reduced_shape,
+                               plan->reduced_strides};
     _Alignas(TL_CACHE_LINE) char packed[TL_TILE_BYTES];
+    fold->rows = tl_min(fold->rows, plan->staging_capacity);
     fold->stride = copy.to_size;
-    fold->data = data + r.offset;
-    if (r.count < fold->rows && plan->reduced_shape[plan->reduced_count - 1] < TL_LONG_RUN) {
-        const tl_array elements = {(char *)data, copy.from, plan->reduced_count,
-                                   plan->reduced_shape, plan->reduced_strides};
-        r = (run){0, tl_min(fold->rows, staging_capacity(p)), copy.from_size};
-        fold->data = copy.to == copy.from ? staging : packed;
-        tl_copy_range((char *)fold->data, &elements, fold->first, r.count);
-    }
-    fold->rows = tl_min(fold->rows, r.count);
-    if (copy.to == copy.from && r.stride == copy.from_size) return;
-    fold->rows = tl_min(fold->rows, staging_capacity(p));
-    tl_copy_line(&copy, staging, copy.to_size, fold->data, r.stride, fold->rows);
     fold->data = staging;
+    tl_copy_range(copy.to == copy.from ? staging : packed, &elements, fold->first, fold->rows);
+    if (copy.to != copy.from)
+        tl_copy_line(&copy, staging, copy.to_size, packed, copy.from_size, fold->rows);
 }
 
 /* A part has no bound on its size, so one that is very long looks for Ctrl-C itself. */
@@ -132,34 +128,25 @@ static bool should_stop(pass *p, int seat, int64_t *since_poll) {
     return p->stopped;
 }
 
-static void fold_part(pass *p, tl_fold fold, const char *data, int64_t part, int seat) {
+static void fold_part(pass *p, const group *g, int64_t part, int seat) {
     _Alignas(TL_CACHE_LINE) char staging[TL_TILE_BYTES];
     const int64_t first = part * p->plan.part_size;
     const int64_t end = tl_min(first + p->plan.part_size, p->plan.elements);
+    tl_fold fold = g->fold;
     int64_t since_poll = 0;
     for (fold.first = first; fold.first < end; fold.first += fold.rows) {
         if (should_stop(p, seat, &since_poll)) return;
+        if (p->is_settled) {
+            *(bool *)fold.totals = p->operation == TL_FOLD_MAX;
+            return;
+        }
         fold.rows = tl_min(end - fold.first, POLL_ELEMENTS);
-        (p->plan.by_rows ? fetch_rows : fetch_line)(p, data, &fold, staging);
+        (p->plan.way == TL_PACKED ? fetch_packed : fetch_rows)(p, g->data, &fold, staging);
         if (fold.first == first) tl_totals_start(&fold);
         tl_totals_add(&fold);
         since_poll += fold.rows * fold.width;
-    }
-}
-
-static void fold_group(pass *p, const group *g, int64_t part, int seat) {
-    if (p->plan.by_rows) {
-        fold_part(p, g->fold, g->data, part, seat);
-        return;
-    }
-    const int total_size = tl_itemsize(tl_totals_dtype(&g->fold));
-    tl_fold one = g->fold;
-    one.width = 1;
-    for (int64_t i = 0; i < g->fold.width && !p->stopped; i++) {
-        one.totals = (char *)g->fold.totals + i * total_size;
-        one.extras = (char *)g->fold.extras + i * SLOT;
-        one.centers = g->centers + i;
-        fold_part(p, one, g->data + i * p->plan.kept[p->plan.group_axis].stride, part, seat);
+        if (p->may_settle && (*(char *)fold.totals != 0) == (p->operation == TL_FOLD_MAX))
+            p->is_settled = true;
     }
 }
 
@@ -187,7 +174,7 @@ static tl_status reduce_groups(void *context, int64_t task, int seat, tl_error *
     for (int64_t i = first; i < tl_min(first + p->plan.groups_per_task, p->plan.groups); i++) {
         group g;
         open_group(p, i, &g);
-        fold_group(p, &g, 0, seat);
+        fold_part(p, &g, 0, seat);
         if (!p->stopped) write_results(p, &g);
     }
     return status_of(p, error);
@@ -202,7 +189,7 @@ static tl_status reduce_part(void *context, int64_t task, int seat, tl_error *er
     const int64_t number = task % p->plan.groups, part = task / p->plan.groups;
     group g;
     open_group(p, number, &g);
-    fold_group(p, &g, part, seat);
+    fold_part(p, &g, part, seat);
     const size_t half = (size_t)g.fold.width * SLOT;
     char *kept = parts_of(p, number) + (size_t)part * 2 * half;
     memcpy(kept, g.totals, half);
@@ -296,6 +283,8 @@ static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *sourc
     p.interrupt = interrupt;
     atomic_init(&p.stopped, false);
     tl_plan_reduction(&p.plan, source, request.axes, p.folded, tl_fold_finds_position(p.operation));
+    p.may_settle = p.folded == TL_BOOL && p.plan.groups == 1 && p.plan.width == 1;
+    atomic_init(&p.is_settled, false);
     p.divisor = is_spread || request.reduction == TL_MEAN ? (double)p.plan.elements : 1;
     return is_spread ? run_both_passes(&p, request, error) : run_pass(&p, error);
 }

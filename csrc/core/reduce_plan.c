@@ -10,6 +10,7 @@ enum {
     LEAST_PART = 256, /* elements of each result; fewer would be outweighed by their totals */
     NARROW = 8,       /* results; fewer do not fill a vector */
     SHORT_RUN = 64,
+    LEAST_RUN_BYTES = 128, /* enough to pay for folding the lanes of one result */
     STAGED_WIDTH = 512,
     TRANSPOSED_WIDTH = 64
 };
@@ -83,15 +84,27 @@ static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded,
 
     const tl_kept_axis *axis = &plan->kept[plan->group_axis];
     const bool is_closer = distance(axis->stride) < distance(run_stride);
-    plan->by_rows = axis->extent >= NARROW ? is_closer || run < TL_LONG_RUN
-                                           : is_closer && axis->extent > 1 && !keep_order;
-    plan->staged = folded != dtype || axis->stride != size ||
-                   (axis->extent < NARROW && run_stride != axis->extent * size);
-    int64_t width = plan->staged ? STAGED_WIDTH : TL_MOST_GROUP_WIDTH;
-    if (!plan->by_rows && axis->extent > 1)
-        width = tl_min(width, tl_ceil_div(TL_TASK_BYTES, plan->elements * size));
-    else if (plan->by_rows && !is_closer)
-        width = tl_min(width, tl_max(TL_TILE_BYTES / (run * size), TRANSPOSED_WIDTH));
+    const bool is_short = run * tl_itemsize(folded) < LEAST_RUN_BYTES;
+    int64_t width = TL_MOST_GROUP_WIDTH;
+    plan->staging_capacity = TL_TILE_BYTES / tl_max(size, tl_itemsize(folded));
+    if (axis->extent >= NARROW ? is_closer || is_short
+                               : is_closer && axis->extent > 1 && !keep_order) {
+        plan->way = TL_BY_ROWS;
+        plan->staged = folded != dtype || axis->stride != size ||
+                       (axis->extent < NARROW && run_stride != axis->extent * size);
+        if (plan->staged) width = STAGED_WIDTH;
+        if (!is_closer)
+            width = tl_min(width, tl_max(TL_TILE_BYTES / (run * size), TRANSPOSED_WIDTH));
+    } else if (plan->reduced_count > 1 && run < SHORT_RUN && axis->extent < NARROW) {
+        plan->way = TL_PACKED;
+        width = 1;
+    } else {
+        plan->way = TL_BY_RUNS;
+        plan->staged = folded != dtype || run_stride != size;
+        if (axis->extent > 1)
+            width = tl_min(width, plan->staged ? tl_max(plan->staging_capacity / run, 1)
+                                               : tl_ceil_div(TL_TASK_BYTES, plan->elements * size));
+    }
     plan->width = tl_min(width, axis->extent);
 }
 

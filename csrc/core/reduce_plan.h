@@ -5,10 +5,13 @@
 
 #include "core/layout.h"
 
-enum {
-    TL_MOST_GROUP_WIDTH = 2048,
-    TL_LONG_RUN = 256 /* elements; enough to pay for folding the lanes of one result */
-};
+enum { TL_MOST_GROUP_WIDTH = 2048 };
+
+typedef enum {
+    TL_BY_ROWS, /* a group's results advance together */
+    TL_BY_RUNS, /* each takes a whole run at a time */
+    TL_PACKED   /* the group is one result, whose short runs are put end to end */
+} tl_reduce_way;
 
 typedef struct {
     int64_t extent, stride, result_step; /* the last counts results, not bytes */
@@ -21,8 +24,9 @@ typedef struct {
     int64_t reduced_shape[TL_MAX_DIMS], reduced_strides[TL_MAX_DIMS];
     int64_t elements; /* of one result */
 
-    bool by_rows; /* a group's results advance together; otherwise one after the other */
-    bool staged;  /* by rows, through a buffer */
+    tl_reduce_way way;
+    bool staged;              /* the elements pass through a buffer */
+    int64_t staging_capacity; /* in elements */
     int64_t width, groups, parts, part_size, groups_per_task;
 } tl_reduce_plan;
 

@@ -8,8 +8,7 @@
 enum {
     SLOT = 8,
     LANE_BYTES = 256, /* of input in one row of lanes, at least, if there is enough input */
-    MOST_LANES = 4 * LANE_BYTES,
-    SEARCH_BYTES = 64 << 10 /* a block is searched for its extreme while it is still in cache */
+    MOST_LANES = 4 * LANE_BYTES
 };
 
 static bool is_arithmetic(tl_fold_operation operation) { return operation <= TL_FOLD_PRODUCT; }
@@ -31,7 +30,12 @@ void tl_totals_start(const tl_fold *fold) {
     } else if (is_arithmetic(fold->operation)) {
         memset(fold->totals, 0, nbytes);
     } else {
-        memcpy(fold->totals, fold->data, (size_t)(fold->width * tl_itemsize(fold->dtype)));
+        const int size = tl_itemsize(fold->dtype);
+        if (fold->in_runs)
+            tl_kernels.copy_strided(fold->totals, size, fold->data, fold->run_stride, fold->width,
+                                    size);
+        else
+            memcpy(fold->totals, fold->data, (size_t)(fold->width * size));
     }
     if (tl_fold_finds_position(fold->operation))
         tl_kernels.fill(fold->extras, (const char *)&fold->first, fold->width, SLOT, false);
@@ -47,6 +51,7 @@ static tl_fold of_totals(tl_fold fold, const char *data, int64_t rows, int64_t s
     fold.rows = rows;
     fold.stride = stride;
     fold.first = 0;
+    fold.in_runs = false;
     return fold;
 }
 
@@ -90,39 +95,15 @@ static void add_in_lanes(const tl_fold *fold, int64_t spread) {
     if (has_errors) tl_kernels.fold(&last);
 }
 
-/* Finds each block's extreme at full speed, and its position only if it is the best so far. */
-static void add_line_with_positions(const tl_fold *fold) {
-    const int64_t block_size = SEARCH_BYTES / fold->stride;
-    for (int64_t done = 0; done < fold->rows; done += block_size) {
-        int64_t extreme, unused, *position = fold->extras;
-        tl_fold block = *fold;
-        block.operation = fold->operation == TL_FOLD_ARGMIN ? TL_FOLD_MIN : TL_FOLD_MAX;
-        block.totals = &extreme;
-        block.extras = &unused;
-        block.data += done * fold->stride;
-        block.rows = tl_min(block_size, fold->rows - done);
-        tl_totals_start(&block);
-        tl_totals_add(&block);
-
-        tl_fold contest = of_totals(*fold, (char *)&extreme, 1, 0);
-        contest.first = -1;
-        tl_kernels.fold(&contest);
-        if (*position == -1)
-            *position =
-                fold->first + done + tl_kernels.find(block.data, block.rows, &extreme, fold->dtype);
-    }
-}
-
 void tl_totals_add(const tl_fold *fold) {
     int64_t spread = 1;
-    if (fold->stride == fold->width * tl_itemsize(fold->dtype))
+    if (!fold->in_runs && !tl_fold_finds_position(fold->operation) &&
+        fold->stride == fold->width * tl_itemsize(fold->dtype))
         while (spread * fold->stride < LANE_BYTES && 16 * spread <= fold->rows) spread *= 4;
-    if (spread == 1 || (tl_fold_finds_position(fold->operation) && fold->width > 1))
-        tl_kernels.fold(fold);
-    else if (tl_fold_finds_position(fold->operation))
-        add_line_with_positions(fold);
-    else
+    if (spread > 1)
         add_in_lanes(fold, spread);
+    else
+        (fold->in_runs ? tl_kernels.fold_runs : tl_kernels.fold)(fold);
 }
 
 void tl_totals_merge(const tl_fold *fold, const char *parts, int64_t count) {

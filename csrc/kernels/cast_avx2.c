@@ -21,8 +21,8 @@ TL_AVX2 static void float16_to_float32(float *to, const uint16_t *from, int64_t 
     for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
 }
 
-TL_AVX2 static void cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
-                              int64_t count) {
+TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
+                          int64_t count) {
     if (to_dtype == TL_FLOAT16 && from_dtype == TL_FLOAT32)
         float32_to_float16((uint16_t *)to, (const float *)from, count);
     else if (to_dtype == TL_FLOAT32 && from_dtype == TL_FLOAT16)
@@ -37,7 +37,7 @@ TL_AVX2 static void round_to_odd_avx2(char *to, const char *from, tl_dtype from_
 }
 
 void tl_install_cast_avx2(tl_kernel_table *table) {
-    table->cast = cast_avx2;
+    table->cast = tl_cast_avx2;
     table->round_to_odd = round_to_odd_avx2;
 }
 #endif

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "kernels/variants.h"
+#include "kernels/kernels.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -10,13 +10,47 @@
 
 tl_kernel_table tl_kernels;
 
+/* Calls tl_install_NAME(), which kernels/NAME.c defines. */
+#define INSTALL(name)                                                                              \
+    void tl_install_##name(tl_kernel_table *table);                                                \
+    tl_install_##name(table)
+
+/* Each of these adds an instruction set over those before it, if the processor has it. */
+static bool add_portable(tl_kernel_table *table) {
+    INSTALL(numbers_portable);
+    INSTALL(copy_portable);
+    INSTALL(gather_portable);
+    INSTALL(cast_portable);
+    INSTALL(fold_portable);
+    INSTALL(crc32c_portable);
+    return true;
+}
+
 #ifdef __x86_64__
-static bool has_avx2(void) {
+/* The builtin also checks that the operating system saves the wide registers. */
+static bool add_avx2(tl_kernel_table *table) {
     const unsigned companions = bit_F16C | bit_SSE4_2 | bit_PCLMUL;
     unsigned eax, ebx, ecx, edx;
-    /* The builtin also checks that the operating system saves the wide registers. */
-    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
-           (ecx & companions) == companions;
+    if (!__builtin_cpu_supports("avx2") || !__get_cpuid(1, &eax, &ebx, &ecx, &edx) ||
+        (ecx & companions) != companions)
+        return false;
+    INSTALL(numbers_avx2);
+    INSTALL(copy_avx2);
+    INSTALL(transpose_avx2);
+    INSTALL(cast_avx2);
+    INSTALL(fold_avx2);
+    INSTALL(crc32c_avx2);
+    INSTALL(crc32_avx2);
+    return true;
+}
+
+static bool add_avx512(tl_kernel_table *table) {
+    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
+        !__builtin_cpu_supports("avx512vl"))
+        return false;
+    INSTALL(cast_avx512);
+    INSTALL(fold_avx512);
+    return true;
 }
 #elif defined(__aarch64__)
 /* The CRC instructions are optional before ARMv8.1. */
@@ -29,35 +63,35 @@ static bool has_crc(void) {
     return false;
 #endif
 }
+
+static bool add_neon(tl_kernel_table *table) {
+    INSTALL(transpose_neon);
+    INSTALL(cast_neon);
+    INSTALL(fold_neon);
+    if (has_crc()) {
+        INSTALL(crc_neon);
+    }
+    return true;
+}
 #endif
 
-bool tl_kernels_select(tl_kernel_table *table, const char *name) {
-    table->name = "portable";
-    tl_install_numbers_portable(table);
-    tl_install_copy_portable(table);
-    tl_install_gather_portable(table);
-    tl_install_cast_portable(table);
-    tl_install_fold_portable(table);
-    tl_install_crc32c_portable(table);
+static const struct {
+    const char *name;
+    bool (*add)(tl_kernel_table *table);
+} SETS[] = {
+    {"portable", add_portable},
 #ifdef __x86_64__
-    if ((!name || strcmp(name, "avx2") == 0) && has_avx2()) {
-        table->name = "avx2";
-        tl_install_numbers_avx2(table);
-        tl_install_copy_avx2(table);
-        tl_install_transpose_avx2(table);
-        tl_install_cast_avx2(table);
-        tl_install_fold_avx2(table);
-        tl_install_crc32c_avx2(table);
-        tl_install_crc32_avx2(table);
-    }
+    {"avx2", add_avx2},
+    {"avx512", add_avx512},
 #elif defined(__aarch64__)
-    if (!name || strcmp(name, "neon") == 0) {
-        table->name = "neon";
-        tl_install_transpose_neon(table);
-        tl_install_cast_neon(table);
-        tl_install_fold_neon(table);
-        if (has_crc()) tl_install_crc_neon(table);
-    }
+    {"neon", add_neon},
 #endif
-    return !name || strcmp(name, table->name) == 0;
+};
+
+bool tl_kernels_select(tl_kernel_table *table, const char *name) {
+    for (size_t i = 0; i < sizeof SETS / sizeof *SETS && SETS[i].add(table); i++) {
+        table->name = SETS[i].name;
+        if (name && strcmp(name, table->name) == 0) return true;
+    }
+    return !name;
 }

@@ -155,25 +155,4 @@ TL_ALWAYS_INLINE void tl_fold_loops(const tl_fold *fold, void *restrict totals,
     }
 }
 
-/* Whole groups are ruled out with no branch; then the one that holds a match is searched. */
-#define TL_FIND_LOOP(In, group)                                                                    \
-    {                                                                                              \
-        const In *line = (const In *)data, x = *(const In *)wanted;                                \
-        typedef __typeof__(_Generic(x, float: 0, double: INT64_C(0), default: (In)0)) Flags;       \
-        int64_t i = 0;                                                                             \
-        for (; i + (group) <= count; i += (group)) {                                               \
-            Flags matches = 0;                                                                     \
-            for (int j = 0; j < (group); j++)                                                      \
-                matches |= (Flags)((line[i + j] == x) | !TL_IS_NUMBER(line[i + j]));               \
-            if (matches) break;                                                                    \
-        }                                                                                          \
-        while (i < count - 1 && line[i] != x && TL_IS_NUMBER(line[i])) i++;                        \
-        return i;                                                                                  \
-    }
-
-TL_ALWAYS_INLINE int64_t tl_find_loops(const char *data, int64_t count, const void *wanted,
-                                       tl_dtype dtype) {
-    TL_FOR_ORDERED_DTYPE(dtype, TL_FIND_LOOP, 32)
-}
-
 #endif

@@ -50,7 +50,9 @@ typedef enum {
     TL_FOLD_ARGMAX
 } tl_fold_operation;
 
-/* Folds each column of some contiguous rows into its own total. */
+enum { TL_MOST_RUN = 1 << 22 };
+
+/* Folds each column of some rows into its own total. */
 typedef struct {
     tl_fold_operation operation;
     tl_dtype dtype;
@@ -60,6 +62,8 @@ typedef struct {
     const char *data;
     int64_t rows, stride;
     int64_t first; /* the number of the first row */
+    bool in_runs;
+    int64_t run_stride; /* between columns, if `in_runs` */
 } tl_fold;
 
 typedef struct {
@@ -89,10 +93,11 @@ typedef struct {
     /* Converts to float32 in such a way that a further cast to a minifloat rounds only once. */
     void (*round_to_odd)(char *to, const char *from, tl_dtype from_dtype, int64_t count);
 
+    /* The first needs contiguous rows. The second needs contiguous columns, or runs, of at most
+     * TL_MOST_RUN elements. */
     void (*fold)(const tl_fold *fold);
+    void (*fold_runs)(const tl_fold *fold);
 
-    /* The first element that is `*wanted` or NaN, or else the last. Dtypes are TL_FOLD_MIN's. */
-    int64_t (*find)(const char *data, int64_t count, const void *wanted, tl_dtype dtype);
     /* Reads delimited text for as long as its cells are plain numbers. */
     void (*read_numbers)(tl_number_scan *scan, const tl_number_format *format);
 

@@ -1,15 +1,8 @@
-/* What each instruction set offers to the dispatcher, and to the others as a fallback. */
+/* What each instruction set offers to the others as a fallback. */
 #ifndef TL_KERNELS_VARIANTS_H
 #define TL_KERNELS_VARIANTS_H
 
 #include "kernels/kernels.h"
-
-void tl_install_numbers_portable(tl_kernel_table *table);
-void tl_install_copy_portable(tl_kernel_table *table);
-void tl_install_gather_portable(tl_kernel_table *table);
-void tl_install_cast_portable(tl_kernel_table *table);
-void tl_install_fold_portable(tl_kernel_table *table);
-void tl_install_crc32c_portable(tl_kernel_table *table);
 
 void tl_fill_portable(char *to, const char *item, int64_t count, int itemsize, bool stream);
 void tl_transpose_portable(char *to, int64_t to_stride, const char *from, int64_t from_stride,
@@ -31,14 +24,10 @@ uint32_t tl_crc32_portable(uint32_t crc, const char *bytes, int64_t nbytes);
 
 #ifdef __x86_64__
 #define TL_AVX2 __attribute__((target("avx2,f16c,sse4.2,pclmul")))
+#define TL_AVX512 __attribute__((target("avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")))
+TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
+                          int64_t count);
 TL_AVX2 void tl_stream_avx2(char *to, const char *from, int64_t nbytes);
-void tl_install_numbers_avx2(tl_kernel_table *table);
-void tl_install_copy_avx2(tl_kernel_table *table);
-void tl_install_transpose_avx2(tl_kernel_table *table);
-void tl_install_cast_avx2(tl_kernel_table *table);
-void tl_install_fold_avx2(tl_kernel_table *table);
-void tl_install_crc32c_avx2(tl_kernel_table *table);
-void tl_install_crc32_avx2(tl_kernel_table *table);
 #endif
 
 #ifdef __aarch64__
@@ -47,10 +36,6 @@ void tl_install_crc32_avx2(tl_kernel_table *table);
 #else
 #define TL_ARM_CRC __attribute__((target("+crc")))
 #endif
-void tl_install_transpose_neon(tl_kernel_table *table);
-void tl_install_cast_neon(tl_kernel_table *table);
-void tl_install_fold_neon(tl_kernel_table *table);
-void tl_install_crc_neon(tl_kernel_table *table);
 #endif
 
 #endif

@@ -1,4 +1,4 @@
-/* The best kernels for this processor against the portable ones, at odd sizes and alignments. */
+/* The kernels in use against the portable ones, at odd sizes and alignments. */
 #include <fenv.h>
 #include <math.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@ static tl_kernel_table variants[2];
 
 static void select_variants(void) {
     CHECK(tl_kernels_select(&variants[0], "portable"));
-    CHECK(tl_kernels_select(&variants[1], NULL));
+    variants[1] = tl_kernels;
 }
 
 /* The same random bytes twice, one copy for each variant to write to. */
@@ -153,30 +153,29 @@ static char *foldable_block(tl_dtype dtype, int64_t count) {
     return block;
 }
 
-TEST(folds_and_searches_agree) {
+TEST(folds_agree) {
     static const tl_dtype ORDERED[] = {TL_FLOAT32, TL_FLOAT64, TL_INT64, TL_UINT8,  TL_INT8,
                                        TL_INT16,   TL_UINT16,  TL_INT32, TL_UINT32, TL_UINT64};
     static const int DTYPES_OF[] = {4, 2, 3, 10, 10, 10, 10};
     select_variants();
-    for (int round = 0; round < 3000; round++) {
+    for (int round = 0; round < 6000; round++) {
         tl_fold fold = {.operation = (tl_fold_operation)(round % 7), .first = round};
         fold.dtype = ORDERED[random_below(DTYPES_OF[fold.operation])];
-        fold.width = 1 + random_below(80);
-        fold.rows = 1 + random_below(11);
-        fold.stride = fold.width * tl_itemsize(fold.dtype);
+        fold.in_runs = round % 2;
+        fold.width = 1 + random_below(fold.in_runs ? 4 : 80);
+        fold.rows = 1 + random_below(fold.in_runs ? 300 : 11);
+        fold.stride = (fold.in_runs ? 1 : fold.width) * tl_itemsize(fold.dtype);
+        fold.run_stride = fold.rows * fold.stride;
         char *source = foldable_block(fold.dtype, fold.rows * fold.width);
         fold.data = source;
         fold.centers = (const double[80]){0.1, 0.2};
         targets t = new_targets(16 * fold.width);
-        int64_t found[2];
         for (int v = 0; v < 2; v++) {
             fold.totals = t.of[v];
             fold.extras = t.of[v] + 8 * fold.width;
             tl_totals_start(&fold);
-            variants[v].fold(&fold);
-            found[v] = variants[v].find(source, fold.rows * fold.width, t.of[0], fold.dtype);
+            (fold.in_runs ? variants[v].fold_runs : variants[v].fold)(&fold);
         }
-        CHECK(found[0] == found[1]);
         check_same_and_free(t, source);
     }
 }

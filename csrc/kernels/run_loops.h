@@ -1,0 +1,131 @@
+/* Every fold of contiguous runs, as plain C that each instruction set inlines.
+ *
+ * A compiler may reorder integers as it likes. Floats are given a cache line of lanes, folded in
+ * one fixed order, so all sets give the same bits. */
+#ifndef TL_KERNELS_RUN_LOOPS_H
+#define TL_KERNELS_RUN_LOOPS_H
+
+#include "kernels/fold_loops.h"
+
+/* A block is searched for its extreme while it is still in cache. */
+enum { TL_SEARCH_BYTES = 64 << 10, TL_SEARCH_GROUP = 32 };
+
+#define TL_LANES(In) _Generic((In)0, float: 16, double: 8, default: 1)
+
+/* Unrolled, the lanes would be scalars that the compiler does not put together again. */
+#define TL_EACH_LANE(count) _Pragma("GCC unroll 1") for (int l = 0; l < (count); l++)
+
+#define TL_INTO_LANE(combine, term) lanes[l] = combine(term, lanes[l])
+#define TL_INTO_LANE_EXACTLY(combine, term) tl_add_exactly(&lanes[l], &lost[l], term)
+
+/* Sets `result` from `count` elements at `x`, a line from each quarter at a time. */
+#define TL_FOLD_RUN(Total, In, start, term, combine, update, settle)                               \
+    enum { L = TL_LANES(In) };                                                                     \
+    Total result = (start);                                                                        \
+    int64_t i = 0;                                                                                 \
+    if (count >= L) {                                                                              \
+        Total lanes[L];                                                                            \
+        double lost[L] __attribute__((unused)) = {0};                                              \
+        TL_EACH_LANE(L) lanes[l] = result;                                                         \
+        const int64_t quarter = count / (4 * L) * L;                                               \
+        for (; i < quarter; i += L) {                                                              \
+            TL_EACH_LANE(L) {                                                                      \
+                const Total a = term((Total)x[i + l]), b = term((Total)x[i + l + quarter]);        \
+                const Total c = term((Total)x[i + l + 2 * quarter]);                               \
+                const Total d = term((Total)x[i + l + 3 * quarter]);                               \
+                const Total ab = combine(a, b), cd = combine(c, d), all = combine(ab, cd);         \
+                update(combine, all);                                                              \
+            }                                                                                      \
+        }                                                                                          \
+        for (i = 4 * quarter; i + L <= count; i += L) {                                            \
+            TL_EACH_LANE(L) {                                                                      \
+                const Total a = term((Total)x[i + l]);                                             \
+                update(combine, a);                                                                \
+            }                                                                                      \
+        }                                                                                          \
+        settle;                                                                                    \
+        TL_EACH_LANE(L / 2) lanes[l] = combine(lanes[l + L / 2], lanes[l]);                        \
+        TL_EACH_LANE(L / 4) lanes[l] = combine(lanes[l + L / 4], lanes[l]);                        \
+        TL_EACH_LANE(L / 8) lanes[l] = combine(lanes[l + L / 8], lanes[l]);                        \
+        TL_EACH_LANE(L / 16) lanes[l] = combine(lanes[l + L / 16], lanes[l]);                      \
+        result = lanes[0];                                                                         \
+    }                                                                                              \
+    for (; i < count; i++) {                                                                       \
+        const Total a = term((Total)x[i]);                                                         \
+        result = combine(a, result);                                                               \
+    }
+
+#define TL_EACH_RUN(In, ...)                                                                       \
+    for (int64_t j = 0, count = fold->rows; j < fold->width; j++) {                                \
+        const In *x = (const In *)(fold->data + j * fold->run_stride);                             \
+        __VA_ARGS__;                                                                               \
+    }                                                                                              \
+    return
+
+#define TL_RUNS(Total, In, start, term, combine, update)                                           \
+    TL_EACH_RUN(In, TL_FOLD_RUN(Total, In, start, term, combine, TL_INTO_LANE, (void)0)            \
+                        update(Total, combine, result))
+
+#define TL_EXACT_RUNS(term)                                                                        \
+    TL_EACH_RUN(double, TL_FOLD_RUN(double, double, 0, term, TL_PLUS, TL_INTO_LANE_EXACTLY,        \
+                                    TL_EACH_LANE(L) lanes[l] += lost[l])                           \
+                            TL_ADD_EXACTLY(double, TL_PLUS, result))
+
+#define TL_EXTREME_RUNS(In, combine) TL_RUNS(In, In, x[0], TL_AS_IS, combine, TL_COMBINE_INTO)
+
+/* Sets `i` to the first element that is `result` or NaN, or else the last. Whole groups are ruled
+ * out with no branch. */
+#define TL_FIND_RESULT(In)                                                                         \
+    typedef __typeof__(_Generic(result, float: 0, double: INT64_C(0), default: (In)0)) Flags;      \
+    for (i = 0; i + TL_SEARCH_GROUP <= count; i += TL_SEARCH_GROUP) {                              \
+        Flags matches = 0;                                                                         \
+        TL_EACH_LANE(TL_SEARCH_GROUP)                                                              \
+        matches |= (Flags)((x[i + l] == result) | !TL_IS_NUMBER(x[i + l]));                        \
+        if (matches) break;                                                                        \
+    }                                                                                              \
+    while (i < count - 1 && x[i] != result && TL_IS_NUMBER(x[i])) i++
+
+/* Finds each block's extreme at full speed, and its position only if it is the best so far. */
+#define TL_POSITION_RUNS(In, combine, replaces)                                                    \
+    TL_EACH_RUN(In, {                                                                              \
+        for (int64_t done = 0; done < fold->rows; done += count, x += count) {                     \
+            const int64_t left = fold->rows - done, block = TL_SEARCH_BYTES / sizeof(In);          \
+            count = left < block ? left : block;                                                   \
+            TL_FOLD_RUN(In, In, x[0], TL_AS_IS, combine, TL_INTO_LANE, (void)0)                    \
+            if (!replaces(result, ((In *)totals)[j])) continue;                                    \
+            TL_FIND_RESULT(In);                                                                    \
+            ((In *)totals)[j] = result;                                                            \
+            ((int64_t *)extras)[j] = fold->first + done + i;                                       \
+        }                                                                                          \
+    })
+
+TL_ALWAYS_INLINE void tl_run_loops(const tl_fold *restrict fold, void *restrict totals,
+                                   void *restrict extras, const double *restrict centers) {
+    const tl_dtype dtype = fold->dtype;
+    switch (fold->operation) {
+    case TL_FOLD_SUM:
+        switch (dtype) {
+        case TL_FLOAT32: TL_RUNS(double, float, 0, TL_AS_IS, TL_PLUS, TL_COMBINE_INTO);
+        case TL_FLOAT64: TL_EXACT_RUNS(TL_AS_IS);
+        case TL_UINT8: TL_RUNS(uint32_t, uint8_t, 0, TL_AS_IS, TL_PLUS, TL_ADD_WIDELY);
+        default: TL_RUNS(uint64_t, uint64_t, 0, TL_AS_IS, TL_PLUS, TL_COMBINE_INTO);
+        }
+    case TL_FOLD_SQUARES:
+        switch (dtype) {
+        case TL_FLOAT32: TL_RUNS(double, float, 0, TL_DEVIATION, TL_PLUS, TL_COMBINE_INTO);
+        default: TL_EXACT_RUNS(TL_DEVIATION);
+        }
+    case TL_FOLD_PRODUCT:
+        switch (dtype) {
+        case TL_FLOAT32: TL_RUNS(double, float, 1, TL_AS_IS, TL_TIMES, TL_COMBINE_INTO);
+        case TL_FLOAT64: TL_RUNS(double, double, 1, TL_AS_IS, TL_TIMES, TL_COMBINE_INTO);
+        default: TL_RUNS(uint64_t, uint64_t, 1, TL_AS_IS, TL_TIMES, TL_COMBINE_INTO);
+        }
+    case TL_FOLD_MIN: TL_FOR_ORDERED_DTYPE(dtype, TL_EXTREME_RUNS, TL_LEAST)
+    case TL_FOLD_MAX: TL_FOR_ORDERED_DTYPE(dtype, TL_EXTREME_RUNS, TL_MOST)
+    case TL_FOLD_ARGMIN: TL_FOR_ORDERED_DTYPE(dtype, TL_POSITION_RUNS, TL_LEAST, TL_IS_LESS)
+    case TL_FOLD_ARGMAX: TL_FOR_ORDERED_DTYPE(dtype, TL_POSITION_RUNS, TL_MOST, TL_IS_MORE)
+    }
+}
+
+#endif
