@@ -1,4 +1,6 @@
 import random
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -44,3 +46,16 @@ def threads(request):
     tl.set_num_threads(request.param)
     yield request.param
     tl.set_num_threads(before)
+
+
+@pytest.fixture
+def compile_library():
+    """Gives the path of a library to preload."""
+
+    def compile_library(source):
+        library = Path(Path(source).stem + ".so").absolute()
+        command = ["cc", "-D_GNU_SOURCE", "-w", "-shared", "-fPIC", source, "-o", library]
+        subprocess.run(command, check=True)
+        return str(library)
+
+    return compile_library

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import subprocess
 
 import pytest
 from support import ROOT, run_python
@@ -95,12 +94,8 @@ def fail_each_call(library, saver, replacing):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("replacing", [False, True])
 @pytest.mark.parametrize("saver", SAVERS)
-def test_each_system_call_may_fail(saver, replacing):
-    library = os.path.abspath("failing_calls.so")
-    source = ROOT / "tests/failing_calls.c"
-    subprocess.run(
-        ["cc", "-D_GNU_SOURCE", "-w", "-shared", "-fPIC", source, "-o", library], check=True
-    )
+def test_each_system_call_may_fail(compile_library, saver, replacing):
+    library = compile_library(ROOT / "tests/failing_calls.c")
     os.mkdir("out")
     code = f"import test_faults; test_faults.fail_each_call({library!r}, {saver!r}, {replacing})"
     calls = run_python(code, LD_PRELOAD=library).split()

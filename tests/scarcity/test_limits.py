@@ -1,0 +1,93 @@
+"""Limits on memory, descriptors and threads."""
+
+import os
+import resource
+import threading
+from contextlib import ExitStack, suppress
+
+import numpy as np
+import pytest
+from support import MIB, resident_bytes
+
+import tensorlib as tl
+from scarcity.statements import IN_MEMORY, ON_FILES
+from scarcity.trial import for_each_statement, run_in_own_process
+
+pytestmark = pytest.mark.unsanitized
+
+# Or malloc would keep freed memory, and hand it out unseen by the limit.
+NO_MALLOC_RESERVE = {"MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_ARENA_MAX": "1"}
+
+
+def call_within(limit, amount, function):
+    before = resource.getrlimit(limit)
+    resource.setrlimit(limit, (amount, before[1]))
+    try:
+        return function()
+    finally:
+        resource.setrlimit(limit, before)
+
+
+def count_failures(trial, call, amounts):
+    """With more and more to spare, until it is enough."""
+    for failures, amount in enumerate(amounts):
+        if not trial.fails_under(lambda function, amount=amount: call(amount, function)):
+            return failures
+    raise AssertionError("it failed with plenty to spare")
+
+
+def sweep_memory(limit, field):
+    def call(spare, function):
+        tl.empty_cache()
+        tl.set_num_threads(3)  # which stops the workers
+        return call_within(limit, resident_bytes(field) + spare, function)
+
+    amounts = [0, *(MIB // 2 << step for step in range(9))]
+    chosen = IN_MEMORY + ON_FILES
+    for_each_statement(6_000, lambda trial: count_failures(trial, call, amounts), chosen)
+
+
+@pytest.mark.parametrize(
+    ("limit", "field"), [(resource.RLIMIT_AS, "VmSize:"), (resource.RLIMIT_DATA, "VmData:")]
+)
+def test_under_a_memory_limit(limit, field):
+    options = {"limit": limit, "field": field}
+    failures = run_in_own_process(sweep_memory, options, **NO_MALLOC_RESERVE)
+    assert sum(map(bool, failures.values())) > len(failures) / 2
+
+
+def sweep_descriptors():
+    def call(spare, function):
+        with ExitStack() as cleanup:
+            taken = []
+            cleanup.callback(lambda: [os.close(descriptor) for descriptor in taken])
+            with suppress(OSError):
+                while True:
+                    taken.append(os.dup(2))
+            for _ in range(spare):
+                os.close(taken.pop())
+            return function()
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+    for_each_statement(4, lambda trial: count_failures(trial, call, range(4)), ON_FILES)
+
+
+def test_under_a_descriptor_limit():
+    assert min(run_in_own_process(sweep_descriptors, {}).values()) > 0
+
+
+def test_work_is_done_once_when_only_some_threads_start(monkeypatch, threads):
+    """Complex numbers are drawn and then scaled in place, so a second run at once spoils them."""
+
+    def draw():
+        return tl.randn(1_000_000, dtype="c8", generator=np.random.default_rng(0)).numpy()
+
+    def start_only_one(thread):
+        if threading.active_count() > alive:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    expected, alive, start = draw(), threading.active_count(), threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", start_only_one)
+    for _ in range(3):
+        assert np.array_equal(draw(), expected)
