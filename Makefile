@@ -17,6 +17,7 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 
 .PHONY: demo test test-all test-arm test-installs test-s3 bench lint format sanitize fuzz clean
+.PHONY: stress stress-asan stress-tsan stress-plain package-asan package-tsan
 .DELETE_ON_ERROR:
 .PRECIOUS: build/fuzz/%.o
 
@@ -63,16 +64,37 @@ format: .venv/has-lint
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(C_FILES) $(HEADERS)
 
-# The interpreter is not built with ASan, so its runtime is preloaded. CPython frees little at exit,
-# so leaks are left to the C tests and to tests/test_leaks.py.
-sanitize: .venv/built build/asan/core-tests build/tsan/core-tests build/asan/_core.so
-	ASAN_OPTIONS=allocator_may_return_null=1 build/asan/core-tests
-	TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" build/tsan/core-tests
-	rm -rf build/asan/site && mkdir build/asan/site && cp -R tensorlib build/asan/site
-	rm build/asan/site/tensorlib/*.so && cp build/asan/_core.so build/asan/site/tensorlib
-	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
-		PYTHONPATH=$(CURDIR)/build/asan/site $(PYTEST) --capture=sys --sanitized
+# The interpreter is not built with a sanitizer, so the runtime is preloaded. CPython frees little at
+# exit, so leaks are left to the C tests and to tests/test_leaks.py.
+ASAN := ASAN_OPTIONS=allocator_may_return_null=1
+TSAN := TSAN_OPTIONS="halt_on_error=1 die_after_fork=0 \
+	suppressions=$(CURDIR)/tests/stress/tsan-suppressions.txt"
+PRELOAD = LD_PRELOAD="$$($(CC) -print-file-name=lib$(1).so) \
+	$$($(CC) -print-file-name=libstdc++.so.6)" PYTHONMALLOC=malloc PYTHONPATH=$(CURDIR)/build/$(1)/site
+UNDER_ASAN = $(call PRELOAD,asan) $(ASAN):detect_leaks=0
+UNDER_TSAN = $(call PRELOAD,tsan) $(TSAN)
+
+sanitize: .venv/built build/asan/core-tests build/tsan/core-tests package-asan package-tsan
+	$(ASAN) build/asan/core-tests
+	$(TSAN) build/tsan/core-tests
+	$(UNDER_ASAN) $(PYTEST) --capture=sys --sanitized
+	$(UNDER_ASAN) $(STRESS) --seed=1 --steps=250 --racing-writes
+	$(UNDER_TSAN) $(STRESS) --seed=1 --steps=250
+	$(STRESS) --seed=1 --steps=250 --racing-writes
+
+# Only the plain build can tell that a forked child hangs. STRESS_OPTIONS may be --seed=N.
+STRESS = OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress/run.py
+STRESS_SECONDS ?= 600
+stress: stress-asan stress-tsan stress-plain
+
+stress-asan: .venv/built package-asan
+	$(UNDER_ASAN) $(STRESS) --seconds=$(STRESS_SECONDS) --racing-writes $(STRESS_OPTIONS)
+
+stress-tsan: .venv/built package-tsan
+	$(UNDER_TSAN) $(STRESS) --seconds=$(STRESS_SECONDS) $(STRESS_OPTIONS)
+
+stress-plain: .venv/built
+	$(STRESS) --seconds=$(STRESS_SECONDS) --racing-writes $(STRESS_OPTIONS)
 
 # Needs clang with libFuzzer. Each parser also has a target of its own, such as fuzz-csv.
 FUZZ_OPTIONS ?= -max_total_time=600
@@ -114,7 +136,7 @@ $(BIN)/python:
 # The C core and its tests, built four ways, each in a folder of its own.
 FLAGS_plain := -O3
 FLAGS_asan := -O1 -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all
-FLAGS_tsan := -O1 -fsanitize=thread
+FLAGS_tsan := -O1 -fPIC -fsanitize=thread
 FLAGS_arm := -O3 -static -DEMULATED
 build/arm/%: CC := aarch64-linux-gnu-gcc
 
@@ -131,11 +153,19 @@ build/$(1)/write-file: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) tests/cross/write
 endef
 $(foreach variant,plain asan tsan arm,$(eval $(call VARIANT,$(variant))))
 
-$(BINDING:%.c=build/asan/%.o): INCLUDES = $(PYTHON_INCLUDES)
-$(BINDING:%.c=build/asan/%.o): | .venv/has-test
+# A copy of the package for each sanitizer.
+define SANITIZED_PACKAGE
+$$(BINDING:%.c=build/$(1)/%.o): INCLUDES = $$(PYTHON_INCLUDES)
+$$(BINDING:%.c=build/$(1)/%.o): | .venv/has-test
 
-build/asan/_core.so: $(patsubst %.c,build/asan/%.o,$(CORE) $(BINDING))
-	@$(CC) $(FLAGS_asan) -shared $^ -o $@ -pthread -lm
+build/$(1)/_core.so: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) $$(BINDING))
+	@$$(CC) $$(FLAGS_$(1)) -shared $$^ -o $$@ -pthread -lm
+
+package-$(1): build/$(1)/_core.so
+	@rm -rf build/$(1)/site && mkdir build/$(1)/site && cp -R tensorlib build/$(1)/site
+	@rm -f build/$(1)/site/tensorlib/*.so && cp $$< build/$(1)/site/tensorlib
+endef
+$(foreach variant,asan tsan,$(eval $(call SANITIZED_PACKAGE,$(variant))))
 
 build/fuzz/%.o: %.c $(HEADERS)
 	@mkdir -p $(@D)
