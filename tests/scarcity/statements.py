@@ -121,7 +121,10 @@ def operands(n):
 def namespace(n, operands):
     t, a = operands["t"], operands["a"]
     return operands | {
-        **{"tl": tl, "np": np, "copy": copy, "pickle": pickle},
+        "tl": tl,
+        "np": np,
+        "copy": copy,
+        "pickle": pickle,
         **{f.__name__: f for f in (random_numbers, write_in_pieces, read_in_parts)},
         "n": n,
         "values": [1, 0, 1, 1, 0, 1],

@@ -7,10 +7,10 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-
-import tensorlib as tl
 from scarcity.statements import IN_MEMORY, ON_FILES, ON_THREADS
 from scarcity.trial import for_each_statement, run_in_own_process
+
+import tensorlib as tl
 
 pytestmark = pytest.mark.unsanitized
 
@@ -60,7 +60,8 @@ class Shim:
                 error.add_note(f"when allocation {number} failed")
                 raise
             if self._made.value <= number:
-                return failures
+                break
+        return failures
 
 
 def sweep(library, scope, rows, chosen):

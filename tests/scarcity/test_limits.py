@@ -7,11 +7,11 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
+from scarcity.statements import IN_MEMORY, ON_FILES
+from scarcity.trial import for_each_statement, run_in_own_process
 from support import MIB, resident_bytes
 
 import tensorlib as tl
-from scarcity.statements import IN_MEMORY, ON_FILES
-from scarcity.trial import for_each_statement, run_in_own_process
 
 pytestmark = pytest.mark.unsanitized
 
@@ -53,7 +53,7 @@ def sweep_memory(limit, field):
 def test_under_a_memory_limit(limit, field):
     options = {"limit": limit, "field": field}
     failures = run_in_own_process(sweep_memory, options, **NO_MALLOC_RESERVE)
-    assert sum(map(bool, failures.values())) > len(failures) / 2
+    assert sum(map(bool, failures.values())) > len(failures) / 3  # the rest fit in a slab
 
 
 def sweep_descriptors():

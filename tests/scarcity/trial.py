@@ -8,10 +8,10 @@ import os
 from pathlib import Path
 
 import numpy as np
+from scarcity import statements
 from support import run_python
 
 import tensorlib as tl
-from scarcity import statements
 
 OLD_FILE = b"the file that a save replaces"
 SPARE_TENSORS = 64  # freed objects kept for reuse. They are used up, or few would be allocated

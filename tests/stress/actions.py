@@ -202,7 +202,7 @@ def compute(s):
     result = s.one_of(
         t.clone,
         t.flatten,
-        lambda: t.T.contiguous(),
+        t.T.contiguous,
         lambda: t.astype(s.rng.choice([*DTYPES, "f2", "c8"])),
         lambda: t * 1,
         lambda: t + np.float64(0),
