@@ -391,6 +391,7 @@ def fork(s):
             with suppress(IndexError):
                 s.shared.left_for_later.pop()
             s.shared.families.clear()
+            tl.set_num_threads(2)  # which waits for any worker that the pool believes in
             compare_with_numpy(s)
             status = 0
         except BaseException:
