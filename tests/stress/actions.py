@@ -413,6 +413,8 @@ def wait_or_kill(child, seconds):
         if ended:
             return status
         time.sleep(0.005)
+    os.kill(child, signal.SIGUSR1)  # for its traceback
+    time.sleep(0.2)
     os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
     return None

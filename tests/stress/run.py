@@ -8,6 +8,7 @@ import ctypes
 import faulthandler
 import gc
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -15,6 +16,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 from random import Random
 
@@ -99,6 +101,16 @@ def run_programs(options):
     return sum((program.outcomes for program in programs), Counter())
 
 
+def import_everything():
+    """An import that begins just as another thread forks leaves its lock held in the child."""
+    root = Path(tl.__file__).parent
+    for path in sorted(root.rglob("*.py")):
+        parts = path.relative_to(root).with_suffix("").parts
+        if not {"__init__", "__main__", "cli", "dask"} & {*parts}:
+            import_module(".".join(["tensorlib", *parts]))
+    tl.loads(tl.dumps(tl.ones(200_000), compression="zstd"))
+
+
 def resources():
     gc.collect()
     return {
@@ -142,12 +154,14 @@ def main():
     warnings.simplefilter("error")
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
     sys.unraisablehook = lambda hook: give_up("".join(traceback.format_exception(hook.exc_value)))
+    faulthandler.register(signal.SIGUSR1)
     sys.setswitchinterval(1e-5)
     tl.set_num_threads(3)
     with tempfile.TemporaryDirectory(prefix="stress-") as folder:
         os.chdir(folder)
         for number in range(3):
             tl.save({"t": tl.ones(3), "mark": tl.tensor([1])}, f"{number}.data")
+        import_everything()
         before = resources()
         gc.freeze()  # so that a collection is quick
         outcomes = run_programs(options)
