@@ -130,7 +130,7 @@ REFUSED = [
     ("12\t1\n2.800\t2\n", "line 2, column 1: '2.800' may have decimals or thousands"),
     ("x,2", "line 1, column 1: 'x' is not a number"),
     ("4x\n5\n", "line 1, column 1: '4x' is not a number.*header=True"),
-    ("n/a,#N/A\n1,2\n", "line 1, column 1: 'n/a' is not a number"),
+    ("null,#N/A\n1,2\n", "line 1, column 1: 'null' is not a number"),
     ("a,b\nx,2\n3,4\n", r"line 2, column 1 \('a'\): 'x' is not a number"),
     ("a,b\nfoo,bar\n3,4\n", r"line 2, column 1 \('a'\): 'foo' is not a number"),
     ("a,b\noops\n3,4\n", r"line 2, column 1 \('a'\): 'oops' is not a number"),

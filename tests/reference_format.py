@@ -4,6 +4,7 @@ import io
 import math
 import struct
 import sys
+from collections import Counter
 
 import numpy as np
 from support import DTYPES
@@ -74,6 +75,7 @@ def _read_value(stream, tensors):
         10: lambda: tuple(member() for _ in range(n)),
         11: lambda: {member(): member() for _ in range(n)},
         12: lambda: tensors[n],
+        13: lambda: Counter({member(): member() for _ in range(n)}),
     }[tag]()
 
 

@@ -10,7 +10,6 @@ import pty
 import subprocess
 import sys
 import termios
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -173,9 +172,7 @@ def test_metadata_is_kept_where_it_can_be(capsys):
     assert "left out the metadata" in note
 
 
-@pytest.mark.parametrize(
-    ("value", "name"), [(Call("a.Model"), "a.Model"), ({1}, "set"), (Counter("a"), "Counter")]
-)
+@pytest.mark.parametrize(("value", "name"), [(Call("a.Model"), "a.Model"), ({1}, "set")])
 def test_a_loss_of_class_is_noted_and_never_replaces_the_original(capsys, value, name):
     data = pt({"w": tensor(A), "args": value})
     Path("a.pt").write_bytes(data)

@@ -109,13 +109,14 @@ def test_an_integer_is_neither_wrapped_nor_rounded():
 
 
 def test_bools_are_digits_or_words():
-    table = tl.read_csv(io.BytesIO(b"a,b\nTrue,FALSE\n0,1\n"), dtype=bool)
-    assert_same(table, np.array([[True, False], [False, True]]))
+    for dtype in ("?", "u1", "f4", "f8"):
+        table = tl.read_csv(io.BytesIO(b"a,b\nTrue,FALSE\n0,1\n"), dtype=dtype)
+        assert_same(table, np.array([[True, False], [False, True]], dtype))
     with pytest.raises(tl.FormatError, match="'2' is out of range for bool"):
         column(["2"], dtype=bool)
 
 
-@pytest.mark.parametrize("cell", ["", " ", '""', "NA", "NaN", "nan"])
+@pytest.mark.parametrize("cell", ["", " ", '""', "NA", "N/A", "#N/A", "NaN", "nan"])
 def test_a_missing_value_is_nan_or_an_error_unless_one_is_given(cell):
     def read(**options):
         return tl.read_csv(io.BytesIO(f"1,2,3\n4,{cell},6\n".encode()), **options)[1]
@@ -129,7 +130,7 @@ def test_a_missing_value_is_nan_or_an_error_unless_one_is_given(cell):
 
 
 NOT_NUMBERS = """- . -. e5 1e 1e+ 1.2.3 1..2 --1 1- 0x10 1_000 1d5 infinit nan(1) 1,23 1,2345 0,123
-1234,567 1,234e5 (1) 5% $5 True 1\0 "1"2 1.23456789.12345678 1.2345678901234567e+x1"""
+1234,567 1,234e5 (1) 5% $5 Truly 1\0 "1"2 1.23456789.12345678 1.2345678901234567e+x1"""
 
 
 @pytest.mark.parametrize("cell", [*NOT_NUMBERS.split(), "1 2"])

@@ -225,3 +225,12 @@ def test_a_failed_reduction_says_why_and_changes_nothing(statement, error, words
     with pytest.raises(error, match=words):
         exec(statement, {"t": t, "out": out})
     assert state_of(out) == before
+
+
+@pytest.mark.parametrize("place", [None, 0, 300_000, -1])
+def test_any_and_all_find_the_one_element_that_decides(place, threads):
+    flags = tl.zeros(3_000_000, tl.uint8)
+    if place is not None:
+        flags[place] = 7
+    assert flags.any() == flags.view(bool).any() == (place is not None)
+    assert (flags == 0).all() == (place is None)

@@ -104,6 +104,15 @@ def test_subclasses_come_back_as_their_base_type():
     assert_same_tree(loaded, [{"b": 2, "a": 1}, {1: "x"}, (1, 2), np.array(0.5)])
 
 
+@pytest.mark.parametrize("name", ["a.tl", "a.pt"])
+def test_a_counter_stays_a_counter(name):
+    saved = {"milestones": collections.Counter([3, 6, 6]), "w": tl.ones(2)}
+    tl.save(saved, name)
+    assert_same_tree(tl.load(name), saved)
+    with tl.open(name) as f:
+        assert_same_tree(f["milestones"], saved["milestones"])
+
+
 def test_keys_that_would_collide_on_loading_are_refused():
     class Unique(str):
         __hash__ = object.__hash__

@@ -262,6 +262,7 @@ static tl_dtype folded_dtype(tl_reduction reduction, tl_dtype source, tl_dtype r
     if (tl_is_integer(result))
         return reduction == TL_SUM && (source == TL_BOOL || source == TL_UINT8) ? TL_UINT8
                                                                                 : TL_INT64;
+    if (reduction >= TL_VAR && result == TL_FLOAT64) return TL_FLOAT64; /* squares are rounded */
     return tl_itemsize(source) < 4 || source == TL_FLOAT32 ? TL_FLOAT32 : TL_FLOAT64;
 }
 

@@ -99,6 +99,7 @@ static text text_of(const tl_csv_cell *cell) {
 static bool is_missing(text whole) {
     if (whole.at == whole.end || (whole.end - whole.at == 2 && memcmp(whole.at, "NA", 2) == 0))
         return true;
+    if (is_word(whole, "n/a") || is_word(whole, "#n/a")) return true;
     take_sign(&whole);
     return is_word(whole, "nan");
 }
@@ -145,16 +146,18 @@ tl_csv_problem tl_csv_read_value(const tl_csv_cell *cell, int mark, tl_dtype dty
         value->real = copysign(INFINITY, sign);
         return tl_csv_is_real(dtype) ? TL_CSV_FINE : TL_CSV_OUT_OF_RANGE;
     }
-    value->integer = is_word(whole, "true");
-    return dtype == TL_BOOL && is_truth(whole) ? TL_CSV_FINE : TL_CSV_NOT_A_NUMBER;
+    if (tl_csv_is_real(dtype))
+        value->real = is_word(whole, "true");
+    else
+        value->integer = is_word(whole, "true");
+    return is_truth(whole) ? TL_CSV_FINE : TL_CSV_NOT_A_NUMBER;
 }
 
 static bool stands_for_no_value(text whole) {
     if (is_missing(whole)) return true;
     const bool is_spreadsheet_error = *whole.at == '#' && whole.end - whole.at <= 10 &&
                                       (whole.end[-1] == '!' || whole.end[-1] == '?');
-    return is_spreadsheet_error || is_word(whole, "n/a") || is_word(whole, "#n/a") ||
-           is_word(whole, "null") || is_word(whole, "none");
+    return is_spreadsheet_error || is_word(whole, "null") || is_word(whole, "none");
 }
 
 tl_csv_kind tl_csv_kind_of(const tl_csv_cell *cell) {

@@ -38,6 +38,7 @@ static inline __attribute__((always_inline)) tl_node read_node(tl_cursor *tree) 
     case TL_NODE_BYTES: return with_body(tree, tag, tl_cursor_size(tree, INT64_MAX));
     case TL_NODE_LIST:
     case TL_NODE_TUPLE:
+    case TL_NODE_COUNTER:
     case TL_NODE_DICT: /* each member takes at least a byte */
         return (tl_node){.tag = tag, .number = tl_cursor_size(tree, tree->end - tree->at)};
     case TL_NODE_TENSOR: return (tl_node){.tag = tag, .number = tl_cursor_size(tree, INT64_MAX)};
@@ -52,7 +53,7 @@ bool tl_tree_skip(tl_cursor *tree, bool to_first_tensor) {
     for (int64_t pending = 1; pending && !tree->failed; pending--) {
         tl_node node = read_node(tree);
         if (to_first_tensor && node.tag == TL_NODE_TENSOR) return true;
-        if (tl_node_is_container(node)) pending += node.number * (node.tag == TL_NODE_DICT ? 2 : 1);
+        if (tl_node_is_container(node)) pending += node.number * (tl_node_has_keys(node) ? 2 : 1);
     }
     return false;
 }
@@ -80,13 +81,13 @@ static const char *find_fault(tl_cursor tree, int64_t tensors) {
             return "has a dict key that is no str or int";
         const tl_node node = read_node(&tree);
         if (tree.failed)
-            return node.tag > TL_NODE_TENSOR ? "has a value of an unknown type" : "ends too soon";
+            return node.tag > TL_NODE_COUNTER ? "has a value of an unknown type" : "ends too soon";
         if (node.tag == TL_NODE_TENSOR && node.number >= tensors)
             return "names a tensor that is not in the file";
         if (!tl_node_is_container(node)) continue;
         if (depth == TL_MAX_NESTING) return "is nested more than 256 deep";
         outer[depth++] = here;
-        here = (level){node.number, node.tag == TL_NODE_DICT};
+        here = (level){node.number, tl_node_has_keys(node)};
     }
     return tree.at == tree.end ? NULL : "has bytes left over";
 }

@@ -20,7 +20,8 @@ typedef enum {
     TL_NODE_LIST = 9,
     TL_NODE_TUPLE = 10,
     TL_NODE_DICT = 11,
-    TL_NODE_TENSOR = 12
+    TL_NODE_TENSOR = 12,
+    TL_NODE_COUNTER = 13 /* a dict, but for its type */
 } tl_node_tag;
 
 typedef struct {
@@ -33,8 +34,12 @@ typedef struct {
 void tl_node_write(tl_bytes *tree, tl_node node);
 tl_node tl_node_read(tl_cursor *tree);
 
+static inline bool tl_node_has_keys(tl_node node) {
+    return node.tag == TL_NODE_DICT || node.tag == TL_NODE_COUNTER;
+}
+
 static inline bool tl_node_is_container(tl_node node) {
-    return node.tag == TL_NODE_LIST || node.tag == TL_NODE_TUPLE || node.tag == TL_NODE_DICT;
+    return node.tag == TL_NODE_LIST || node.tag == TL_NODE_TUPLE || tl_node_has_keys(node);
 }
 
 /* Moves past the next value. With `to_first_tensor` it stops after one, and says if it did. */

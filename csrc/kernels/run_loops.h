@@ -8,7 +8,7 @@
 #include "kernels/fold_loops.h"
 
 /* A block is searched for its extreme while it is still in cache. */
-enum { TL_SEARCH_BYTES = 64 << 10, TL_SEARCH_GROUP = 32 };
+enum { TL_SEARCH_BYTES = 64 << 10 };
 
 #define TL_LANES(In) _Generic((In)0, float: 16, double: 8, default: 1)
 
@@ -18,42 +18,45 @@ enum { TL_SEARCH_BYTES = 64 << 10, TL_SEARCH_GROUP = 32 };
 #define TL_INTO_LANE(combine, term) lanes[l] = combine(term, lanes[l])
 #define TL_INTO_LANE_EXACTLY(combine, term) tl_add_exactly(&lanes[l], &lost[l], term)
 
-/* Sets `result` from `count` elements at `x`, a line from each quarter at a time. */
-#define TL_FOLD_RUN(Total, In, start, term, combine, update, settle)                               \
-    enum { L = TL_LANES(In) };                                                                     \
-    Total result = (start);                                                                        \
-    int64_t i = 0;                                                                                 \
-    if (count >= L) {                                                                              \
-        Total lanes[L];                                                                            \
-        double lost[L] __attribute__((unused)) = {0};                                              \
-        TL_EACH_LANE(L) lanes[l] = result;                                                         \
-        const int64_t quarter = count / (4 * L) * L;                                               \
-        for (; i < quarter; i += L) {                                                              \
-            TL_EACH_LANE(L) {                                                                      \
-                const Total a = term((Total)x[i + l]), b = term((Total)x[i + l + quarter]);        \
-                const Total c = term((Total)x[i + l + 2 * quarter]);                               \
-                const Total d = term((Total)x[i + l + 3 * quarter]);                               \
-                const Total ab = combine(a, b), cd = combine(c, d), all = combine(ab, cd);         \
-                update(combine, all);                                                              \
-            }                                                                                      \
-        }                                                                                          \
-        for (i = 4 * quarter; i + L <= count; i += L) {                                            \
-            TL_EACH_LANE(L) {                                                                      \
-                const Total a = term((Total)x[i + l]);                                             \
-                update(combine, a);                                                                \
-            }                                                                                      \
-        }                                                                                          \
-        settle;                                                                                    \
-        TL_EACH_LANE(L / 2) lanes[l] = combine(lanes[l + L / 2], lanes[l]);                        \
-        TL_EACH_LANE(L / 4) lanes[l] = combine(lanes[l + L / 4], lanes[l]);                        \
-        TL_EACH_LANE(L / 8) lanes[l] = combine(lanes[l + L / 8], lanes[l]);                        \
-        TL_EACH_LANE(L / 16) lanes[l] = combine(lanes[l + L / 16], lanes[l]);                      \
-        result = lanes[0];                                                                         \
-    }                                                                                              \
-    for (; i < count; i++) {                                                                       \
-        const Total a = term((Total)x[i]);                                                         \
-        result = combine(a, result);                                                               \
+#define TL_HALVE_LANES(half, combine, update)                                                      \
+    TL_EACH_LANE(half) {                                                                           \
+        update(combine, lanes[l + (half)]);                                                        \
+        lost[l] += lost[l + (half)];                                                               \
     }
+
+/* Sets `result` from `count` elements at `x`, a line from each quarter at a time. An exact sum
+ * leaves its rounding errors in `lost[0]`. */
+#define TL_FOLD_RUN(Total, In, start, term, combine, update)                                       \
+    enum { L = TL_LANES(In) };                                                                     \
+    Total lanes[L];                                                                                \
+    double lost[L] __attribute__((unused)) = {0};                                                  \
+    TL_EACH_LANE(L) lanes[l] = (start);                                                            \
+    const int64_t quarter = count / (4 * L) * L;                                                   \
+    int64_t i = 0;                                                                                 \
+    for (; i < quarter; i += L) {                                                                  \
+        TL_EACH_LANE(L) {                                                                          \
+            const Total a = term((Total)x[i + l]), b = term((Total)x[i + l + quarter]);            \
+            const Total c = term((Total)x[i + l + 2 * quarter]);                                   \
+            const Total d = term((Total)x[i + l + 3 * quarter]);                                   \
+            const Total ab = combine(a, b), cd = combine(c, d), all = combine(ab, cd);             \
+            update(combine, all);                                                                  \
+        }                                                                                          \
+    }                                                                                              \
+    for (i = 4 * quarter; i + L <= count; i += L) {                                                \
+        TL_EACH_LANE(L) {                                                                          \
+            const Total a = term((Total)x[i + l]);                                                 \
+            update(combine, a);                                                                    \
+        }                                                                                          \
+    }                                                                                              \
+    TL_HALVE_LANES(L / 2, combine, update)                                                         \
+    TL_HALVE_LANES(L / 4, combine, update)                                                         \
+    TL_HALVE_LANES(L / 8, combine, update)                                                         \
+    TL_HALVE_LANES(L / 16, combine, update)                                                        \
+    for (const int l = 0; i < count; i++) {                                                        \
+        const Total a = term((Total)x[i]);                                                         \
+        update(combine, a);                                                                        \
+    }                                                                                              \
+    const Total result = lanes[0];
 
 #define TL_EACH_RUN(In, ...)                                                                       \
     for (int64_t j = 0, count = fold->rows; j < fold->width; j++) {                                \
@@ -63,27 +66,33 @@ enum { TL_SEARCH_BYTES = 64 << 10, TL_SEARCH_GROUP = 32 };
     return
 
 #define TL_RUNS(Total, In, start, term, combine, update)                                           \
-    TL_EACH_RUN(In, TL_FOLD_RUN(Total, In, start, term, combine, TL_INTO_LANE, (void)0)            \
-                        update(Total, combine, result))
+    TL_EACH_RUN(In, {                                                                              \
+        TL_FOLD_RUN(Total, In, start, term, combine, TL_INTO_LANE)                                 \
+        update(Total, combine, result);                                                            \
+    })
 
 #define TL_EXACT_RUNS(term)                                                                        \
-    TL_EACH_RUN(double, TL_FOLD_RUN(double, double, 0, term, TL_PLUS, TL_INTO_LANE_EXACTLY,        \
-                                    TL_EACH_LANE(L) lanes[l] += lost[l])                           \
-                            TL_ADD_EXACTLY(double, TL_PLUS, result))
+    TL_EACH_RUN(double, {                                                                          \
+        TL_FOLD_RUN(double, double, 0, term, TL_PLUS, TL_INTO_LANE_EXACTLY)                        \
+        TL_ADD_EXACTLY(double, TL_PLUS, result);                                                   \
+        ((double *)extras)[j] += lost[0];                                                          \
+    })
 
 #define TL_EXTREME_RUNS(In, combine) TL_RUNS(In, In, x[0], TL_AS_IS, combine, TL_COMBINE_INTO)
 
-/* Sets `i` to the first element that is `result` or NaN, or else the last. Whole groups are ruled
- * out with no branch. */
+/* Sets `i` to the first element that is `result` or NaN. No branch depends on a single element. */
 #define TL_FIND_RESULT(In)                                                                         \
-    typedef __typeof__(_Generic(result, float: 0, double: INT64_C(0), default: (In)0)) Flags;      \
-    for (i = 0; i + TL_SEARCH_GROUP <= count; i += TL_SEARCH_GROUP) {                              \
-        Flags matches = 0;                                                                         \
-        TL_EACH_LANE(TL_SEARCH_GROUP)                                                              \
-        matches |= (Flags)((x[i + l] == result) | !TL_IS_NUMBER(x[i + l]));                        \
-        if (matches) break;                                                                        \
+    typedef __typeof__(_Generic(result, float: 0, double: INT64_C(0), default: (In)0)) Place;      \
+    const Place group = (Place)(sizeof(Place) == 1 ? 64 : 1024);                                   \
+    Place place = group;                                                                           \
+    for (i = 0; i < count && place == group; i += place) {                                         \
+        const Place size = count - i < (int64_t)group ? (Place)(count - i) : group;                \
+        for (Place l = 0; l < size; l++) {                                                         \
+            const Place here = (x[i + l] == result) | !TL_IS_NUMBER(x[i + l]) ? l : group;         \
+            place = here < place ? here : place;                                                   \
+        }                                                                                          \
     }                                                                                              \
-    while (i < count - 1 && x[i] != result && TL_IS_NUMBER(x[i])) i++
+    if (i >= count) i = count - 1 /* another thread has changed the element */
 
 /* Finds each block's extreme at full speed, and its position only if it is the best so far. */
 #define TL_POSITION_RUNS(In, combine, replaces)                                                    \
@@ -91,7 +100,7 @@ enum { TL_SEARCH_BYTES = 64 << 10, TL_SEARCH_GROUP = 32 };
         for (int64_t done = 0; done < fold->rows; done += count, x += count) {                     \
             const int64_t left = fold->rows - done, block = TL_SEARCH_BYTES / sizeof(In);          \
             count = left < block ? left : block;                                                   \
-            TL_FOLD_RUN(In, In, x[0], TL_AS_IS, combine, TL_INTO_LANE, (void)0)                    \
+            TL_FOLD_RUN(In, In, x[0], TL_AS_IS, combine, TL_INTO_LANE)                             \
             if (!replaces(result, ((In *)totals)[j])) continue;                                    \
             TL_FIND_RESULT(In);                                                                    \
             ((In *)totals)[j] = result;                                                            \

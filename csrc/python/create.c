@@ -25,8 +25,8 @@ static bool parse_options(request *r, PyObject *const *values, const tl_tensor *
     if (!tl_py_given(values[2])) return true;
     if (!tl_py_is_tensor(r->state, values[2]))
         return PyErr_Format(PyExc_TypeError,
-                            "%s: out must be a Tensor, not %.100s. from_numpy() wraps an array",
-                            r->function, Py_TYPE(values[2])->tp_name);
+                            "%s: out must be a Tensor, not %R. asarray() wraps an array",
+                            r->function, Py_TYPE(values[2]));
     r->out = (tl_tensor *)values[2];
     if (r->dtype != TL_NO_DTYPE && r->dtype != r->out->dtype)
         return tl_py_fail(PyExc_TypeError, "%s: dtype %s differs from out's dtype %s. Leave it out",

@@ -46,10 +46,11 @@ tl_dtype tl_py_dtype_of(const PyArray_Descr *descr) {
 }
 
 void *tl_py_refuse_dtype(PyArray_Descr *descr) {
-    return PyErr_Format(PyExc_TypeError,
-                        "a tensor cannot hold %R: it holds bool, integers, floats and complex "
-                        "numbers of up to 64 bits a part, in native byte order",
-                        descr);
+    return PyErr_Format(
+        PyExc_TypeError,
+        "a tensor cannot hold %R: it holds bool, integers, floats and complex "
+        "numbers of up to 64 bits a part, in native byte order%s",
+        descr, PyDataType_ISSTRING(descr) ? ". tolist() gives text that can be saved" : "");
 }
 
 void *tl_py_refuse_float8(tl_dtype dtype) {
@@ -57,8 +58,22 @@ void *tl_py_refuse_float8(tl_dtype dtype) {
                       tl_dtypes[dtype].name);
 }
 
+/* PyTorch's dtypes print as "torch." and our names. */
+static bool convert_torch_dtype(PyObject *value, tl_dtype *dtype) {
+    PyObject *text = PyObject_Str(value);
+    const char *name = text ? PyUnicode_AsUTF8(text) : NULL;
+    const char *dot = name ? strrchr(name, '.') : NULL;
+    *dtype = dot ? dtype_named(dot + 1) : TL_NO_DTYPE;
+    if (name && *dtype == TL_NO_DTYPE)
+        PyErr_Format(PyExc_TypeError, "a tensor cannot hold %U", text);
+    Py_XDECREF(text);
+    return *dtype != TL_NO_DTYPE;
+}
+
 bool tl_py_dtype_argument(PyObject *value, tl_dtype *dtype) {
     if (!tl_py_given(value)) return true;
+    if (strcmp(Py_TYPE(value)->tp_name, "torch.dtype") == 0)
+        return convert_torch_dtype(value, dtype);
     /* NumPy learns the names of ml_dtypes' types only once that is imported. */
     for (tl_dtype named = 0; PyUnicode_Check(value) && named < TL_DTYPE_COUNT; named++) {
         if (PyUnicode_CompareWithASCIIString(value, tl_dtypes[named].name) != 0) continue;

@@ -74,7 +74,7 @@ static PyObject *index_peek(index_object *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "n", &position) || !seek(self, position, &tree)) return NULL;
     tl_cursor start = tree;
     const tl_node node = tl_node_read(&start);
-    PyObject *type = node.tag == TL_NODE_DICT     ? (PyObject *)&PyDict_Type
+    PyObject *type = tl_node_has_keys(node)       ? (PyObject *)&PyDict_Type
                      : tl_node_is_container(node) ? (PyObject *)&PyList_Type
                                                   : Py_None;
     return Py_BuildValue("(OlO)", type, (long)node.number,
@@ -105,8 +105,8 @@ static PyObject *index_members(index_object *self, PyObject *args) {
     const tl_node node = tl_node_read(&tree);
     PyObject *members = PyDict_New();
     for (int64_t i = 0; members && tl_node_is_container(node) && i < node.number; i++) {
-        PyObject *key = node.tag == TL_NODE_DICT ? tl_py_decode_tree(state, &tree, Py_None)
-                                                 : PyLong_FromLong(i);
+        PyObject *key =
+            tl_node_has_keys(node) ? tl_py_decode_tree(state, &tree, Py_None) : PyLong_FromLong(i);
         PyObject *place = key ? position_of(self, &tree) : NULL;
         if (!place || !tl_py_add_member(state, members, key, place)) Py_CLEAR(members);
         Py_XDECREF(place);
@@ -169,7 +169,10 @@ static bool init(PyObject *module, tl_py_state *state) {
         {0},
     };
     PyType_Spec spec = {"tensorlib._core.Index", sizeof(index_object), 0, 0, slots};
-    PyObject *magic = PyBytes_FromString(TL_MAGIC);
+    PyObject *collections = PyImport_ImportModule("collections");
+    if (collections) state->counter_type = PyObject_GetAttrString(collections, "Counter");
+    Py_XDECREF(collections);
+    PyObject *magic = state->counter_type ? PyBytes_FromString(TL_MAGIC) : NULL;
     bool ok = PyModule_AddObjectRef(module, "MAGIC", magic) == 0 &&
               PyModule_AddIntConstant(module, "HEADER_SIZE", TL_HEADER_SIZE) == 0 &&
               tl_py_add_type(module, &spec, &state->index_type);

@@ -250,7 +250,10 @@ static tl_tensor *item_at(tl_tensor *self, Py_ssize_t position) {
 }
 
 static PyObject *iterate(tl_tensor *self) {
-    if (!self->ndim) return tl_py_fail(PyExc_TypeError, "iteration over a 0-d tensor");
+    if (!self->ndim)
+        return tl_py_fail(PyExc_TypeError,
+                          "iteration over a 0-d tensor. If PyTorch is "
+                          "iterating, give it its own tensors: load(..., framework='torch')");
     return PySeqIter_New((PyObject *)self);
 }
 

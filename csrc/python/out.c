@@ -18,8 +18,10 @@ bool tl_py_out_init(tl_py_out *out, tl_py_state *state, const char *function, Py
             &(tl_py_import){state, function, TL_COPY_NEVER, TL_NO_DTYPE, false},
             (PyArrayObject *)given);
     else
-        PyErr_Format(PyExc_TypeError, "%s: out must be a tensor or an ndarray, not %.100s",
-                     function, Py_TYPE(given)->tp_name);
+        PyErr_Format(
+            PyExc_TypeError,
+            "%s: out must be a tensor or an ndarray, not %R. asarray() wraps another library's",
+            function, Py_TYPE(given));
     if (out->tensor && !tl_py_check_writable(out->tensor)) Py_CLEAR(out->tensor);
     return out->tensor;
 }
@@ -49,12 +51,17 @@ bool tl_py_out_may_overlap(const tl_py_out *out, const tl_tensor *source) {
 
 static bool check_shape(const tl_py_out *out, int ndim, const int64_t *shape) {
     const tl_tensor *tensor = out->tensor;
-    return tl_same_shape(tensor->ndim, tensor->dims, ndim, shape) ||
-           (tl_py_count(tensor) == 0 && out->may_resize) ||
-           tl_py_fail(
-               PyExc_ValueError, "%s: the result has shape %s, but its target has shape %s%s",
-               out->function, tl_tuple(ndim, shape).text, tl_py_shape_text(tensor).text,
-               strchr(out->function, '=') ? "" : ". Only a tensor with no elements is resized");
+    if (tl_same_shape(tensor->ndim, tensor->dims, ndim, shape) ||
+        (tl_py_count(tensor) == 0 && out->may_resize))
+        return true;
+    char remedy[64] = ". Only a tensor with no elements is resized";
+    if (ndim && tl_same_shape(tensor->ndim - 1, tensor->dims + 1, ndim - 1, shape + 1) &&
+        shape[0] < tensor->dims[0])
+        snprintf(remedy, sizeof remedy, ". Pass out[:%lld] to fill its start", (long long)shape[0]);
+    return tl_py_fail(PyExc_ValueError,
+                      "%s: the result has shape %s, but its target has shape %s%s", out->function,
+                      tl_tuple(ndim, shape).text, tl_py_shape_text(tensor).text,
+                      strchr(out->function, '=') ? "" : remedy);
 }
 
 static bool take_shape(const tl_py_out *out, int ndim, const int64_t *extents) {

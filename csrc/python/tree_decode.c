@@ -81,6 +81,11 @@ PyObject *tl_py_decode_tree(tl_py_state *state, tl_cursor *tree, PyObject *leave
         return items;
     }
     case TL_NODE_DICT: return decode_dict(state, tree, leaves, node.number);
+    case TL_NODE_COUNTER: {
+        PyObject *counts = decode_dict(state, tree, leaves, node.number);
+        if (counts) Py_SETREF(counts, PyObject_CallOneArg(state->counter_type, counts));
+        return counts;
+    }
     case TL_NODE_TENSOR: {
         PyObject *number = PyLong_FromLong(node.number);
         if (number) Py_SETREF(number, PyObject_GetItem(leaves, number));

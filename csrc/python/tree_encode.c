@@ -154,7 +154,10 @@ static PyObject *plain_items(const encoder *e, PyObject *dict) {
 static bool encode_dict(encoder *e, PyObject *dict) {
     PyObject *items = plain_items(e, dict);
     if (items) Py_SETREF(items, PyList_AsTuple(items));
-    bool ok = items && emit(e, (tl_node){.tag = TL_NODE_DICT, .number = PyTuple_GET_SIZE(items)});
+    /* PyTorch's schedulers keep a Counter in their state, and call its methods. */
+    const bool is_counter = (PyObject *)Py_TYPE(dict) == e->state->counter_type;
+    bool ok = items && emit(e, (tl_node){.tag = is_counter ? TL_NODE_COUNTER : TL_NODE_DICT,
+                                         .number = PyTuple_GET_SIZE(items)});
     for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(items); i++) {
         PyObject *const *pair = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(items, i));
         ok = encode_value(e, pair[0]) && encode_member(e, dict, pair[0], i, pair[1]);
@@ -171,8 +174,11 @@ static bool encode_leaf(encoder *e, PyObject *object) {
     if (number == TL_NOT_A_LEAF)
         return fail_at(e, e->depth, PyExc_TypeError,
                        PyUnicode_FromFormat("it is a %.100s. Only tensors, arrays, None, numbers, "
-                                            "str, bytes, dicts, lists and tuples can be saved",
-                                            Py_TYPE(object)->tp_name));
+                                            "str, bytes, dicts, lists and tuples can be saved%s",
+                                            Py_TYPE(object)->tp_name,
+                                            PyObject_HasAttrString(object, "state_dict")
+                                                ? ". Save its state_dict()"
+                                                : ""));
     /* The last two are how PyTorch declines a sparse, quantised or meta tensor. */
     bool is_unsupported = PyErr_ExceptionMatches(PyExc_TypeError) ||
                           PyErr_ExceptionMatches(PyExc_BufferError) ||

@@ -5,6 +5,7 @@ That loader takes few opcodes, so the pickle is put together here.
 
 import pickle as op
 import struct
+from collections import Counter
 from typing import Any
 
 from .._core import Tensor
@@ -57,6 +58,11 @@ class _Pickler:
                 self._call("_codecs encode", node.decode("latin-1"), "latin1")
             case Tensor():
                 self._tensor(node)
+            case Counter():
+                self._global("collections Counter")
+                self._members(
+                    node, op.MARK + op.EMPTY_DICT + op.MARK, op.SETITEMS + op.TUPLE + op.REDUCE
+                )
             case dict():
                 self._members(node, op.EMPTY_DICT + op.MARK, op.SETITEMS)
             case list():

@@ -1,6 +1,5 @@
 """Saves what one file holds as another, a few megabytes at a time."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -107,7 +106,7 @@ def _check_repetition(root: Any) -> None:
 
 def _loss_of_class(root: Any) -> str | None:
     for path, node, _ in trees.walk(root):
-        if isinstance(node, Record | Counter | set | frozenset):
+        if isinstance(node, Record | set | frozenset):
             name = node.type_name if isinstance(node, Record) else type(node).__name__
             return f"{trees.place_text(path)}, of the class {trees.brief(name)}"
     return None

@@ -1,4 +1,5 @@
-/* The kernels in use against the portable ones, at odd sizes and alignments. */
+/* Each instruction set that this processor has against the portable ones, at odd sizes and
+ * alignments. */
 #include <fenv.h>
 #include <math.h>
 #include <stdlib.h>
@@ -11,10 +12,17 @@
 
 static tl_kernel_table variants[2];
 
-static void select_variants(void) {
+static void run_for_each_set(void (*test)(void)) {
+    static const char *const SETS[] = {"portable", "avx2", "avx512", "neon"};
     CHECK(tl_kernels_select(&variants[0], "portable"));
-    variants[1] = tl_kernels;
+    for (size_t i = 0; i < sizeof SETS / sizeof *SETS; i++)
+        if (tl_kernels_select(&variants[1], SETS[i])) test();
 }
+
+#define KERNEL_TEST(name)                                                                          \
+    static void name##_with_one_set(void);                                                         \
+    TEST(name) { run_for_each_set(name##_with_one_set); }                                          \
+    static void name##_with_one_set(void)
 
 /* The same random bytes twice, one copy for each variant to write to. */
 typedef struct {
@@ -41,8 +49,7 @@ TEST(an_unknown_instruction_set_is_refused) {
     CHECK(!tl_kernels_select(&table, "mmx"));
 }
 
-TEST(streaming_copies_agree) {
-    select_variants();
+KERNEL_TEST(streaming_copies_agree) {
     for (int64_t nbytes = 0; nbytes < 700; nbytes++) {
         int64_t skip = random_below(64), from_skip = random_below(64);
         char *source = random_block(from_skip + nbytes);
@@ -53,8 +60,7 @@ TEST(streaming_copies_agree) {
     }
 }
 
-TEST(fills_agree) {
-    select_variants();
+KERNEL_TEST(fills_agree) {
     for (int round = 0; round < 3000; round++) {
         int itemsize = 1 << random_below(5);
         int64_t count = 1 + random_below(600), skip = random_below(64);
@@ -69,8 +75,7 @@ TEST(fills_agree) {
 
 static int64_t random_extent(void) { return 1 + random_below(random_below(2) ? 9 : 80); }
 
-TEST(transposes_agree) {
-    select_variants();
+KERNEL_TEST(transposes_agree) {
     for (int round = 0; round < 6000; round++) {
         int itemsize = 1 << random_below(5);
         int64_t rows = random_extent(), columns = random_extent(), skip = random_below(32);
@@ -105,8 +110,7 @@ static void check_cast(tl_dtype to, tl_dtype from, bool to_odd, int64_t count) {
     check_same_and_free(t, source);
 }
 
-TEST(casts_agree_on_any_bits_and_raise_the_same_flags) {
-    select_variants();
+KERNEL_TEST(casts_agree_on_any_bits_and_raise_the_same_flags) {
     for (tl_dtype from = 0; from < TL_DTYPE_COUNT; from++) {
         for (int64_t count = 1; count < 3000; count += 1 + count / 2) {
             check_cast(TL_FLOAT32, from, true, count);
@@ -118,13 +122,11 @@ TEST(casts_agree_on_any_bits_and_raise_the_same_flags) {
     }
 }
 
-TEST(checksums_match_the_standard_check_value) {
-    select_variants();
+KERNEL_TEST(checksums_match_the_standard_check_value) {
     for (int v = 0; v < 2; v++) CHECK(variants[v].crc32c(0, "123456789", 9) == 0xe3069283);
 }
 
-TEST(checksums_agree_and_can_be_continued_and_combined) {
-    select_variants();
+KERNEL_TEST(checksums_agree_and_can_be_continued_and_combined) {
     for (int round = 0; round < 1200; round++) {
         int64_t nbytes = round < 600 ? round : random_below(40000), skip = random_below(64);
         int64_t cut = random_below(nbytes + 1);
@@ -153,11 +155,10 @@ static char *foldable_block(tl_dtype dtype, int64_t count) {
     return block;
 }
 
-TEST(folds_agree) {
+KERNEL_TEST(folds_agree) {
     static const tl_dtype ORDERED[] = {TL_FLOAT32, TL_FLOAT64, TL_INT64, TL_UINT8,  TL_INT8,
                                        TL_INT16,   TL_UINT16,  TL_INT32, TL_UINT32, TL_UINT64};
     static const int DTYPES_OF[] = {4, 2, 3, 10, 10, 10, 10};
-    select_variants();
     for (int round = 0; round < 6000; round++) {
         tl_fold fold = {.operation = (tl_fold_operation)(round % 7), .first = round};
         fold.dtype = ORDERED[random_below(DTYPES_OF[fold.operation])];

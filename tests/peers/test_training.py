@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
+from support import DTYPES
 
 import tensorlib as tl
 
@@ -40,3 +41,44 @@ def test_torch_tensors_are_indices():
     assert t[torch.tensor([2])].tolist() == [[4, 5]]
     assert t[torch.tensor(2)].tolist() == [4, 5]
     assert t[torch.tensor([True, False, False])].tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("name", ["a.tl", "a.pt"])
+def test_a_resumed_schedule_goes_on_as_it_would_have(name):
+    def start():
+        lr = torch.optim.lr_scheduler
+        optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1)
+        stages = [lr.LinearLR(optimizer), lr.MultiStepLR(optimizer, [3, 6])]
+        return optimizer, lr.SequentialLR(optimizer, stages, [5])
+
+    def rates(optimizer, scheduler, steps):
+        return [(optimizer.step(), scheduler.step(), scheduler.get_last_lr()) for _ in range(steps)]
+
+    original = start()
+    rates(*original, 2)
+    tl.save([part.state_dict() for part in original], name)
+    expected = rates(*original, 12)
+    loads = [tl.load(name, framework="torch")] + ([torch.load(name)] if name == "a.pt" else [])
+    for states in loads:
+        resumed = start()
+        for part, state in zip(resumed, states, strict=True):
+            part.load_state_dict(state)
+        assert rates(*resumed, 12) == expected
+
+
+def test_torch_dtypes_are_dtypes():
+    for dtype in DTYPES:
+        assert tl.ones(2).to(getattr(torch, dtype.name)).dtype == dtype
+    with pytest.raises(TypeError, match="cannot hold torch.qint8"):
+        tl.ones(2, dtype=torch.qint8)
+
+
+def test_mistakes_of_habit_name_their_remedy():
+    with pytest.raises(TypeError, match=r"Save its state_dict\(\)"):
+        tl.save(torch.nn.Linear(1, 1), "a.tl")
+    with pytest.raises(TypeError, match="torch.Tensor.*asarray"):
+        tl.negative(tl.ones(2), out=torch.ones(2))
+    with pytest.raises(TypeError, match=r"tolist\(\)"):
+        tl.save(np.unique(["cat"]), "a.tl")
+    with pytest.raises(ValueError, match=r"out\[:2\]"):
+        tl.take(tl.ones(9, 3), [0, 1], axis=0, out=tl.ones(4, 3))
