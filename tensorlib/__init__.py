@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as _np
 
 from ._core import _from_pickle as _from_pickle  # stored pickles look it up here
+from . import _fork as _fork  # which registers itself
 from ._config import __version__, show_config
 from ._core import (
     CopyError, CopyWarning, FormatError, Tensor, abs, acos, acosh, add, all, any, argmax, argmin,

@@ -25,7 +25,7 @@ def checked_dtype(dtype: _DType, device: _Device, out: Tensor | None) -> np.dtyp
 def _deliver(values: np.ndarray[Any, Any], out: Tensor | None) -> Tensor:
     if out is None:
         return _core.tensor(values)
-    return out.resize_(values.shape).copy_(values)
+    return _core.full(values.shape, values, out=out)
 
 
 def _plain(value: Any) -> Any:
@@ -81,9 +81,11 @@ def eye(
     out: Tensor | None = None,
 ) -> Tensor:
     """An ``N`` x ``M`` matrix with ones on diagonal ``k`` and zeros elsewhere."""
+    if out is not None:  # in one step, so that a failure changes nothing
+        return _deliver(eye(N, M, k, checked_dtype(dtype, device, out)).numpy(), out)
     shape = (N, N if M is None else M)
     length = _core.broadcast_to(0, shape).diagonal(k).size  # checks the arguments, too
-    result = _core.zeros(shape, dtype=dtype, device=device, out=out)
+    result = _core.zeros(shape, dtype=dtype, device=device)
     if length:
         corner = result[max(-int(k), 0) :, max(int(k), 0) :]
         corner.as_strided((length,), (sum(corner.stride()),)).fill_(1)

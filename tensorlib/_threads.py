@@ -43,11 +43,24 @@ def map_ahead(
     executor = ThreadPoolExecutor(threads, "tensorlib", lambda: workers.append(get_ident()))
     pending: deque[tuple[_Item, Future[_Result] | None]] = deque()
 
+    def run(item: _Item, future: Future[_Result]) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(item))
+            except BaseException as error:
+                future.set_exception(error)
+                del future  # or the traceback would make a cycle
+
     def start(item: _Item) -> Future[_Result] | None:
-        try:
-            return executor.submit(function, item) if os.getpid() == process else None
-        except RuntimeError:  # the exit has begun meanwhile
+        if os.getpid() != process:
             return None
+        future: Future[_Result] = Future()
+        try:
+            executor.submit(run, item, future)
+        except RuntimeError:  # no more threads, or the exit has begun. It may be queued even so
+            if future.cancel():
+                return None
+        return future
 
     def take() -> _Result:
         item, future = pending.popleft()

@@ -40,7 +40,7 @@ static tl_tensor *allocate(const request *r, bool zeroed) {
     return tl_py_new(r->state, r->dtype, r->shape.ndim, r->shape.extents, zeroed);
 }
 
-/* Whatever can fail is done before `out` is resized. */
+/* A failure leaves `out` as it was. */
 static tl_tensor *filled(request *r, PyObject *fill_value) {
     if (r->out && !tl_py_check_writable(r->out)) return NULL;
     tl_tensor *value = tl_py_asarray(r->state, fill_value, r->dtype, TL_COPY_ALWAYS);
@@ -49,10 +49,13 @@ static tl_tensor *filled(request *r, PyObject *fill_value) {
     tl_layout layout;
     tl_error error;
     tl_py_layout(value, &layout);
-    tl_tensor *result = tl_layout_broadcast(&layout, r->shape.ndim, r->shape.extents, &error)
-                            ? tl_py_raise(r->state, &error)
-                            : allocate(r, false);
+    tl_tensor *result = NULL, *former = NULL;
+    if (tl_layout_broadcast(&layout, r->shape.ndim, r->shape.extents, &error))
+        tl_py_raise(r->state, &error);
+    else if (!r->out || tl_py_begin_resize(r->out, &r->shape, &former))
+        result = allocate(r, false);
     if (result && !tl_py_assign(result, value)) Py_CLEAR(result);
+    tl_py_end_resize(r->out, former, !result);
     Py_DECREF(value);
     return result;
 }

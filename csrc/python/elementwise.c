@@ -136,7 +136,7 @@ static bool fill(call *c, tl_tensor *result, bool is_new) {
     return ok;
 }
 
-static tl_tensor *computed(call *c, const tl_py_out *out) {
+static tl_tensor *computed(call *c, tl_py_out *out) {
     const int is_ours = convert_numbers(c);
     const tl_py_recipe *recipe = c->recipe;
     if (is_ours < 0 || (recipe->result != TL_NO_DTYPE &&

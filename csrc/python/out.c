@@ -28,7 +28,7 @@ bool tl_py_out_init(tl_py_out *out, tl_py_state *state, const char *function, Py
 
 bool tl_py_out_in_place(tl_py_out *out, const char *symbol, tl_tensor *self) {
     if (!tl_py_check_writable(self)) return false;
-    *out = (tl_py_out){symbol, (PyObject *)self, (tl_tensor *)Py_NewRef(self), false};
+    *out = (tl_py_out){symbol, (PyObject *)self, (tl_tensor *)Py_NewRef(self), false, NULL};
     return true;
 }
 
@@ -64,14 +64,14 @@ static bool check_shape(const tl_py_out *out, int ndim, const int64_t *shape) {
                       strchr(out->function, '=') ? "" : remedy);
 }
 
-static bool take_shape(const tl_py_out *out, int ndim, const int64_t *extents) {
+static bool take_shape(tl_py_out *out, int ndim, const int64_t *extents) {
     if (tl_same_shape(out->tensor->ndim, out->tensor->dims, ndim, extents)) return true;
     tl_shape shape = {.ndim = ndim};
     for (int axis = 0; axis < ndim; axis++) shape.extents[axis] = extents[axis];
-    return check_shape(out, ndim, extents) && tl_py_resize(out->tensor, &shape);
+    return check_shape(out, ndim, extents) && tl_py_begin_resize(out->tensor, &shape, &out->former);
 }
 
-tl_tensor *tl_py_out_target(const tl_py_out *out, tl_py_state *state, tl_dtype dtype, int ndim,
+tl_tensor *tl_py_out_target(tl_py_out *out, tl_py_state *state, tl_dtype dtype, int ndim,
                             const int64_t *shape, bool aside) {
     if (out->tensor && !aside)
         return take_shape(out, ndim, shape) ? (tl_tensor *)Py_NewRef(out->tensor) : NULL;
@@ -89,6 +89,7 @@ PyObject *tl_py_out_finish(tl_py_out *out, tl_tensor *result) {
              tl_py_assign(out->tensor, result);
     }
     Py_XDECREF(result);
+    tl_py_end_resize(out->tensor, out->former, !ok);
     Py_CLEAR(out->tensor);
     return ok ? Py_NewRef(out->given) : NULL;
 }

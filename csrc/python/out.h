@@ -9,6 +9,7 @@ typedef struct {
     PyObject *given;   /* borrowed: a tensor or an ndarray; NULL without out= */
     tl_tensor *tensor; /* over the same memory */
     bool may_resize;
+    tl_tensor *former; /* its layout before it was resized, or NULL */
 } tl_py_out;
 
 /* `given` may be NULL or None. After success, call tl_py_out_finish() whatever else fails. */
@@ -25,11 +26,11 @@ bool tl_py_out_may_overlap(const tl_py_out *out, const tl_tensor *source);
 
 /* The tensor to fill: out itself, in `shape`; or a new one of `dtype`, without out= or if the work
  * is to be done `aside`. Runs no Python code unless it fails, and then out is as it was. */
-tl_tensor *tl_py_out_target(const tl_py_out *out, tl_py_state *state, tl_dtype dtype, int ndim,
+tl_tensor *tl_py_out_target(tl_py_out *out, tl_py_state *state, tl_dtype dtype, int ndim,
                             const int64_t *shape, bool aside);
 
 /* Uses up `result`, which is NULL after a failure, and copies it to out unless it is out. Returns
- * what the function should. */
+ * what the function should. After a failure out has its old shape again. */
 PyObject *tl_py_out_finish(tl_py_out *out, tl_tensor *result);
 
 #endif

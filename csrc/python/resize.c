@@ -13,7 +13,7 @@ static const char *obstacle_to_resizing(const tl_tensor *self, bool gains_elemen
     return NULL;
 }
 
-bool tl_py_resize(tl_tensor *self, const tl_shape *shape) {
+bool tl_py_begin_resize(tl_tensor *self, const tl_shape *shape, tl_tensor **former) {
     if (tl_same_shape(self->ndim, self->dims, shape->ndim, shape->extents)) return true;
     tl_layout layout;
     tl_error error;
@@ -39,9 +39,23 @@ bool tl_py_resize(tl_tensor *self, const tl_shape *shape) {
         resized->offset = offset;
         self->flags &= (uint8_t)~TL_SCALAR;
         tl_py_swap_contents(self, resized);
+        *former = (tl_tensor *)Py_NewRef(resized);
     }
     Py_DECREF(resized);
     return ok || tl_py_raise(self->state, &error);
+}
+
+void tl_py_end_resize(tl_tensor *self, tl_tensor *former, bool failed) {
+    /* Another thread may have moved it to a storage of its own meanwhile. */
+    if (former && failed && former->storage == self->storage) tl_py_swap_contents(self, former);
+    Py_XDECREF(former);
+}
+
+bool tl_py_resize(tl_tensor *self, const tl_shape *shape) {
+    tl_tensor *former = NULL;
+    const bool ok = tl_py_begin_resize(self, shape, &former);
+    Py_XDECREF(former);
+    return ok;
 }
 
 static PyObject *resize_(tl_tensor *self, TL_PY_ARGS) {

@@ -236,7 +236,7 @@ static tl_tensor *new_rows(const tl_tensor *view, const tl_py_picks *picks, int6
     return result;
 }
 
-tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, const tl_py_out *out) {
+tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, tl_py_out *out) {
     const int64_t row_bytes = out->tensor ? 0 : picked_row_bytes(view, picks);
     if (row_bytes) return new_rows(view, picks, row_bytes);
     tl_py_state *state = view->state;

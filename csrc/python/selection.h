@@ -32,7 +32,7 @@ static inline void tl_py_release_picks(tl_py_picks *picks) {
 
 /* Nobody else knows `view`, so its layout holds. Every index is checked before anything is written.
  * The result of the first is for tl_py_out_finish(). */
-tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, const tl_py_out *out);
+tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, tl_py_out *out);
 bool tl_py_scatter(const tl_tensor *view, const tl_py_picks *picks, tl_tensor *source);
 
 #endif

@@ -9,7 +9,7 @@ typedef struct {
     bool wants_vector; /* as PyTorch does */
 } request;
 
-static tl_tensor *taken(tl_tensor *self, const request *r, const tl_py_out *out) {
+static tl_tensor *taken(tl_tensor *self, const request *r, tl_py_out *out) {
     int64_t axis = 0;
     if (tl_py_given(r->axis) && !tl_py_integer(r->axis, &axis)) return NULL;
     tl_tensor *index = tl_py_index_array(self->state, r->indices, PyExc_TypeError);

@@ -7,6 +7,7 @@ from .. import _core
 from .._core import Tensor
 
 _MAX_WINDOW_LOG = 22  # the largest block
+_SIGNS_OF_NO_MEMORY = ("Error -4 ", "not enough memory", "Unable to create ZSTD_")
 
 
 def _zstd() -> Any:
@@ -15,6 +16,12 @@ def _zstd() -> Any:
     else:
         from backports import zstd
     return zstd
+
+
+def raise_if_out_of_memory(error: Exception) -> None:
+    """zlib and zstd report that with the exception that means damage. Only the text tells."""
+    if any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY):
+        raise MemoryError(str(error)) from None
 
 
 class Codec:
@@ -44,7 +51,11 @@ class Codec:
         if self._level is None and not is_integer:
             # Repeats in floats are mostly chance. Ignoring them is both faster and smaller.
             options |= {parameter.hash_log: 6, parameter.min_match: 7}
-        return _zstd().ZstdCompressor(options=options)
+        try:
+            return _zstd().ZstdCompressor(options=options)
+        except _zstd().ZstdError as error:
+            raise_if_out_of_memory(error)
+            raise
 
 
 def compress(compressor: Any, block: Tensor, itemsize: int) -> bytes:
@@ -52,8 +63,12 @@ def compress(compressor: Any, block: Tensor, itemsize: int) -> bytes:
     planes = block.view(-1, itemsize).T.contiguous()
     compressor.set_pledged_input_size(block.size)
     # Each plane has statistics of its own, so each gets its own zstd blocks.
-    parts = [compressor.compress(plane, compressor.FLUSH_BLOCK) for plane in planes[:-1]]
-    parts.append(compressor.compress(planes[-1], compressor.FLUSH_FRAME))
+    try:
+        parts = [compressor.compress(plane, compressor.FLUSH_BLOCK) for plane in planes[:-1]]
+        parts.append(compressor.compress(planes[-1], compressor.FLUSH_FRAME))
+    except _zstd().ZstdError as error:
+        raise_if_out_of_memory(error)
+        raise
     return b"".join(parts) if sum(map(len, parts)) < block.size else block.tobytes()
 
 
@@ -64,10 +79,11 @@ def decompress(stored: Tensor, itemsize: int, block: Tensor) -> bool:
         return True
     zstd = _zstd()
     options = {zstd.DecompressionParameter.window_log_max: _MAX_WINDOW_LOG}
-    decompressor = zstd.ZstdDecompressor(options=options)
     try:
+        decompressor = zstd.ZstdDecompressor(options=options)
         planes = decompressor.decompress(stored, block.size + 1)
-    except zstd.ZstdError:
+    except zstd.ZstdError as error:
+        raise_if_out_of_memory(error)
         return False
     if len(planes) != block.size or not decompressor.eof or decompressor.unused_data:
         return False

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 
 from .._core import FormatError, crc32
+from .compression import raise_if_out_of_memory
 from .stored import Extent
 
 _PIECE = 1 << 20
@@ -41,6 +42,7 @@ def _inflated(extent: Extent, name: str, size: int) -> Iterator[bytes]:
                 yield piece
                 piece = inflater.decompress(inflater.unconsumed_tail, size)
         except zlib.error as error:
+            raise_if_out_of_memory(error)
             raise FormatError(f"{damaged}: {str(error).rpartition(': ')[2]}") from None
         if left < 0 or inflater.eof:
             break

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import IO, Any
 
 from ..._core import FormatError
+from ..._engine.compression import raise_if_out_of_memory
 from ..._streams import sources
 from ..._streams.files import as_path, require_binary
 from ..._streams.remote import RemoteStream
@@ -156,6 +157,7 @@ def _inflate(pieces: Iterator[bytes]) -> Iterator[bytes]:
             try:
                 data = member.decompress(rest, _PIECE_SIZE)
             except zlib.error as error:
+                raise_if_out_of_memory(error)
                 raise FormatError(f"the gzip data is damaged: {error}") from None
             given += len(data)
             if given > max(_ANY_EXPANSION_UP_TO, _MAX_EXPANSION * taken):
