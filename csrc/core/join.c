@@ -6,7 +6,7 @@
 #include "core/copy.h"
 #include "core/pool.h"
 
-enum { TASK_BYTES = 256 << 10, LEAST_COPY_BYTES = 4 << 10 };
+enum { LEAST_COPY_BYTES = 4 << 10 };
 
 /* A task copies a group of sources. If they interleave in the target, it copies only one band of
  * their first axis, so that the target is written while it is in cache. */
@@ -48,8 +48,8 @@ tl_status tl_join(const tl_array *target, const tl_array *sources, int64_t count
     joining j = {target, sources, count, .band_rows = rows, .axis = axis, .interrupt = interrupt};
     if (axis > 0)
         j.band_rows =
-            tl_min(rows, tl_ceil_div(tl_max(TASK_BYTES, count * LEAST_COPY_BYTES), row_bytes));
-    j.group_size = tl_ceil_div(TASK_BYTES * count, j.band_rows * row_bytes);
+            tl_min(rows, tl_ceil_div(tl_max(TL_TASK_BYTES, count * LEAST_COPY_BYTES), row_bytes));
+    j.group_size = tl_ceil_div(TL_TASK_BYTES * count, j.band_rows * row_bytes);
     j.groups = tl_ceil_div(count, j.group_size);
     j.starts = malloc((size_t)j.groups * sizeof *j.starts);
     if (!j.starts) return tl_fail_memory(error, j.groups * (int64_t)sizeof *j.starts);

@@ -172,25 +172,3 @@ tl_status tl_map(const tl_function *function, const tl_array *target, const tl_a
     while (copy_count) tl_block_free(&copies[--copy_count].block);
     return status;
 }
-
-/* Choosing an address takes no branch, which a random condition would defeat. */
-TL_ALWAYS_INLINE void choose_items(char *const *data, int64_t count, const int64_t *strides,
-                                   int itemsize) {
-    const char *condition = data[0], *x = data[1], *y = data[2];
-    char *to = data[3];
-    const int64_t condition_step = strides[0], x_step = strides[1], y_step = strides[2];
-    const int64_t to_step = strides[3];
-    for (int64_t i = 0; i < count; i++) {
-        const char *options[] = {y + i * y_step, x + i * x_step};
-        memmove(to + i * to_step, options[condition[i * condition_step] != 0], (size_t)itemsize);
-    }
-}
-
-static void choose_line(char **data, const int64_t *count, const int64_t *strides, void *info) {
-    TL_FOR_ITEMSIZE(((const tl_dtype_info *)info)->itemsize, choose_items, data, *count, strides)
-}
-
-tl_function tl_choice_function(tl_dtype dtype) {
-    return (tl_function){
-        choose_line, (void *)&tl_dtypes[dtype], 3, 1, {TL_BOOL, dtype, dtype, dtype}};
-}

@@ -18,7 +18,4 @@ typedef struct {
 tl_status tl_map(const tl_function *function, const tl_array *target, const tl_array *inputs,
                  tl_interrupt *interrupt, tl_error *error);
 
-/* where(condition, x, y) for one dtype. */
-tl_function tl_choice_function(tl_dtype dtype);
-
 #endif

@@ -15,9 +15,19 @@ static const int64_t POLL_NS = 20000000;
 /* Tasks stage their data on the stack. */
 static const int64_t TASK_STACK_BYTES = 256 << 10;
 
+enum { MOST_SHARES = 16, LOCK_ATTEMPTS = 100 };
+
+/* Consecutive tasks, which the thread in one seat starts on. */
+typedef struct {
+    _Alignas(TL_CACHE_LINE) _Atomic int64_t next;
+    int64_t end;
+} share;
+
 typedef struct {
     const tl_job *job;
-    _Atomic int64_t next_index;
+    share *shares;
+    int share_count;
+    _Atomic int64_t failed_index; /* written under the pool's lock */
     _Atomic int helpers;
     fenv_t environment;
 
@@ -25,7 +35,6 @@ typedef struct {
     tl_link link;
     bool listed;
     int seats_taken, raised_flags;
-    int64_t failed_index;
     tl_error *error;
 } running_job;
 
@@ -46,14 +55,22 @@ static _Atomic bool stop_requested;
 /* Held from stopping the workers until they may start again. */
 static pthread_mutex_t stop_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* The lock is held for moments, and sleeping on it would take longer than a small job. */
+static void lock_pool(void) {
+    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+        if (pthread_mutex_trylock(&pool.lock) == 0) return;
+        tl_spin_pause();
+    }
+    pthread_mutex_lock(&pool.lock);
+}
+
 static void close_job_locked(running_job *run) {
     if (run->listed) tl_list_remove(&pool.open_jobs, &run->link);
     run->listed = false;
 }
 
 static void record_failure(running_job *run, int64_t index, const tl_error *error) {
-    run->next_index = run->job->count;
-    pthread_mutex_lock(&pool.lock);
+    lock_pool();
     if (index < run->failed_index) {
         run->failed_index = index;
         *run->error = *error;
@@ -61,13 +78,18 @@ static void record_failure(running_job *run, int64_t index, const tl_error *erro
     pthread_mutex_unlock(&pool.lock);
 }
 
-/* Returns false when no task is left. */
-static bool run_one_task(running_job *run, int seat) {
-    int64_t index = run->next_index++;
-    if (index >= run->job->count) return false;
-    tl_error error;
-    if (run->job->task(run->job->context, index, seat, &error)) record_failure(run, index, &error);
-    return true;
+/* Returns false when no task is left. `*emptied` counts the shares that this seat is done with. */
+static bool run_one_task(running_job *run, int seat, int *emptied) {
+    for (; *emptied < run->share_count; ++*emptied) {
+        share *from = &run->shares[(seat + *emptied) % run->share_count];
+        const int64_t index = from->next++;
+        if (index >= from->end || index > run->failed_index) continue;
+        tl_error error;
+        if (run->job->task(run->job->context, index, seat, &error))
+            record_failure(run, index, &error);
+        return true;
+    }
+    return false;
 }
 
 static void spin_while_equal(const _Atomic int *value, int seen) {
@@ -82,17 +104,17 @@ static void help_locked(running_job *run) {
     pthread_mutex_unlock(&pool.lock);
 
     fesetenv(&run->environment);
-    while (!stop_requested && run_one_task(run, seat)) {}
+    for (int emptied = 0; !stop_requested && run_one_task(run, seat, &emptied);) {}
     int raised = fetestexcept(FE_ALL_EXCEPT);
 
-    pthread_mutex_lock(&pool.lock);
+    lock_pool();
     close_job_locked(run);
     run->raised_flags |= raised;
     if (--run->helpers == 0) pthread_cond_broadcast(&pool.helper_left);
 }
 
 static void *work(void *unused) {
-    pthread_mutex_lock(&pool.lock);
+    lock_pool();
     while (!stop_requested) {
         if (pool.open_jobs.last) {
             help_locked(TL_LINKED(pool.open_jobs.last, running_job, link));
@@ -101,7 +123,7 @@ static void *work(void *unused) {
         int seen = pool.jobs_posted;
         pthread_mutex_unlock(&pool.lock);
         spin_while_equal(&pool.jobs_posted, seen);
-        pthread_mutex_lock(&pool.lock);
+        lock_pool();
         if (pool.jobs_posted == seen && !stop_requested)
             pthread_cond_wait(&pool.job_posted, &pool.lock);
     }
@@ -112,7 +134,7 @@ static void *work(void *unused) {
 /* A worker that cannot be started is no error: the caller does its share. */
 static void post(running_job *run, int helpers) {
     fegetenv(&run->environment);
-    pthread_mutex_lock(&pool.lock);
+    lock_pool();
     while (!stop_requested && pool.started < helpers &&
            tl_thread_start(&pool.workers[pool.started], work, NULL))
         pool.started++;
@@ -131,7 +153,7 @@ static void raise_flags(int flags) {
 static void wait_for_helpers(running_job *run) {
     int helpers = run->helpers;
     if (helpers) spin_while_equal(&run->helpers, helpers);
-    pthread_mutex_lock(&pool.lock);
+    lock_pool();
     close_job_locked(run);
     while (run->helpers) pthread_cond_wait(&pool.helper_left, &pool.lock);
     pthread_mutex_unlock(&pool.lock);
@@ -149,12 +171,22 @@ static void poll_interrupt(running_job *run, int64_t *next_poll) {
     *next_poll = tl_monotonic_ns() + POLL_NS;
 }
 
-static tl_status run_job(const tl_job *job, tl_error *error) {
-    running_job run = {.job = job, .seats_taken = 1, .failed_index = INT64_MAX, .error = error};
-    int helpers = (int)tl_min(job->threads, job->count) - 1;
+static tl_status run_job(const tl_job *job, int most_shares, tl_error *error) {
+    const int helpers = (int)tl_min(job->threads, job->count) - 1;
+    share shares[MOST_SHARES];
+    running_job run = {.job = job,
+                       .shares = shares,
+                       .share_count = (int)tl_min(helpers + 1, most_shares),
+                       .seats_taken = 1,
+                       .failed_index = INT64_MAX,
+                       .error = error};
+    for (int64_t i = 0, start = 0; i < run.share_count; start = shares[i++].end) {
+        atomic_init(&shares[i].next, start);
+        shares[i].end = start + tl_ceil_div(job->count - start, run.share_count - i);
+    }
     if (helpers > 0) post(&run, helpers);
     int64_t next_poll = 0;
-    while (run_one_task(&run, 0))
+    for (int emptied = 0; run_one_task(&run, 0, &emptied);)
         if (job->interrupt) poll_interrupt(&run, &next_poll);
     if (helpers > 0) wait_for_helpers(&run);
     return run.failed_index == INT64_MAX ? TL_OK : error->status;
@@ -162,6 +194,7 @@ static tl_status run_job(const tl_job *job, tl_error *error) {
 
 typedef struct {
     const tl_job *job;
+    int most_shares;
     tl_error *error;
     tl_status status;
     int raised_flags;
@@ -169,25 +202,30 @@ typedef struct {
 
 static void *run_moved_job(void *context) {
     moved_job *moved = context;
-    moved->status = run_job(moved->job, moved->error);
+    moved->status = run_job(moved->job, moved->most_shares, moved->error);
     moved->raised_flags = fetestexcept(FE_ALL_EXCEPT);
     return NULL;
 }
 
 /* A new thread inherits the floating-point mode. */
-static tl_status run_on_new_stack(const tl_job *job, tl_error *error) {
-    moved_job moved = {job, error, TL_OK, 0};
+static tl_status run_on_new_stack(const tl_job *job, int most_shares, tl_error *error) {
+    moved_job moved = {job, most_shares, error, TL_OK, 0};
     pthread_t thread;
-    if (!tl_thread_start(&thread, run_moved_job, &moved)) return run_job(job, error);
+    if (!tl_thread_start(&thread, run_moved_job, &moved)) return run_job(job, most_shares, error);
     pthread_join(thread, NULL);
     raise_flags(moved.raised_flags);
     return moved.status;
 }
 
-tl_status tl_pool_run(const tl_job *job, tl_error *error) {
-    if (tl_stack_has_less_than(TASK_STACK_BYTES)) return run_on_new_stack(job, error);
-    return job->count == 1 ? job->task(job->context, 0, 0, error) : run_job(job, error);
+static tl_status run(const tl_job *job, int most_shares, tl_error *error) {
+    if (tl_stack_has_less_than(TASK_STACK_BYTES)) return run_on_new_stack(job, most_shares, error);
+    if (job->count == 1) return job->task(job->context, 0, 0, error);
+    return run_job(job, most_shares, error);
 }
+
+tl_status tl_pool_run(const tl_job *job, tl_error *error) { return run(job, MOST_SHARES, error); }
+
+tl_status tl_pool_run_in_order(const tl_job *job, tl_error *error) { return run(job, 1, error); }
 
 int tl_pool_threads(void) {
     if (!pool.threads) pool.threads = (int)tl_min(tl_usable_cpus(), TL_MAX_THREADS);
@@ -197,13 +235,13 @@ int tl_pool_threads(void) {
 /* Returns with both locks held and no worker alive. */
 static void stop_workers(void) {
     pthread_mutex_lock(&stop_lock);
-    pthread_mutex_lock(&pool.lock);
+    lock_pool();
     stop_requested = true;
     pthread_cond_broadcast(&pool.job_posted);
     int started = pool.started;
     pthread_mutex_unlock(&pool.lock);
     for (int i = 0; i < started; i++) pthread_join(pool.workers[i], NULL);
-    pthread_mutex_lock(&pool.lock);
+    lock_pool();
     pool.started = 0;
 }
 

@@ -24,11 +24,16 @@ typedef struct {
     tl_interrupt *interrupt; /* may be NULL */
 } tl_job;
 
-/* Runs tasks 0 to count - 1, starting them in order, under the caller's floating-point mode, and
- * raises their floating-point flags in the caller. After a failure no more tasks start, and the
- * error is that of the lowest failing index. If the caller's stack is too small for a task, a new
- * thread takes its place. */
+/* Runs tasks 0 to count - 1 under the caller's floating-point mode, and raises their floating-point
+ * flags in the caller. After a failure no later task starts, and the error is that of the lowest
+ * failing index. If the caller's stack is too small for a task, a new thread takes its place.
+ *
+ * Each thread starts on a share of consecutive tasks, and then helps with the others. So it reads
+ * in sequence, and meets in its cache what it made in the last job. */
 tl_status tl_pool_run(const tl_job *job, tl_error *error);
+
+/* The same, but tasks start in order. */
+tl_status tl_pool_run_in_order(const tl_job *job, tl_error *error);
 
 static inline tl_status tl_pool_run_one(tl_task *task, void *context, tl_error *error) {
     return tl_pool_run(&(tl_job){task, context, 1, 1, NULL}, error);
@@ -39,8 +44,8 @@ int tl_pool_threads(void);
 /* Memory traffic of a task that is worth handing to another thread. */
 enum { TL_TASK_BYTES = 256 << 10 };
 
-/* Two such tasks are done before a sleeping worker would arrive. */
-static inline int tl_threads_for(int64_t tasks) { return tasks > 2 ? tl_pool_threads() : 1; }
+/* A few such tasks are done before a sleeping worker would arrive. */
+static inline int tl_threads_for(int64_t tasks) { return tasks > 3 ? tl_pool_threads() : 1; }
 
 /* 0 restores the default: the CPUs that this process may use. */
 void tl_pool_set_threads(int threads);

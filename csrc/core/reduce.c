@@ -11,7 +11,7 @@
 #include "core/reduce_plan.h"
 #include "core/totals.h"
 
-enum { SLOT = 8, POLL_ELEMENTS = TL_MOST_RUN };
+enum { SLOT = 8, LONG_RUN = 1024, POLL_ELEMENTS = TL_MOST_RUN };
 
 /* One pass over the source. var and std take two. */
 typedef struct {
@@ -266,6 +266,12 @@ static tl_dtype folded_dtype(tl_reduction reduction, tl_dtype source, tl_dtype r
     return tl_itemsize(source) < 4 || source == TL_FLOAT32 ? TL_FLOAT32 : TL_FLOAT64;
 }
 
+static bool has_long_half_runs(const pass *p) {
+    const run r = run_from(&p->plan, 0);
+    return p->source->dtype == TL_FLOAT16 && p->plan.way == TL_BY_RUNS &&
+           r.stride == tl_itemsize(TL_FLOAT16) && r.count >= LONG_RUN;
+}
+
 static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *source,
                              tl_reduce_request request, tl_interrupt *interrupt, tl_error *error) {
     static const tl_fold_operation OPERATIONS[TL_REDUCTION_COUNT] = {
@@ -284,6 +290,10 @@ static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *sourc
     p.interrupt = interrupt;
     atomic_init(&p.stopped, false);
     tl_plan_reduction(&p.plan, source, request.axes, p.folded, tl_fold_finds_position(p.operation));
+    if (p.operation == TL_FOLD_SUM && !is_spread && dtype == TL_FLOAT16 && has_long_half_runs(&p)) {
+        p.folded = TL_FLOAT16;
+        tl_plan_reduction(&p.plan, source, request.axes, p.folded, false);
+    }
     p.may_settle = p.folded == TL_BOOL && p.plan.groups == 1 && p.plan.width == 1;
     atomic_init(&p.is_settled, false);
     p.divisor = is_spread || request.reduction == TL_MEAN ? (double)p.plan.elements : 1;

@@ -95,6 +95,21 @@ static void add_in_lanes(const tl_fold *fold, int64_t spread) {
     if (has_errors) tl_kernels.fold(&last);
 }
 
+static void add_half_runs(const tl_fold *fold) {
+    const int64_t quarter = fold->rows / 4 / TL_HALF_LANES * TL_HALF_LANES;
+    const int64_t rest = fold->rows - 4 * quarter;
+    for (int64_t i = 0; i < fold->width; i++) {
+        const char *run = fold->data + i * fold->run_stride;
+        double lanes[TL_HALF_LANES] = {0}, *total = (double *)fold->totals + i;
+        float last[4 * TL_HALF_LANES];
+        tl_kernels.sum_half_quarters(lanes, run, quarter);
+        tl_kernels.cast((char *)last, TL_FLOAT32, run + 4 * quarter * fold->stride, TL_FLOAT16,
+                        rest);
+        for (int64_t j = 0; j < rest; j++) lanes[j % TL_HALF_LANES] += last[j];
+        for (int j = 0; j < TL_HALF_LANES; j++) *total += lanes[j];
+    }
+}
+
 void tl_totals_add(const tl_fold *fold) {
     int64_t spread = 1;
     if (!fold->in_runs && !tl_fold_finds_position(fold->operation) &&
@@ -102,6 +117,8 @@ void tl_totals_add(const tl_fold *fold) {
         while (spread * fold->stride < LANE_BYTES && 16 * spread <= fold->rows) spread *= 4;
     if (spread > 1)
         add_in_lanes(fold, spread);
+    else if (fold->dtype == TL_FLOAT16)
+        add_half_runs(fold);
     else
         (fold->in_runs ? tl_kernels.fold_runs : tl_kernels.fold)(fold);
 }

@@ -130,7 +130,8 @@ tl_status tl_csv_count(tl_csv_reader *reader, const tl_medium *medium, tl_interr
         job.first_chunk = reader->chunk_count;
         const int64_t batch = table->max_rows < table->size ? job.first_chunk + 1 : total,
                       count = tl_min(batch, total - job.first_chunk);
-        status = tl_pool_run(&(tl_job){guess_chunk, &job, count, threads, interrupt}, error);
+        status =
+            tl_pool_run_in_order(&(tl_job){guess_chunk, &job, count, threads, interrupt}, error);
         for (int64_t i = 0; !status && i < count && reader->rows < table->max_rows; i++)
             status = settle_chunk(&job, error);
     }

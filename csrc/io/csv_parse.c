@@ -223,8 +223,8 @@ tl_status tl_csv_parse(tl_csv_reader *reader, const tl_medium *medium, char *to,
     for (int seat = 0; seat < threads; seat++) job.seats[seat].filled = table->span;
     tl_decimal_init();
 
-    const tl_status status =
-        tl_pool_run(&(tl_job){parse_chunk, &job, reader->chunk_count, threads, interrupt}, error);
+    const tl_status status = tl_pool_run_in_order(
+        &(tl_job){parse_chunk, &job, reader->chunk_count, threads, interrupt}, error);
     if (status && error->item >= 0) reader->fault = job.seats[error->item].fault;
     reader->filled = table->span;
     for (workspace *seat = job.seats; seat < job.seats + threads; seat++) {

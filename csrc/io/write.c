@@ -89,7 +89,7 @@ tl_status tl_write(const tl_medium *medium, const tl_piece *pieces, int64_t coun
         tl_block_allocate(&scratch, tasks.threads * job.scratch_size, false, error))
         return error->status;
     job.scratch = scratch.data;
-    tl_status status = tl_pool_run(&tasks, error);
+    tl_status status = tl_pool_run_in_order(&tasks, error);
     tl_block_free(&scratch);
     return status;
 }

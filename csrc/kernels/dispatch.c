@@ -22,6 +22,7 @@ static bool add_portable(tl_kernel_table *table) {
     INSTALL(gather_portable);
     INSTALL(cast_portable);
     INSTALL(fold_portable);
+    INSTALL(half_portable);
     INSTALL(crc32c_portable);
     return true;
 }
@@ -39,6 +40,7 @@ static bool add_avx2(tl_kernel_table *table) {
     INSTALL(transpose_avx2);
     INSTALL(cast_avx2);
     INSTALL(fold_avx2);
+    INSTALL(half_avx2);
     INSTALL(crc32c_avx2);
     INSTALL(crc32_avx2);
     return true;
@@ -48,7 +50,7 @@ static bool add_avx512(tl_kernel_table *table) {
     if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
         !__builtin_cpu_supports("avx512vl"))
         return false;
-    INSTALL(cast_avx512);
+    INSTALL(half_avx512);
     INSTALL(fold_avx512);
     return true;
 }

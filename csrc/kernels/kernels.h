@@ -66,6 +66,10 @@ typedef struct {
     int64_t run_stride; /* between columns, if `in_runs` */
 } tl_fold;
 
+typedef enum { TL_ADD, TL_SUBTRACT, TL_MULTIPLY, TL_DIVIDE } tl_arithmetic;
+
+enum { TL_HALF_LANES = 16 };
+
 typedef struct {
     const char *name;
 
@@ -97,6 +101,14 @@ typedef struct {
      * TL_MOST_RUN elements. */
     void (*fold)(const tl_fold *fold);
     void (*fold_runs)(const tl_fold *fold);
+
+    /* Of contiguous float16, computed in float32. `to` may be `a` or `b`. */
+    void (*half_arithmetic)(tl_arithmetic operation, char *to, const char *a, const char *b,
+                            int64_t count);
+
+    /* Adds 4 * `quarter` float16 into TL_HALF_LANES lanes, of which `quarter` is a multiple. One
+     * from each quarter is first summed in float32, which spares most conversions. */
+    void (*sum_half_quarters)(double *lanes, const char *data, int64_t quarter);
 
     /* Reads delimited text for as long as its cells are plain numbers. */
     void (*read_numbers)(tl_number_scan *scan, const tl_number_format *format);

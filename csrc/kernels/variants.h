@@ -12,6 +12,16 @@ void tl_cast_portable(char *to, tl_dtype to_dtype, const char *from, tl_dtype fr
                       int64_t count);
 void tl_fold_portable(const tl_fold *fold);
 
+void tl_half_arithmetic_portable(tl_arithmetic operation, char *to, const char *a, const char *b,
+                                 int64_t count);
+
+/* Of scalars or vectors. The compiler takes the choice out of a loop. */
+#define TL_ARITHMETIC(operation, a, b)                                                             \
+    ((operation) == TL_ADD        ? (a) + (b)                                                      \
+     : (operation) == TL_SUBTRACT ? (a) - (b)                                                      \
+     : (operation) == TL_MULTIPLY ? (a) * (b)                                                      \
+                                  : (a) / (b))
+
 /* The last block of an axis steps back and overlaps its neighbour, so no scalar edge is left. */
 TL_ALWAYS_INLINE int64_t tl_block_start(int64_t position, int64_t block, int64_t extent) {
     return position + block <= extent ? position : extent - block;

@@ -1,5 +1,7 @@
 #include "python/ufuncs.h"
 
+#include "core/functions.h"
+
 enum { SLOW_COST = 6 };
 
 #define DESCRIBE(name, ufunc, inputs, traits, doc) {#name, #ufunc, inputs, traits},
@@ -67,6 +69,16 @@ static void borrow_loop(const PyUFuncObject *ufunc, tl_function *function) {
     }
 }
 
+static bool is_arithmetic(const tl_py_function_info *info, tl_arithmetic *operation) {
+    static const tl_py_function FUNCTIONS[] = {[TL_ADD] = TL_FN_add,
+                                               [TL_SUBTRACT] = TL_FN_subtract,
+                                               [TL_MULTIPLY] = TL_FN_multiply,
+                                               [TL_DIVIDE] = TL_FN_divide};
+    for (*operation = TL_ADD; *operation <= TL_DIVIDE; ++*operation)
+        if (info == &tl_py_functions[FUNCTIONS[*operation]]) return true;
+    return false;
+}
+
 static bool make_recipe(tl_py_state *state, const tl_py_function_info *info, PyUFuncObject *ufunc,
                         const int *types, tl_py_recipe *recipe) {
     const int skipped = info->inputs - ufunc->nin; /* where()'s condition */
@@ -90,8 +102,11 @@ static bool make_recipe(tl_py_state *state, const tl_py_function_info *info, PyU
     recipe->may_raise = info->traits & TL_MAY_RAISE && recipe->result != TL_NO_DTYPE &&
                         tl_dtypes[recipe->result].kind == 'i' &&
                         (types[1] == TL_PYTHON_INT || tl_dtypes[types[1]].kind == 'i');
+    tl_arithmetic operation;
     if (info->traits & TL_CHOOSES)
         recipe->function = tl_choice_function(recipe->result);
+    else if (recipe->result == TL_FLOAT16 && is_arithmetic(info, &operation))
+        recipe->function = tl_half_function(operation);
     else if (!(info->traits & TL_NEEDS_BFLOAT16 && recipe->result == TL_BFLOAT16))
         borrow_loop(ufunc, &recipe->function);
     return true;

@@ -180,3 +180,20 @@ KERNEL_TEST(folds_agree) {
         check_same_and_free(t, source);
     }
 }
+
+KERNEL_TEST(half_sums_and_arithmetic_agree) {
+    for (int round = 0; round < 400; round++) {
+        const int64_t count = 4 * (int64_t)TL_HALF_LANES * random_below(30),
+                      odd = random_below(count + 1);
+        uint16_t *a = (uint16_t *)random_block(4 * count), *b = a + count;
+        for (int64_t i = 0; i < 2 * count; i++) a[i] = (a[i] & 0xbfff) | 1; /* finite, and not 0 */
+        targets t = new_targets(2 * odd);
+        double lanes[2][TL_HALF_LANES] = {0};
+        for (int v = 0; v < 2; v++) {
+            variants[v].half_arithmetic(round % 4, t.of[v], (char *)a, (char *)b, odd);
+            variants[v].sum_half_quarters(lanes[v], (char *)a, count / 4);
+        }
+        for (int l = 0; l < TL_HALF_LANES; l++) CHECK(lanes[0][l] == lanes[1][l]);
+        check_same_and_free(t, (char *)a);
+    }
+}

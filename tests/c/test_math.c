@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "check.h"
-#include "core/map.h"
+#include "core/functions.h"
 #include "core/reduce.h"
 
 enum { ELEMENTS = 400000 };

@@ -60,8 +60,9 @@ static tl_status fail_from_100(void *context, int64_t index, int seat, tl_error 
 
 TEST(the_lowest_failing_task_gives_the_error_even_if_it_is_slowest) {
     tl_error error;
-    CHECK(tl_pool_run(&(tl_job){fail_from_100, NULL, TASKS, THREADS, NULL}, &error) == TL_ERROR_OS);
-    CHECK(error.os_errno == 100);
+    const tl_job job = {fail_from_100, NULL, TASKS, THREADS, NULL};
+    CHECK(tl_pool_run(&job, &error) == TL_ERROR_OS && error.os_errno == 100);
+    CHECK(tl_pool_run_in_order(&job, &error) == TL_ERROR_OS && error.os_errno == 100);
 }
 
 /* Holds the caller back until a worker has checked the mode and raised a flag. */
