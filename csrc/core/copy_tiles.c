@@ -1,15 +1,17 @@
 #include "core/copy_tiles.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/platform.h"
+#include "core/pool.h"
 #include "kernels/kernels.h"
 
 enum {
     CAST_BLOCK = 256, /* elements staged at a time */
     STREAM_ROW_BYTES = 128,
-    BAND_ROWS = 2
+    BAND_ROW_BYTES = 512, /* a band is at least this wide */
+    BAND_COLUMNS = 128,   /* and this */
+    BANDS_AHEAD = 2
 };
 
 static void copy_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
@@ -79,25 +81,6 @@ void tl_copy_tile(const tl_tile *tile, void *context) {
     tl_tile_run(tile, plan->to == plan->from ? copy_line : cast_line, context);
 }
 
-/* Writes out a transposed tile a few rows at a time. In between it asks for the source of the tile
- * below, whose lines lie too far apart for the processor to foresee. */
-static void copy_while_prefetching(tl_tile staged, const tl_tile *tile, tl_copy_plan *plan) {
-    const int64_t rows = tile->rows.extent, columns = tile->columns.extent;
-    const int64_t run = rows * plan->from_size;
-    const int64_t columns_per_band = tl_ceil_div(columns * BAND_ROWS, rows);
-    for (int64_t row = 0, column = 0; row < rows; row += BAND_ROWS) {
-        for (int64_t end = tl_min(column + columns_per_band, columns); column < end; column++) {
-            const char *below = tile->data[1] + column * tile->columns.strides[1] + run;
-            for (int64_t at = 0; at < run; at += TL_CACHE_LINE)
-                __builtin_prefetch(below + at, 0, 2);
-        }
-        tl_tile band = staged;
-        band.rows.extent = tl_min(BAND_ROWS, rows - row);
-        for (int i = 0; i < 2; i++) band.data[i] += row * staged.rows.strides[i];
-        tl_copy_tile(&band, plan);
-    }
-}
-
 void tl_transpose_tile(const tl_tile *tile, void *context) {
     const tl_copy_plan *plan = context;
     const int64_t rows = tile->rows.extent, columns = tile->columns.extent;
@@ -113,18 +96,42 @@ void tl_transpose_tile(const tl_tile *tile, void *context) {
     staged.columns.strides[1] = plan->from_size;
     tl_kernels.transpose(transposed, staged.rows.strides[1], tile->data[1],
                          tile->columns.strides[1], rows, columns, plan->from_size);
-    if (staged.rows.strides[0] == columns * staged.columns.strides[0]) {
-        staged.columns.extent *= rows;
-        staged.rows.extent = 1;
-    } else if (plan->stream && rows * plan->from_size < llabs(tile->columns.strides[1])) {
-        copy_while_prefetching(staged, tile, context);
-        return;
-    }
+    staged = tl_tile_merged(staged);
     tl_copy_tile(&staged, context);
 }
 
+/* For memory beyond the cache. A band takes a line or two from each column, and gives rows long
+ * enough to stream. While those go out it asks for a band further down, whose lines lie too far
+ * apart for the processor to foresee. */
+static void transpose_in_bands(const tl_tile *tile, void *context) {
+    const tl_copy_plan *plan = context;
+    const int size = plan->from_size, depth = size < 4 ? TL_CACHE_LINE : 2 * TL_CACHE_LINE;
+    const int64_t columns = tile->columns.extent, apart = tile->columns.strides[1];
+    const int64_t band = depth / size, columns_per_row = tl_ceil_div(columns, band);
+    _Alignas(TL_CACHE_LINE) char staging[TL_CACHE_LINE * BAND_ROW_BYTES];
+    for (int64_t first = 0; first < tile->rows.extent; first += band) {
+        const int64_t rows = tl_min(band, tile->rows.extent - first);
+        const char *from = tile->data[1] + first * size, *later = from + BANDS_AHEAD * depth;
+        tl_kernels.transpose(staging, columns * size, from, apart, rows, columns, size);
+        for (int64_t row = 0, column = 0; row < rows; row++) {
+            for (const int64_t end = tl_min(column + columns_per_row, columns); column < end;
+                 column++)
+                for (int at = 0; at < depth; at += TL_CACHE_LINE)
+                    __builtin_prefetch(later + column * apart + at, 0, 2);
+            tl_copy_line(plan, tile->data[0] + (first + row) * tile->rows.strides[0],
+                         tile->columns.strides[0], staging + row * columns * size, size, columns);
+        }
+    }
+}
+
 tl_tile_function *tl_copy_tiling(tl_loop *loop, const tl_copy_plan *plan) {
-    bool transposes = tl_loop_tile_across(loop, 1, TL_TILE_BYTES / plan->from_size) &&
-                      loop->axes[loop->ndim - 2].strides[1] == plan->from_size;
-    return transposes ? tl_transpose_tile : tl_copy_tile;
+    const int size = plan->from_size;
+    const tl_loop_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1;
+    if (!tl_loop_tile_across(loop, 1, TL_TILE_BYTES / size) || rows->strides[1] != size)
+        return tl_copy_tile;
+    if (!plan->stream || tl_min(rows->extent, columns->extent) * size < BAND_ROW_BYTES / 2)
+        return tl_transpose_tile;
+    loop->tile_columns = tl_min(tl_max(BAND_ROW_BYTES / size, BAND_COLUMNS), columns->extent);
+    loop->tile_rows = TL_TASK_BYTES / 2 / tl_max(BAND_ROW_BYTES, BAND_COLUMNS * size);
+    return transpose_in_bands;
 }

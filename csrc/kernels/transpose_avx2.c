@@ -5,7 +5,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-enum { LANE = 16, MAX_CHANNELS = 8, ITEMSIZES = 5 };
+enum { LANE = 16, MAX_CHANNELS = 8, ITEMSIZES = 3 };
 
 TL_AVX2 TL_ALWAYS_INLINE __m256i load_lanes(const char *low, const char *high) {
     return _mm256_loadu2_m128i((const __m128i *)high, (const __m128i *)low);
@@ -116,9 +116,10 @@ TL_AVX2 static void shuffle_channels(char *to, lane_layout target, const char *f
     }
 }
 
+/* Wider items are as quick to move one by one. */
 static bool is_packed_pixels(int64_t channels, int64_t pixels, int64_t stride, int itemsize) {
-    return channels >= 2 && channels <= MAX_CHANNELS && stride == channels * itemsize &&
-           pixels * itemsize >= 2 * LANE;
+    return itemsize < 1 << ITEMSIZES && channels >= 2 && channels <= MAX_CHANNELS &&
+           stride == channels * itemsize && pixels * itemsize >= 2 * LANE;
 }
 
 TL_AVX2 static void transpose_avx2(char *to, int64_t to_stride, const char *from,
