@@ -50,6 +50,43 @@ static void copy_operand(const tl_tile *to, const tl_tile *from, int i, map_plan
     plan->stage[i](&pair, &plan->copy[i]);
 }
 
+/* Some of NumPy's loops clear the flags, and with them what the last block's cast has raised. */
+static int cast_flags_so_far(const map_plan *plan) {
+    return plan->cast_flags ? fetestexcept(plan->cast_flags) : 0;
+}
+
+static void restore_flags(int flags) {
+    if (flags && !fetestexcept(flags)) feraiseexcept(flags);
+}
+
+/* Blocks of one long row need none of the bookkeeping of tiles. */
+static void map_staged_line(char **data, const int64_t *count, const int64_t *strides,
+                            void *context) {
+    const map_plan *plan = context;
+    _Alignas(TL_CACHE_LINE) char buffers[TL_MAX_OPERANDS][BLOCK_BYTES + 5 * TL_CACHE_LINE];
+    for (int64_t done = 0; done < *count; done += plan->block_elements) {
+        const int64_t block = tl_min(plan->block_elements, *count - done);
+        char *at[TL_MAX_OPERANDS];
+        int64_t steps[TL_MAX_OPERANDS];
+        for (int i = 0; i <= plan->function->inputs; i++) {
+            const tl_copy_plan *copy = &plan->copy[i];
+            char *own = data[i] + done * strides[i];
+            at[i] = plan->stage[i] ? buffers[i] : own;
+            steps[i] = !plan->stage[i] ? strides[i] : i ? copy->to_size : copy->from_size;
+            if (i && plan->stage[i]) tl_copy_line(copy, at[i], steps[i], own, strides[i], block);
+        }
+        const int earlier = cast_flags_so_far(plan);
+        call_line(at, &block, steps, (void *)plan->function);
+        restore_flags(earlier);
+        if (plan->stage[0])
+            tl_copy_line(plan->copy, data[0] + done * strides[0], strides[0], at[0], steps[0], block);
+    }
+}
+
+static void map_long_rows(const tl_tile *tile, void *plan) {
+    tl_tile_run_rows(tile, map_staged_line, plan);
+}
+
 static void map_block(const tl_tile *block, map_plan *plan) {
     _Alignas(TL_CACHE_LINE) char buffers[TL_MAX_OPERANDS][TL_TILE_BYTES + 5 * TL_CACHE_LINE];
     tl_tile staged = *block;
@@ -61,11 +98,9 @@ static void map_block(const tl_tile *block, map_plan *plan) {
         if (i) copy_operand(&staged, block, i, plan);
     }
     const tl_tile merged = tl_tile_merged(staged);
-    /* Some of NumPy's loops clear the flags, and with them what the last block's cast has raised.
-     */
-    const int earlier = plan->cast_flags ? fetestexcept(plan->cast_flags) : 0;
+    const int earlier = cast_flags_so_far(plan);
     map_tile(&merged, plan);
-    if (earlier && !fetestexcept(earlier)) feraiseexcept(earlier);
+    restore_flags(earlier);
     if (plan->stage[0]) copy_operand(block, &staged, 0, plan);
 }
 
@@ -116,7 +151,9 @@ static tl_status map_apart(const tl_function *function, const tl_array *operands
     }
     const int64_t block_bytes = plan.copy[0].stream ? STREAMED_BLOCK_BYTES : BLOCK_BYTES;
     plan.block_elements = tl_max((is_across ? TL_TILE_BYTES : block_bytes) / widest, 256);
-    return tl_loop_run(&loop, is_staged ? map_staged_tile : map_tile, &plan, interrupt, error);
+    const bool has_long_rows = !is_across && columns->extent >= plan.block_elements;
+    tl_tile_function *run = !is_staged ? map_tile : has_long_rows ? map_long_rows : map_staged_tile;
+    return tl_loop_run(&loop, run, &plan, interrupt, error);
 }
 
 /* Small operands that are contiguous or single values take one call, with no plan. */
