@@ -53,8 +53,11 @@ static void gather_staged(tl_indexed_runs runs, const tl_copy_plan *plan, int64_
     for (int64_t left = runs.count; left > 0; left -= runs.count) {
         out.rows.extent = runs.count = tl_min(at_once, left);
         tl_kernels.gather(&runs);
-        tl_tile merged = tl_tile_merged(out);
-        tl_copy_tile(&merged, (void *)plan);
+        if (out.rows.strides[TO] == items * item_stride)
+            tl_copy_line(plan, out.data[TO], item_stride, staging, plan->from_size,
+                         runs.count * items);
+        else
+            tl_copy_tile(&out, (void *)plan);
         if (runs.count == left) break;
         runs.known -= runs.count;
         out.data[TO] += runs.count * out.rows.strides[TO];

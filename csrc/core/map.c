@@ -79,7 +79,8 @@ static void map_staged_line(char **data, const int64_t *count, const int64_t *st
         call_line(at, &block, steps, (void *)plan->function);
         restore_flags(earlier);
         if (plan->stage[0])
-            tl_copy_line(plan->copy, data[0] + done * strides[0], strides[0], at[0], steps[0], block);
+            tl_copy_line(plan->copy, data[0] + done * strides[0], strides[0], at[0], steps[0],
+                         block);
     }
 }
 

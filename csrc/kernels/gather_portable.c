@@ -3,7 +3,7 @@
 
 #include "kernels/variants.h"
 
-enum { LINE = 64, BYTES_AHEAD = 2048, MOST_RUNS_AHEAD = BYTES_AHEAD / LINE };
+enum { LINE = 64, BYTES_AHEAD = 4096, MOST_RUNS_AHEAD = BYTES_AHEAD / LINE };
 
 TL_ALWAYS_INLINE void prefetch_run(const char *run, int64_t nbytes) {
     for (int64_t at = 0; at < nbytes; at += LINE) __builtin_prefetch(run + at);
