@@ -1,6 +1,5 @@
 """Reading CSV files into one float64 matrix, with a warm page cache."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import pandas
 import polars
 import pyarrow.csv
-from harness import OURS, Size, Speed, race, run_script
+from harness import OURS, Size, Speed, race_reads, run_script
 
 import tensorlib as tl
 
@@ -46,10 +45,9 @@ def _write(path: Path, shape: tuple[int, int], style: str) -> Path:
 
 def _read(folder: Path, shape: tuple[int, int], style: str, floor: float) -> Speed:
     path = _write(folder / "a.csv", shape, style)
-    os.sync()  # or write-back would run during the timing
     assert np.array_equal(tl.read_csv(path), np.loadtxt(path, delimiter=","))
     calls = {name: partial(read, path) for name, read in READERS.items()}
-    seconds = race(calls | limits.read(path), rounds=7)
+    seconds = race_reads(calls | limits.read(path), 7, folder)
     work = f"{shape[0]:,} x {shape[1]:,} floats as {style}, {path.stat().st_size / 1e6:.0f} MB"
     return Speed(work, seconds, [name for name in READERS if name != OURS], floor)
 

@@ -1,12 +1,11 @@
 """Saving and loading whole files, each a new file, with a warm page cache."""
 
-import os
 from functools import partial
 from pathlib import Path
 
 import limits
 import numpy as np
-from harness import OURS, Call, Speed, clear, race
+from harness import OURS, Call, Speed, clear, race, race_reads
 from libraries import FOR_MANY, FOR_ONE, LIBRARIES, Arrays, many_tensors, one_tensor
 
 import tensorlib as tl
@@ -23,11 +22,10 @@ def _race_saves(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> 
 
 def _race_loads(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> dict[str, float]:
     paths = {name: LIBRARIES[name].write(arrays, folder) for name in names}
-    os.sync()  # or write-back would run during the timing
     for name, loaded in tl.load(paths[OURS]).items():
         assert np.array_equal(loaded, arrays[name])
     calls = {name: partial(LIBRARIES[name].load, paths[name]) for name in names}
-    return race(calls | limits.read(paths[OURS]), rounds)
+    return race_reads(calls | limits.read(paths[OURS]), rounds, folder)
 
 
 def save(folder: Path) -> Speed:
@@ -46,7 +44,7 @@ def save_many(folder: Path) -> Speed:
 
 
 def load_many(folder: Path) -> Speed:
-    seconds = _race_loads(many_tensors(), FOR_MANY, folder, 5)
+    seconds = _race_loads(many_tensors(), FOR_MANY, folder, 7)
     return Speed("15,000 float32 tensors of 2 x 300 x 20", seconds, ["safetensors"], 2.5)
 
 

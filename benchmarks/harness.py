@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import random
 import statistics
 import subprocess
@@ -185,6 +186,20 @@ def geometric_mean(results: Iterable[dict[str, float]]) -> dict[str, float]:
 def clear(folder: Path) -> None:
     for path in folder.iterdir():
         path.unlink()
+
+
+def warm(folder: Path) -> None:
+    """Brings every file into the page cache: a system may evict idle pages within seconds."""
+    with open(os.devnull, "wb") as nowhere:
+        for path in folder.iterdir():
+            with path.open("rb") as file:
+                while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
+                    pass
+
+
+def race_reads(calls: Mapping[str, Call], rounds: int, folder: Path) -> dict[str, float]:
+    os.sync()  # or write-back would run during the timing
+    return race(calls, rounds, prepare=partial(warm, folder))
 
 
 def run_script(script: str, *arguments: object) -> list[float]:

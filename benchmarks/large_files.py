@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 import safetensors.torch
 import ztensor.numpy
-from harness import OURS, Size, Speed, duration, race, run_script
+from harness import OURS, Size, Speed, duration, race, race_reads, run_script, warm
 from huggingface_hub import hf_hub_download
 from libraries import FOR_ONE, LIBRARIES, many_tensors, one_tensor
 
@@ -42,13 +42,12 @@ def load_mapped(folder: Path) -> Speed:
         "ztensor": ztensor.numpy.load_file,
     }
     paths = {name: LIBRARIES[name].write(one_tensor(), folder) for name in loaders}
-    os.sync()
 
     def touch_every_page(name: str) -> float:
         return np.asarray(loaders[name](paths[name])["x"])[::1024].sum()
 
     calls = {name: partial(touch_every_page, name) for name in loaders}
-    seconds = race(calls | limits.mapping(paths[OURS]), 15)
+    seconds = race_reads(calls | limits.mapping(paths[OURS]), 15, folder)
     return Speed("map one 256 MB tensor, one read per page", seconds, ["safetensors"], 0.9)
 
 
@@ -69,9 +68,9 @@ def open_one(folder: Path) -> Speed:
 
     readers = {OURS: ours, "safetensors": with_safetensors, "ztensor": with_ztensor}
     calls = {n: partial(f, str(LIBRARIES[n].write(arrays, folder))) for n, f in readers.items()}
-    os.sync()
     assert all(np.array_equal(call(), arrays[last]) for call in calls.values())
-    return Speed("open a file of 15,000 tensors, read one", race(calls, 15), ["safetensors"], 10)
+    seconds = race_reads(calls, 15, folder)
+    return Speed("open a file of 15,000 tensors, read one", seconds, ["safetensors"], 10)
 
 
 def random_rows(folder: Path) -> Speed:
@@ -86,6 +85,7 @@ def random_rows(folder: Path) -> Speed:
 
     def draw() -> None:
         rows[:] = np.sort(rng.choice(len(data), len(rows), replace=False))  # h5py needs them sorted
+        warm(folder)
 
     with tl.open(folder / "a.tl") as ours, h5py.File(folder / "a.h5") as hdf5:
         lazy, dataset, mapped = ours["x"], hdf5["x"], np.load(folder / "a.npy", mmap_mode="r")

@@ -1,12 +1,11 @@
 """Loading other libraries' files, beside those libraries, with a warm page cache."""
 
-import os
 from functools import partial
 from pathlib import Path
 
 import limits
 import numpy as np
-from harness import OURS, Speed, Speeds, race
+from harness import OURS, Speed, Speeds, race_reads
 from libraries import LIBRARIES, Arrays, many_tensors, one_tensor
 
 import tensorlib as tl
@@ -16,13 +15,12 @@ def _race(arrays: Arrays, names: list[str], folder: Path, work: str, floor: floa
     speeds = []
     for name in names:
         path = LIBRARIES[name].write(arrays, folder)
-        os.sync()  # or write-back would run during the timing
         loaded = tl.load(path)
         for key, array in arrays.items():
             assert np.array_equal(loaded[key] if isinstance(loaded, dict) else loaded, array)
         del loaded
         calls = {OURS: partial(tl.load, path), name: partial(LIBRARIES[name].load, path)}
-        seconds = race(calls | limits.read(path), 9 if len(arrays) == 1 else 3)
+        seconds = race_reads(calls | limits.read(path), 9 if len(arrays) == 1 else 3, folder)
         speeds.append(Speed(path.suffix, seconds, [name], floor))
         path.unlink()
     return Speeds(work, speeds)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import OURS, Call, Speed, clear, race_repeatedly
+from harness import OURS, Call, Speed, clear, race_repeatedly, warm
 from libraries import FOR_ONE, LIBRARIES
 
 import tensorlib as tl
@@ -115,7 +115,7 @@ def measure(operation: str, dtype: str, kind: str, nbytes: int, parent: str | No
     a = np.tile(period, math.prod(shape) // len(period) + 1)[: math.prod(shape)].reshape(shape)
     with tempfile.TemporaryDirectory(dir=parent) as name:
         calls = OPERATIONS[operation](a, Path(name))
-        prepare = partial(clear, Path(name)) if operation == "save" else None
+        prepare = partial(clear if operation == "save" else warm, Path(name))
         race = partial(race_repeatedly, calls, prepare=prepare)
         speed = Speed(f"{operation} {dtype} {shape}", race(2), [*calls][1:], FLOOR)
         if speed.ratio < 1.25:  # too near the floor to be judged by so few rounds

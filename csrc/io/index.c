@@ -46,35 +46,40 @@ typedef struct {
     int64_t stored; /* only if coded */
 } description;
 
-/* Table offsets count from the first table. */
-static tl_status place(tl_index *index, const description *tensor, tl_error *error) {
+/* Puts an entry, whose other fields are set, after those before it. Table offsets count from the
+ * first table. */
+static inline tl_status place(tl_index *index, tl_entry *entry, tl_error *error) {
+    if (entry->nbytes > MAX_LENGTH - index->element_bytes)
+        return tl_fail(error, TL_ERROR_VALUE,
+                       "the tensors take more than the limit of 2**60 bytes");
+    const int row_size = entry->codec == TL_CODEC_RAW ? TL_CHECKSUM_SIZE : TL_CODED_ROW_SIZE;
+    const int padding = tl_index_padding(index, entry->dtype, entry->nbytes);
+    entry->padding = (uint8_t)padding;
+    entry->offset = tl_index_tables_offset(index) + padding;
+    entry->table_offset = index->table_bytes;
+    index->element_bytes += entry->nbytes;
+    index->payload_bytes += padding + entry->stored;
+    index->table_bytes += tl_entry_blocks(entry) * row_size;
+    return TL_OK;
+}
+
+static tl_status add(tl_index *index, const description *tensor, tl_error *error) {
     int64_t nbytes;
     if (tl_shape_nbytes(tensor->dtype, tensor->ndim, tensor->shape, &nbytes, error))
         return error->status;
-    if (nbytes > MAX_LENGTH - index->element_bytes)
-        return tl_fail(error, TL_ERROR_VALUE,
-                       "the tensors take more than the limit of 2**60 bytes");
-    const bool is_raw = tensor->codec == TL_CODEC_RAW;
-    const int64_t blocks = tl_block_count(nbytes, tensor->block_shift);
-    const int64_t stored = is_raw ? nbytes : tensor->stored;
-    if (stored < blocks || stored > nbytes)
+    const int64_t stored = tensor->codec == TL_CODEC_RAW ? nbytes : tensor->stored;
+    if (stored < tl_block_count(nbytes, tensor->block_shift) || stored > nbytes)
         return malformed(error, "a tensor has an impossible compressed size");
-    const int padding = tl_index_padding(index, tensor->dtype, nbytes);
-
     tl_entry *entry =
         tl_entries_add(&index->entries, tensor->ndim, tensor->shape, tensor->codec, error);
     if (!entry) return TL_ERROR_MEMORY;
     entry->dtype = (uint8_t)tensor->dtype;
     entry->block_shift = (uint8_t)tensor->block_shift;
-    entry->padding = (uint8_t)padding;
     entry->nbytes = nbytes;
     entry->stored = stored;
-    entry->offset = tl_index_tables_offset(index) + padding;
-    entry->table_offset = index->table_bytes;
-    index->element_bytes += nbytes;
-    index->payload_bytes += padding + stored;
-    index->table_bytes += blocks * (is_raw ? TL_CHECKSUM_SIZE : TL_CODED_ROW_SIZE);
-    return TL_OK;
+    if (!place(index, entry, error)) return TL_OK;
+    index->entries.entries.size -= sizeof *entry;
+    return error->status;
 }
 
 /* Returns where the tables end, which is where the index starts. */
@@ -87,7 +92,7 @@ static int64_t settle_tables(tl_index *index) {
 tl_status tl_index_add(tl_index *index, tl_dtype dtype, int ndim, const int64_t *shape,
                        tl_codec codec, int64_t stored, tl_error *error) {
     const int shift = codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_CODED_BLOCK_SHIFT;
-    return place(index, &(description){dtype, codec, shift, ndim, shape, stored}, error);
+    return add(index, &(description){dtype, codec, shift, ndim, shape, stored}, error);
 }
 
 static void encode_entries(tl_bytes *section, const tl_entries *table) {
@@ -197,16 +202,32 @@ static tl_status parse_entry(tl_index *index, tl_cursor *section, tl_error *erro
     if (section->failed) return malformed(error, "its list of tensors ends too soon");
     if (entry.block_shift < MIN_BLOCK_SHIFT || entry.block_shift > MAX_BLOCK_SHIFT)
         return malformed(error, "a tensor has blocks of 2**%d bytes", entry.block_shift);
-    tl_status status = place(index, &entry, error);
+    tl_status status = add(index, &entry, error);
     if (status != TL_ERROR_VALUE) return status;
     return malformed(error, "a tensor of shape %s is too big", tl_tuple(entry.ndim, shape).text);
 }
 
 static tl_status parse_entries(tl_index *index, tl_cursor section, tl_error *error) {
     int64_t count = tl_cursor_size(&section, (section.end - section.at) / 4);
-    tl_bytes_reserve(&index->entries.entries, count * (int64_t)sizeof(tl_entry));
-    for (int64_t number = 0; number < count; number++)
+    tl_bytes *entries = &index->entries.entries;
+    if (!tl_bytes_reserve(entries, count * (int64_t)sizeof(tl_entry)))
+        return tl_fail_memory(error, count * (int64_t)sizeof(tl_entry));
+    for (int64_t number = 0; number < count;) {
+        const char *start = section.at;
         if (parse_entry(index, &section, error)) return error->status;
+        /* Files of very many tensors tend to repeat one description, which needs no second check.
+         */
+        const tl_entry model = *tl_entry_at(&index->entries, number++);
+        const int64_t size = section.at - start;
+        for (; number < count && section.end - section.at >= size &&
+               memcmp(start, section.at, (size_t)size) == 0;
+             section.at += size) {
+            tl_entry *entry = tl_entry_at(&index->entries, number++);
+            *entry = model;
+            entries->size += sizeof *entry;
+            if (place(index, entry, error)) return malformed(error, "its tensors are too big");
+        }
+    }
     if (section.failed || section.at != section.end)
         return malformed(error, "its list of tensors has the wrong length");
     return TL_OK;

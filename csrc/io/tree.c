@@ -49,11 +49,29 @@ static inline __attribute__((always_inline)) tl_node read_node(tl_cursor *tree) 
 
 tl_node tl_node_read(tl_cursor *tree) { return read_node(tree); }
 
-bool tl_tree_skip(tl_cursor *tree, bool to_first_tensor) {
+static inline __attribute__((always_inline)) bool skip(tl_cursor *tree, bool to_first_tensor) {
     for (int64_t pending = 1; pending && !tree->failed; pending--) {
         tl_node node = read_node(tree);
         if (to_first_tensor && node.tag == TL_NODE_TENSOR) return true;
         if (tl_node_is_container(node)) pending += node.number * (tl_node_has_keys(node) ? 2 : 1);
+    }
+    return false;
+}
+
+bool tl_tree_skip(tl_cursor *tree, bool to_first_tensor) { return skip(tree, to_first_tensor); }
+
+bool tl_tree_find(tl_cursor *tree, const char *key, int64_t size) {
+    tl_cursor rest = *tree; /* which can stay in registers */
+    for (int64_t left = read_node(&rest).number; left > 0 && !rest.failed; left--) {
+        const tl_node name = read_node(&rest);
+        /* Keys tend to share their start, so the end is the quicker way to tell them apart. */
+        if (name.tag == TL_NODE_STR && name.number == size &&
+            (!size || name.bytes[size - 1] == key[size - 1]) &&
+            !memcmp(name.bytes, key, (size_t)size)) {
+            *tree = rest;
+            return true;
+        }
+        skip(&rest, false);
     }
     return false;
 }

@@ -45,6 +45,9 @@ static inline bool tl_node_is_container(tl_node node) {
 /* Moves past the next value. With `to_first_tensor` it stops after one, and says if it did. */
 bool tl_tree_skip(tl_cursor *tree, bool to_first_tensor);
 
+/* Moves from a dict to the value of the str `key`. Returns false if it has none. */
+bool tl_tree_find(tl_cursor *tree, const char *key, int64_t size);
+
 /* Checks that `tree` is exactly one well-formed value, within the nesting limit, whose tensors are
  * numbered below `tensors`. After that its nodes can be read without further checks. */
 tl_status tl_tree_check(tl_cursor tree, int64_t tensors, tl_error *error);

@@ -87,14 +87,7 @@ static PyObject *index_find(index_object *self, PyObject *args) {
     tl_cursor tree;
     if (!PyArg_ParseTuple(args, "ny#", &position, &key, &size) || !seek(self, position, &tree))
         return NULL;
-    for (int64_t left = tl_node_read(&tree).number; left > 0 && !tree.failed; left--) {
-        const tl_node name = tl_node_read(&tree);
-        if (name.tag == TL_NODE_STR && name.number == size &&
-            memcmp(name.bytes, key, (size_t)size) == 0)
-            return position_of(self, &tree);
-        tl_tree_skip(&tree, false);
-    }
-    Py_RETURN_NONE;
+    return tl_tree_find(&tree, key, size) ? position_of(self, &tree) : Py_NewRef(Py_None);
 }
 
 static PyObject *index_members(index_object *self, PyObject *args) {
