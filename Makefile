@@ -16,8 +16,8 @@ PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 
-.PHONY: demo test test-all test-arm test-installs test-s3 bench lint format sanitize fuzz clean
-.PHONY: stress stress-asan stress-tsan stress-plain package-asan package-tsan
+.PHONY: demo test test-all test-arm test-installs test-s3 lint format sanitize fuzz clean
+.PHONY: bench sweep stress stress-asan stress-tsan stress-plain package-asan package-tsan
 .DELETE_ON_ERROR:
 .PRECIOUS: build/fuzz/%.o
 
@@ -47,8 +47,13 @@ test-installs: .venv/built .venv/has-packaging
 test-s3: .venv/built .venv/has-peers
 	$(BIN)/pytest -q tests/object_store
 
+# ROWS picks some of the work, and CHART names an SVG file to draw it in.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 bench: .venv/built .venv/has-peers
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ROWS)
+	$(BENCH) benchmarks/run.py $(ROWS) $(if $(CHART),--chart $(CHART))
+
+sweep: .venv/built .venv/has-peers
+	$(BENCH) benchmarks/sweep.py $(ROWS)
 
 lint: .venv/built .venv/has-lint
 	$(BIN)/ruff check .

@@ -33,6 +33,13 @@
     }                                                                                              \
     break
 
+#define TL_WIDEN_FLOAT8(dtype, ...)                                                                \
+    case dtype:                                                                                    \
+        TL_CAST_LOOP(float, uint8_t, tl_minifloat_widen(x, (tl_minifloat){__VA_ARGS__, false}));
+#define TL_NARROW_FLOAT8(dtype, ...)                                                               \
+    case dtype:                                                                                    \
+        TL_CAST_LOOP(uint8_t, float, tl_minifloat_narrow(x, (tl_minifloat){__VA_ARGS__, false}));
+
 TL_ALWAYS_INLINE void tl_round_to_odd_loops(char *restrict to, const char *restrict from,
                                             tl_dtype from_dtype, int64_t count) {
     switch (from_dtype) {
@@ -65,9 +72,9 @@ TL_ALWAYS_INLINE void tl_cast_to_c_type(char *restrict to, tl_dtype to_dtype,
     case TL_COMPLEX64: TL_CAST_TO_C_TYPES(float _Complex, x);
     case TL_COMPLEX128: TL_CAST_TO_C_TYPES(double _Complex, x);
     case TL_FLOAT16: TL_CAST_LOOP(float, uint16_t, tl_minifloat_widen(x, TL_FLOAT16_FORMAT));
-    case TL_BFLOAT16: TL_CAST_LOOP(float, uint16_t, tl_bfloat16_widen(x));
-    case TL_FLOAT8_E4M3FN: TL_CAST_LOOP(float, uint8_t, tl_minifloat_widen(x, TL_E4M3FN_FORMAT));
-    case TL_FLOAT8_E5M2: TL_CAST_LOOP(float, uint8_t, tl_minifloat_widen(x, TL_E5M2_FORMAT));
+    case TL_BFLOAT16:
+        TL_CAST_LOOP(float, uint16_t, tl_bfloat16_widen(x));
+        TL_EACH_FLOAT8(TL_WIDEN_FLOAT8)
     case TL_DTYPE_COUNT: break;
     }
 }
@@ -76,9 +83,9 @@ TL_ALWAYS_INLINE void tl_cast_loops(char *restrict to, tl_dtype to_dtype, const 
                                     tl_dtype from_dtype, int64_t count) {
     switch (to_dtype) {
     case TL_FLOAT16: TL_CAST_LOOP(uint16_t, float, tl_minifloat_narrow(x, TL_FLOAT16_FORMAT));
-    case TL_BFLOAT16: TL_CAST_LOOP(uint16_t, float, tl_bfloat16_narrow(x));
-    case TL_FLOAT8_E4M3FN: TL_CAST_LOOP(uint8_t, float, tl_minifloat_narrow(x, TL_E4M3FN_FORMAT));
-    case TL_FLOAT8_E5M2: TL_CAST_LOOP(uint8_t, float, tl_minifloat_narrow(x, TL_E5M2_FORMAT));
+    case TL_BFLOAT16:
+        TL_CAST_LOOP(uint16_t, float, tl_bfloat16_narrow(x));
+        TL_EACH_FLOAT8(TL_NARROW_FLOAT8)
     default: tl_cast_to_c_type(to, to_dtype, from, from_dtype, count); break;
     }
 }

@@ -23,6 +23,11 @@
     X(TL_BFLOAT16, 14, "bfloat16", 'f', 2, 2, 4, NULL) \
     X(TL_FLOAT8_E4M3FN, 15, "float8_e4m3fn", 'f', 1, 1, 10, NULL) \
     X(TL_FLOAT8_E5M2, 16, "float8_e5m2", 'f', 1, 1, 12, NULL)
+
+/* The bits of the one-byte floats, as the fields of tl_minifloat. */
+#define TL_EACH_FLOAT8(X) \
+    X(TL_FLOAT8_E4M3FN, 4, 3, 0x7e, 0x7f) \
+    X(TL_FLOAT8_E5M2, 5, 2, 0x7b, 0x7e)
 /* clang-format on */
 
 #define TL_DTYPE_NUMBER(constant, number, ...) constant = (number),

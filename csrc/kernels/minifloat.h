@@ -16,8 +16,6 @@ typedef struct {
 } tl_minifloat;
 
 #define TL_FLOAT16_FORMAT ((tl_minifloat){5, 10, 0x7bff, 0x7e00, true})
-#define TL_E4M3FN_FORMAT ((tl_minifloat){4, 3, 0x7e, 0x7f, false})
-#define TL_E5M2_FORMAT ((tl_minifloat){5, 2, 0x7b, 0x7e, false})
 
 TL_ALWAYS_INLINE float tl_float_from_bits(uint32_t bits) {
     float value;
