@@ -7,6 +7,7 @@ from support import (
     assert_same,
     assert_same_values,
     random_shape,
+    run_python,
     scrambled,
     special_array,
     state_of,
@@ -296,3 +297,20 @@ def test_a_failed_operation_says_why_and_changes_nothing(statement, error, words
     with pytest.raises(error, match=words):
         exec(statement, {"tl": tl, "t": t, "empty": empty})
     assert (state_of(t), state_of(empty)) == before
+
+
+@pytest.mark.parametrize("simd", ["portable", ""])
+def test_float16_underflow_is_reported_and_steers_products_alike_on_any_kernels(simd):
+    code = """
+        x = tl.full(19, 1e-4, tl.float16)
+        with np.errstate(under="raise"):
+            x * 0, x + x, x / 1
+            try:
+                x * x
+            except FloatingPointError as error:
+                print(error)
+        a = np.ones((20, 2), "f2")
+        a[:, 0], a[:2, 1] = 1.1, 1e-3
+        assert tl.asarray(a).prod(0).tolist() == a.prod(0).tolist()
+    """
+    assert run_python(code, TENSORLIB_SIMD=simd) == "underflow encountered in multiply"

@@ -67,3 +67,25 @@ def test_work_on_a_small_stack_is_right(kib):
     except ValueError:
         pytest.skip("this interpreter refuses so small a stack")
     run_python(f"import test_small_stacks as t; t.run_on_stack({kib << 10})")
+
+
+@pytest.mark.unsanitized
+def test_a_small_stack_with_no_thread_to_be_had_is_refused():
+    code = """
+        import resource, threading
+        from support import resident_bytes
+        t, grown, outcomes = tl.ones(10), tl.arange(4), []
+        def work():
+            resource.setrlimit(resource.RLIMIT_AS, (resident_bytes("VmSize:") + (512 << 10), -1))
+            grown.resize_(8)
+            try:
+                t.sum()
+            except MemoryError as error:
+                outcomes.append(str(error))
+        threading.stack_size(128 << 10)
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        print(grown[:4].tolist(), *outcomes)
+    """
+    assert run_python(code).startswith("[0, 1, 2, 3] this thread's stack is too small")

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/copy_tiles.h"
+#include "core/pool.h"
 
 enum { SMALL_BYTES = 64 << 10 }; /* less is not worth planning */
 
@@ -103,12 +104,31 @@ void tl_copy_range(char *to, const tl_array *source, int64_t first, int64_t coun
         done += copy_box(to + done * itemsize, source, first + done, count - done);
 }
 
+typedef struct {
+    char *to;
+    const tl_array *source;
+    int64_t first, count;
+} range;
+
+static tl_status copy_range(void *context, int64_t task, int seat, tl_error *error) {
+    (void)task, (void)seat, (void)error;
+    const range *r = context;
+    tl_copy_range(r->to, r->source, r->first, r->count);
+    return TL_OK;
+}
+
+tl_status tl_run_copy_range(char *to, const tl_array *source, int64_t first, int64_t count,
+                            tl_error *error) {
+    return tl_pool_run_one(copy_range, &(range){to, source, first, count}, error);
+}
+
 void tl_copy_bytes(char *to, const char *from, int64_t nbytes) {
     const int64_t stride = 1;
     tl_error unused;
-    if (nbytes)
+    if (nbytes &&
         copy_separate(&(tl_array){to, TL_UINT8, 1, &nbytes, &stride},
-                      &(tl_array){(char *)from, TL_UINT8, 1, &nbytes, &stride}, NULL, &unused);
+                      &(tl_array){(char *)from, TL_UINT8, 1, &nbytes, &stride}, NULL, &unused))
+        memcpy(to, from, (size_t)nbytes); /* the pool could not run it */
 }
 
 int tl_cast_flags(tl_dtype to, tl_dtype from) {

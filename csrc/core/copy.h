@@ -26,8 +26,11 @@ typedef struct {
 tl_status tl_copy_aside(tl_aside *aside, tl_array *source, tl_interrupt *interrupt,
                         tl_error *error);
 
-/* Packs `count` elements of `source`, from number `first` in C order, into separate memory. */
+/* Packs `count` elements of `source`, from number `first` in C order, into separate memory. The
+ * first is for use within a task. The second is for elsewhere, and fails as the pool does. */
 void tl_copy_range(char *to, const tl_array *source, int64_t first, int64_t count);
+tl_status tl_run_copy_range(char *to, const tl_array *source, int64_t first, int64_t count,
+                            tl_error *error);
 
 /* memcpy on all cores. */
 void tl_copy_bytes(char *to, const char *from, int64_t nbytes);

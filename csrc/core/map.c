@@ -64,10 +64,10 @@ static void map_staged_line(char **data, const int64_t *count, const int64_t *st
                             void *context) {
     const map_plan *plan = context;
     _Alignas(TL_CACHE_LINE) char buffers[TL_MAX_OPERANDS][BLOCK_BYTES + 5 * TL_CACHE_LINE];
+    char *at[TL_MAX_OPERANDS] = {0};
+    int64_t steps[TL_MAX_OPERANDS] = {0};
     for (int64_t done = 0; done < *count; done += plan->block_elements) {
         const int64_t block = tl_min(plan->block_elements, *count - done);
-        char *at[TL_MAX_OPERANDS];
-        int64_t steps[TL_MAX_OPERANDS];
         for (int i = 0; i <= plan->function->inputs; i++) {
             const tl_copy_plan *copy = &plan->copy[i];
             char *own = data[i] + done * strides[i];

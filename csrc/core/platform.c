@@ -191,15 +191,16 @@ __attribute__((constructor)) static void make_stack_end_key(void) {
     has_stack_end_key = pthread_key_create(&stack_end_key, NULL) == 0;
 }
 
+/* If it cannot be found, an address far from any stack: NULL, if it is worth asking again. */
 static void *find_stack_end(void) {
-    void *end = &stack_end_key; /* far from any stack */
+    void *end = NULL;
 #ifdef __linux__
     pthread_attr_t attributes;
     size_t size;
-    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-        pthread_attr_getstack(&attributes, &end, &size);
-        pthread_attr_destroy(&attributes);
-    }
+    const int failure = pthread_getattr_np(pthread_self(), &attributes);
+    if (failure) return failure == ENOMEM ? NULL : &stack_end_key;
+    pthread_attr_getstack(&attributes, &end, &size);
+    pthread_attr_destroy(&attributes);
 #endif
     return end;
 }

@@ -12,8 +12,9 @@
 static const int64_t SPIN_NS = 50000;
 static const int64_t POLL_NS = 20000000;
 
-/* Tasks stage their data on the stack. */
-static const int64_t TASK_STACK_BYTES = 256 << 10;
+/* Tasks stage their data on the stack. One that is given the first amount leaves the second, which
+ * is enough for any task, to a job that it starts. */
+static const int64_t AMPLE_STACK_BYTES = 256 << 10, LEAST_STACK_BYTES = 160 << 10;
 
 enum { MOST_SHARES = 16, LOCK_ATTEMPTS = 100 };
 
@@ -211,14 +212,19 @@ static void *run_moved_job(void *context) {
 static tl_status run_on_new_stack(const tl_job *job, int most_shares, tl_error *error) {
     moved_job moved = {job, most_shares, error, TL_OK, 0};
     pthread_t thread;
-    if (!tl_thread_start(&thread, run_moved_job, &moved)) return run_job(job, most_shares, error);
+    if (!tl_thread_start(&thread, run_moved_job, &moved)) {
+        if (!tl_stack_has_less_than(LEAST_STACK_BYTES)) return run_job(job, most_shares, error);
+        return tl_fail(error, TL_ERROR_MEMORY,
+                       "this thread's stack is too small, and no other thread can be started. "
+                       "threading.stack_size() makes stacks larger");
+    }
     pthread_join(thread, NULL);
     raise_flags(moved.raised_flags);
     return moved.status;
 }
 
 static tl_status run(const tl_job *job, int most_shares, tl_error *error) {
-    if (tl_stack_has_less_than(TASK_STACK_BYTES)) return run_on_new_stack(job, most_shares, error);
+    if (tl_stack_has_less_than(AMPLE_STACK_BYTES)) return run_on_new_stack(job, most_shares, error);
     if (job->count == 1) return job->task(job->context, 0, 0, error);
     return run_job(job, most_shares, error);
 }

@@ -12,7 +12,7 @@ typedef struct {
     int exponent_bits, mantissa_bits;
     uint32_t largest; /* the greatest finite magnitude; the next one is infinity, if there is one */
     uint32_t nan;
-    bool is_ieee; /* as in hardware: NaNs keep their payload, and overflow raises the flag */
+    bool is_ieee; /* as in hardware: NaNs keep their payload, and flags are raised */
 } tl_minifloat;
 
 #define TL_FLOAT16_FORMAT ((tl_minifloat){5, 10, 0x7bff, 0x7e00, true})
@@ -62,6 +62,9 @@ TL_ALWAYS_INLINE uint32_t tl_minifloat_narrow(float value, tl_minifloat format) 
     uint32_t rounded = (exact + (0x7fffffffu >> (32 - shift)) + (exact >> shift & 1)) >> shift;
     if (format.is_ieee && rounded > format.largest && magnitude < 0x7f800000)
         feraiseexcept(FE_OVERFLOW);
+    if (format.is_ieee && rounded >> format.mantissa_bits == 0 && magnitude &&
+        rounded << shift != exact)
+        feraiseexcept(FE_UNDERFLOW);
     rounded = rounded <= format.largest ? rounded : format.largest + 1;
     uint32_t nan = format.nan | (format.is_ieee ? fraction >> gap : 0);
     return tl_select(magnitude > 0x7f800000, nan, rounded) | (bits >> 31) << width;

@@ -48,10 +48,10 @@ enum { TL_SEARCH_BYTES = 64 << 10 };
             update(combine, a);                                                                    \
         }                                                                                          \
     }                                                                                              \
-    TL_HALVE_LANES(L / 2, combine, update)                                                         \
-    TL_HALVE_LANES(L / 4, combine, update)                                                         \
-    TL_HALVE_LANES(L / 8, combine, update)                                                         \
-    TL_HALVE_LANES(L / 16, combine, update)                                                        \
+    TL_HALVE_LANES(L >> 1, combine, update)                                                        \
+    TL_HALVE_LANES(L >> 2, combine, update)                                                        \
+    TL_HALVE_LANES(L >> 3, combine, update)                                                        \
+    TL_HALVE_LANES(L >> 4, combine, update)                                                        \
     for (const int l = 0; i < count; i++) {                                                        \
         const Total a = term((Total)x[i]);                                                         \
         update(combine, a);                                                                        \
@@ -88,7 +88,7 @@ enum { TL_SEARCH_BYTES = 64 << 10 };
     for (i = 0; i < count && place == group; i += place) {                                         \
         const Place size = count - i < (int64_t)group ? (Place)(count - i) : group;                \
         for (Place l = 0; l < size; l++) {                                                         \
-            const Place here = (x[i + l] == result) | !TL_IS_NUMBER(x[i + l]) ? l : group;         \
+            const Place here = ((x[i + l] == result) | !TL_IS_NUMBER(x[i + l])) ? l : group;       \
             place = here < place ? here : place;                                                   \
         }                                                                                          \
     }                                                                                              \

@@ -158,8 +158,11 @@ static tl_tensor *pack(PyObject *module, PyObject *args) {
         const tl_array source = tl_py_array(pin);
         tl_py_unlocked unlocked;
         tl_py_release_gil(&unlocked, size);
-        tl_copy_range(packed->storage->data, &source, begin / itemsize, size / itemsize);
+        tl_error error;
+        const tl_status status = tl_run_copy_range(packed->storage->data, &source, begin / itemsize,
+                                                   size / itemsize, &error);
         tl_py_take_gil(&unlocked);
+        if (status) Py_SETREF(packed, tl_py_raise(state, &error));
     }
     Py_XDECREF(pin);
     return packed;

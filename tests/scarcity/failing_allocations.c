@@ -33,7 +33,8 @@ static bool is_function(void *address, const char *name) {
 
 typedef enum { EXTENSION, PYTHON_CODE, FRAGILE_CODE } asker;
 
-/* NumPy, zstd's constructors and Python 3.11's dict iterators crash if their own requests fail. */
+/* zstd's constructors and Python 3.11's dict iterators crash if their own requests fail. NumPy's
+ * requests are spared too, since its faults are not ours to find. */
 static asker who_asks(void) {
     void *callers[32];
     const int count = backtrace(callers, 32);
