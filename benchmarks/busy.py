@@ -48,7 +48,7 @@ def _measure(operation: str, side: int, folder: Path) -> Speed:
         for name, call in calls.items()
     }
     with _every_core_taken():
-        seconds = {name: s / numbers[name] for name, s in race(loops, rounds=3).items()}
+        seconds = {name: s / numbers[name] for name, s in race(loops, rounds=6).items()}
     tl.set_num_threads(threads)
     return Speed(f"{operation}, {sweep.label(a.nbytes)}B", seconds, peers, sweep.FLOOR)
 

@@ -36,7 +36,13 @@ def draw(results: Mapping[str, Speed | Speeds | Size], path: Path) -> None:
         ratio = row.best_ratio
         peer = row.best_peer if isinstance(row, Speed) else "the fastest on each"
         axes.barh(label, ratio - 1, left=1, height=0.7, color=WINS if ratio >= 1 else LOSES)
-        axes.text(max(ratio, 1) * 1.05, label, f"{ratio:.3g}x {peer}", va="center", fontsize=9)
+        axes.text(
+            max(ratio, 1) * 1.05,
+            label,
+            f"{ratio:.{2 if ratio < 10 else 0}f}x {peer}",
+            va="center",
+            fontsize=9,
+        )
     axes.set_xscale("log")
     axes.set_xticks(ticks := [0.1, 0.3, 1, 3, 10, 30, 100], [f"{tick}x" for tick in ticks])
     axes.set_xlabel("The fastest peer's time divided by tensorlib's")

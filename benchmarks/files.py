@@ -44,7 +44,7 @@ def save_many(folder: Path) -> Speed:
 
 
 def load_many(folder: Path) -> Speed:
-    seconds = _race_loads(many_tensors(), FOR_MANY, folder, 7)
+    seconds = _race_loads(many_tensors(), FOR_MANY, folder, 15)
     return Speed("15,000 float32 tensors of 2 x 300 x 20", seconds, ["safetensors"], 2.5)
 
 

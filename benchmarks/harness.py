@@ -199,7 +199,12 @@ def warm(folder: Path) -> None:
 
 def race_reads(calls: Mapping[str, Call], rounds: int, folder: Path) -> dict[str, float]:
     os.sync()  # or write-back would run during the timing
-    return race(calls, rounds, prepare=partial(warm, folder))
+    prepare = partial(warm, folder)
+    best = race(calls, 2, prepare)
+    # A machine's speed drifts within seconds, so the close contestants should meet often.
+    quickest_peer = min(s for name, s in best.items() if not name.startswith((OURS, LIMIT)))
+    close = {n: c for n, c in calls.items() if n == OURS or best[n] < HOPELESS * quickest_peer}
+    return best | {name: min(s, best[name]) for name, s in race(close, rounds, prepare).items()}
 
 
 def run_script(script: str, *arguments: object) -> list[float]:

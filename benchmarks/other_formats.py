@@ -20,7 +20,7 @@ def _race(arrays: Arrays, names: list[str], folder: Path, work: str, floor: floa
             assert np.array_equal(loaded[key] if isinstance(loaded, dict) else loaded, array)
         del loaded
         calls = {OURS: partial(tl.load, path), name: partial(LIBRARIES[name].load, path)}
-        seconds = race_reads(calls | limits.read(path), 9 if len(arrays) == 1 else 3, folder)
+        seconds = race_reads(calls | limits.read(path), 7 if len(arrays) == 1 else 1, folder)
         speeds.append(Speed(path.suffix, seconds, [name], floor))
         path.unlink()
     return Speeds(work, speeds)
