@@ -1,7 +1,10 @@
 """tl.Writer, and compression, which shares its way of writing."""
 
+import contextlib
 import io
+import itertools
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -196,3 +199,34 @@ def test_a_compressed_save_works_at_interpreter_exit():
         "import atexit; atexit.register(tl.save, tl.ones(10**6), 'a.tl', compression='zstd')"
     )
     assert tl.load("a.tl").size == 10**6
+
+
+@pytest.mark.parametrize("ending", ["close", "abandon"])
+def test_a_writer_ended_at_any_line_of_a_write_touches_no_other_file(ending):
+    """As by a signal handler, which then opens a file that gets the writer's descriptor."""
+    rows = np.ones(100_000)
+    for stop in itertools.count():
+        w, lines, others = tl.Writer("a.tl"), itertools.count(), []
+
+        def trace(frame, event, argument, w=w, lines=lines, others=others, stop=stop):
+            if event == "line" and next(lines) == stop:
+                with contextlib.suppress(RuntimeError):
+                    w.close() if ending == "close" else w.__exit__(None, Exception(), None)
+                others.append(os.open("other", os.O_WRONLY | os.O_CREAT))
+            return trace
+
+        sys.settrace(trace)
+        try:
+            with contextlib.suppress(ValueError):
+                w.append("x", rows)
+        finally:
+            sys.settrace(None)
+        with contextlib.suppress(ValueError):
+            w.close()
+        if not others:
+            break
+        os.close(*others)
+        assert os.path.getsize("other") == 0
+        if ending == "close":
+            tl.verify("a.tl")
+    assert stop > 20

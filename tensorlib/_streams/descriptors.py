@@ -18,6 +18,21 @@ class Descriptor(int):
         raise TypeError("a descriptor cannot be copied or pickled")
 
 
+class ClosableDescriptor(Descriptor):
+    """Once closed it names no file, since its number may by then be another's."""
+
+    _is_closed = False
+
+    def fileno(self) -> int:
+        if self._is_closed:
+            raise ValueError("the file is closed")
+        return self
+
+    def close(self) -> None:
+        self._is_closed = True
+        os.close(self)
+
+
 class OwnedDescriptor(Descriptor):
     """Closed with its last reference. Each read holds one, so it cannot be closed under a read."""
 

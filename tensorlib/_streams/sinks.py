@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import _core
-from .descriptors import Descriptor
+from .descriptors import ClosableDescriptor, Descriptor
 from .files import Writable, absolute, as_path, require_binary
 from .urls import Url
 
@@ -104,7 +104,7 @@ class Replacement(Sink):
     """
 
     _temporary: str | None = None
-    _descriptor: Descriptor | None = None
+    _descriptor: ClosableDescriptor | None = None
     _device: io.FileIO | None = None
 
     def __init__(self, path: str, durable: bool = False) -> None:
@@ -123,7 +123,7 @@ class Replacement(Sink):
         self._temporary = f"{self.folder}.tl-{os.urandom(8).hex()}.tmp"
         # A private file's new contents are never readable by others, not even for a moment.
         mode = 0o666 if not old else 0o644 if old.st_mode & 0o044 == 0o044 else 0o600
-        self._descriptor = descriptor = Descriptor(os.open(self._temporary, _CREATE, mode))
+        self._descriptor = descriptor = ClosableDescriptor(os.open(self._temporary, _CREATE, mode))
         if old:
             _copy_permissions(old, descriptor)
         elif size >= _WORTH_PREALLOCATING:
@@ -156,7 +156,7 @@ class Replacement(Sink):
     def _close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None  # even a failed close frees it
         if descriptor is not None:
-            os.close(descriptor)
+            descriptor.close()
         elif self._device:
             self._device.close()
 

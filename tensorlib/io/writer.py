@@ -121,6 +121,8 @@ class Writer:
             before = encoder.changes
             try:
                 self._busy = True
+                if not self._encoder:  # a signal handler has just closed it
+                    raise ValueError("the writer is closed")
                 step(encoder, key, value)
             except BaseException:
                 if encoder.changes != before:
