@@ -80,15 +80,16 @@ class Writer:
             self._abandon()
 
     def _usable(self) -> Encoder:
+        encoder = self._encoder
         if self._failed:
             raise ValueError("the writer was abandoned after an error, and its file discarded")
-        if self._encoder is None:
+        if encoder is None:
             raise ValueError("the writer is closed")
         if os.getpid() != self._owner:
             raise RuntimeError("a forked child cannot use its parent's writer")
         if self._busy:
             raise RuntimeError("the writer was interrupted in mid-write, as by a signal handler")
-        return self._encoder
+        return encoder
 
     def _assign(self, encoder: Encoder, key: str | int, value: Any) -> None:
         if key in self._keys:
