@@ -22,6 +22,7 @@ Call = Callable[[], object]
 # Long enough for any library's workers to stop spinning, so that none takes a core from the next.
 SETTLE_SECONDS = 0.02
 LEAST_SAMPLE_SECONDS = 0.003
+LONG_CALL_SECONDS = 0.03
 HOPELESS = 4  # times the quickest peer's time
 
 PRELUDE = """
@@ -153,20 +154,23 @@ def race(calls: Mapping[str, Call], rounds: int, prepare: Call | None = None) ->
 def race_repeatedly(
     calls: Mapping[str, Call], rounds: int, prepare: Call | None = None
 ) -> dict[str, float]:
-    """A race for calls of any length. Short ones are repeated, and after a first round a peer
-    that is far behind the others sits out."""
+    """A race for calls of any length. After a first round a slow peer that is far behind the
+    others sits out.
+
+    Short calls are repeated, all equally often: the first few find the cache cold and the workers
+    asleep, so whoever was repeated more would seem faster.
+    """
     first = race(calls, 1, prepare)
-    quickest_peer = min(s for name, s in first.items() if name != OURS)
-    loops, numbers = {}, {}
-    for name, call in calls.items():
-        if name != OURS and first[name] > max(HOPELESS * quickest_peer, LEAST_SAMPLE_SECONDS * 10):
-            continue
-        seconds = (
-            first[name] if first[name] > LEAST_SAMPLE_SECONDS else timeit.timeit(call, number=2) / 2
-        )
-        numbers[name] = math.ceil(LEAST_SAMPLE_SECONDS / seconds)
-        loops[name] = partial(timeit.Timer(call).timeit, numbers[name])
-    return first | {name: s / numbers[name] for name, s in race(loops, rounds, prepare).items()}
+    quickest_peer = min((name for name in calls if name != OURS), key=first.__getitem__)
+    too_slow = max(HOPELESS * first[quickest_peer], LONG_CALL_SECONDS)
+    close = {name: call for name, call in calls.items() if name == OURS or first[name] < too_slow}
+    number = 1
+    if first[quickest_peer] < LONG_CALL_SECONDS:
+        peers = [call for name, call in close.items() if name != OURS]
+        seconds = min(min(timeit.repeat(call, number=1, repeat=3)) for call in peers)
+        number = math.ceil(LEAST_SAMPLE_SECONDS / seconds)
+    loops = {name: partial(timeit.Timer(call).timeit, number) for name, call in close.items()}
+    return first | {name: s / number for name, s in race(loops, rounds, prepare).items()}
 
 
 def race_statements(
