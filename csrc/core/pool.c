@@ -16,7 +16,7 @@ static const int64_t POLL_NS = 20000000;
  * is enough for any task, to a job that it starts. */
 static const int64_t AMPLE_STACK_BYTES = 256 << 10, LEAST_STACK_BYTES = 160 << 10;
 
-enum { MOST_SHARES = 16, LOCK_ATTEMPTS = 100 };
+enum { MOST_SHARES = 16, LOCK_ATTEMPTS = 100, FEW_TASKS = 3 };
 
 /* Consecutive tasks, which the thread in one seat starts on. */
 typedef struct {
@@ -236,6 +236,15 @@ tl_status tl_pool_run_in_order(const tl_job *job, tl_error *error) { return run(
 int tl_pool_threads(void) {
     if (!pool.threads) pool.threads = (int)tl_min(tl_usable_cpus(), TL_MAX_THREADS);
     return pool.threads;
+}
+
+int tl_threads_for(int64_t tasks) {
+    static _Atomic int64_t last_asked;
+    if (tasks < 2) return 1;
+    if (tasks > FEW_TASKS) return tl_pool_threads();
+    const int64_t now = tl_monotonic_ns();
+    const int64_t pause = now - atomic_exchange_explicit(&last_asked, now, memory_order_relaxed);
+    return pause < SPIN_NS ? tl_pool_threads() : 1;
 }
 
 /* Returns with both locks held and no worker alive. */

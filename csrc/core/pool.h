@@ -45,8 +45,9 @@ int tl_pool_threads(void);
 /* Memory traffic of a task that is worth handing to another thread. */
 enum { TL_TASK_BYTES = 256 << 10 };
 
-/* A few such tasks are done before a sleeping worker would arrive. */
-static inline int tl_threads_for(int64_t tasks) { return tasks > 3 ? tl_pool_threads() : 1; }
+/* A few such tasks are done before a sleeping worker would arrive, so they are shared only if they
+ * follow so closely on the last that it can stay awake. */
+int tl_threads_for(int64_t tasks);
 
 /* 0 restores the default: the CPUs that this process may use. */
 void tl_pool_set_threads(int threads);

@@ -8,7 +8,8 @@
 enum {
     SLOT = 8,
     LANE_BYTES = 256, /* of input in one row of lanes, at least, if there is enough input */
-    MOST_LANES = 4 * LANE_BYTES
+    MOST_LANES = 4 * LANE_BYTES,
+    LONG_RUN = 4096 /* enough float32 to pay for adding up the lanes one by one */
 };
 
 static bool is_arithmetic(tl_fold_operation operation) { return operation <= TL_FOLD_PRODUCT; }
@@ -95,19 +96,29 @@ static void add_in_lanes(const tl_fold *fold, int64_t spread) {
     if (has_errors) tl_kernels.fold(&last);
 }
 
-static void add_half_runs(const tl_fold *fold) {
-    const int64_t quarter = fold->rows / 4 / TL_HALF_LANES * TL_HALF_LANES;
+static void add_long_runs(const tl_fold *fold) {
+    const int64_t quarter = fold->rows / 4 / TL_SUM_LANES * TL_SUM_LANES;
     const int64_t rest = fold->rows - 4 * quarter;
+    const bool is_half = fold->dtype == TL_FLOAT16;
     for (int64_t i = 0; i < fold->width; i++) {
         const char *run = fold->data + i * fold->run_stride;
-        double lanes[TL_HALF_LANES] = {0}, *total = (double *)fold->totals + i;
-        float last[4 * TL_HALF_LANES];
-        tl_kernels.sum_half_quarters(lanes, run, quarter);
-        tl_kernels.cast((char *)last, TL_FLOAT32, run + 4 * quarter * fold->stride, TL_FLOAT16,
-                        rest);
-        for (int64_t j = 0; j < rest; j++) lanes[j % TL_HALF_LANES] += last[j];
-        for (int j = 0; j < TL_HALF_LANES; j++) *total += lanes[j];
+        double lanes[TL_SUM_LANES] = {0}, *total = (double *)fold->totals + i;
+        float last[4 * TL_SUM_LANES];
+        (is_half ? tl_kernels.sum_half_quarters : tl_kernels.sum_float_quarters)(lanes, run,
+                                                                                 quarter);
+        const char *tail = run + 4 * quarter * fold->stride;
+        if (is_half)
+            tl_kernels.cast((char *)last, TL_FLOAT32, tail, TL_FLOAT16, rest);
+        else
+            memcpy(last, tail, (size_t)rest * sizeof *last);
+        for (int64_t j = 0; j < rest; j++) lanes[j % TL_SUM_LANES] += last[j];
+        for (int j = 0; j < TL_SUM_LANES; j++) *total += lanes[j];
     }
+}
+
+static bool is_long_float_sum(const tl_fold *fold) {
+    return fold->operation == TL_FOLD_SUM && fold->dtype == TL_FLOAT32 && fold->in_runs &&
+           fold->rows >= LONG_RUN;
 }
 
 void tl_totals_add(const tl_fold *fold) {
@@ -117,8 +128,8 @@ void tl_totals_add(const tl_fold *fold) {
         while (spread * fold->stride < LANE_BYTES && 16 * spread <= fold->rows) spread *= 4;
     if (spread > 1)
         add_in_lanes(fold, spread);
-    else if (fold->dtype == TL_FLOAT16)
-        add_half_runs(fold);
+    else if (fold->dtype == TL_FLOAT16 || is_long_float_sum(fold))
+        add_long_runs(fold);
     else
         (fold->in_runs ? tl_kernels.fold_runs : tl_kernels.fold)(fold);
 }

@@ -85,9 +85,13 @@ typedef struct {
     int64_t verified;
 } loaded_span;
 
-/* Streams the block to `to` on the way, unless that is NULL. */
-static tl_status verify_block(const loaded_span *loaded, const tl_entry *entry, int64_t block,
-                              char *to, tl_error *error) {
+static bool streams(const read_job *job, int64_t size) {
+    return job->delivered >= STREAM_BYTES && size >= STREAM_PIECE;
+}
+
+/* Copies the block to `to` on the way, unless that is NULL. */
+static tl_status verify_block(const read_job *job, const loaded_span *loaded, const tl_entry *entry,
+                              int64_t block, char *to, tl_error *error) {
     const int64_t size = tl_entry_block_size(entry, block);
     const char *bytes =
         loaded->bytes + (entry->offset + (block << entry->block_shift) - loaded->span->start);
@@ -95,13 +99,9 @@ static tl_status verify_block(const loaded_span *loaded, const tl_entry *entry, 
     uint32_t expected;
     int64_t position = entry->table_offset + block * TL_CHECKSUM_SIZE;
     memcpy(&expected, loaded->table + (position - loaded->span->table_start), sizeof expected);
-    uint32_t found =
-        to ? tl_kernels.stream_crc32c(to, bytes, size) : tl_kernels.crc32c(0, bytes, size);
+    uint32_t found = to ? tl_kernels.copy_crc32c(to, bytes, size, streams(job, size))
+                        : tl_kernels.crc32c(0, bytes, size);
     return found == expected ? TL_OK : tl_fail_block(entry, block, error);
-}
-
-static bool streams(const read_job *job, int64_t size) {
-    return job->delivered >= STREAM_BYTES && size >= STREAM_PIECE;
 }
 
 static void deliver(const read_job *job, char *to, const char *from, int64_t size) {
@@ -122,8 +122,8 @@ static tl_status serve_block(const read_job *job, loaded_span *loaded,
 
     /* A span grows without gaps, so whatever lies before the mark has been verified. */
     if (block >= block_at(entry, loaded->verified)) {
-        const bool in_one_pass = streams(job, size) && size == block_end - block_begin;
-        if (verify_block(loaded, entry, block, in_one_pass ? to : NULL, error))
+        const bool in_one_pass = size == block_end - block_begin;
+        if (verify_block(job, loaded, entry, block, in_one_pass ? to : NULL, error))
             return error->status;
         loaded->verified = entry->table_offset + (block + 1) * TL_CHECKSUM_SIZE;
         if (in_one_pass) return TL_OK;

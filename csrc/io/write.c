@@ -28,12 +28,16 @@ typedef struct {
  * from each, in either order. */
 static void pack(char *to, const tl_piece *piece, int64_t begin, int64_t end) {
     const int itemsize = tl_itemsize(piece->source.dtype);
-    tl_copy_range(to, &piece->source, begin / itemsize, (end - begin) / itemsize);
+    const bool in_one_pass = piece->checksums && tl_array_is_contiguous(&piece->source);
+    if (!in_one_pass) tl_copy_range(to, &piece->source, begin / itemsize, (end - begin) / itemsize);
     for (int64_t at = begin; piece->checksums && at < end;) {
         int64_t block = at >> piece->block_shift;
         int64_t block_end = tl_min((block + 1) << piece->block_shift, piece->nbytes);
         int64_t part_end = tl_min(block_end, end);
-        uint32_t checksum = tl_kernels.crc32c(0, to + (at - begin), part_end - at);
+        char *part = to + (at - begin);
+        uint32_t checksum = in_one_pass ? tl_kernels.copy_crc32c(part, piece->source.data + at,
+                                                                 part_end - at, false)
+                                        : tl_kernels.crc32c(0, part, part_end - at);
         if (part_end < block_end) checksum = tl_crc32c_shift(checksum, block_end - part_end);
         atomic_fetch_xor_explicit(&piece->checksums[block], checksum, memory_order_relaxed);
         at = part_end;

@@ -63,15 +63,16 @@ TL_AVX2 TL_ALWAYS_INLINE uint32_t sum(uint32_t crc, const char *bytes, int64_t n
     return ~(uint32_t)state;
 }
 
-TL_AVX2 static uint32_t crc32c_avx2(uint32_t crc, const char *bytes, int64_t nbytes) {
+TL_AVX2 uint32_t tl_crc32c_avx2(uint32_t crc, const char *bytes, int64_t nbytes) {
     return sum(crc, bytes, nbytes, NULL);
 }
 
-TL_AVX2 static uint32_t stream_crc32c_avx2(char *to, const char *from, int64_t nbytes) {
+TL_AVX2 static uint32_t copy_crc32c_avx2(char *to, const char *from, int64_t nbytes, bool stream) {
+    if (!stream) return tl_crc32c_avx2(0, memcpy(to, from, (size_t)nbytes), nbytes);
     int64_t head = (int64_t)(-(uintptr_t)to % LINE);
     if (head > nbytes) head = nbytes;
     if (head) memcpy(to, from, (size_t)head);
-    return sum(head ? crc32c_avx2(0, from, head) : 0, from + head, nbytes - head, to + head);
+    return sum(head ? tl_crc32c_avx2(0, from, head) : 0, from + head, nbytes - head, to + head);
 }
 
 void tl_install_crc32c_avx2(tl_kernel_table *table) {
@@ -79,7 +80,7 @@ void tl_install_crc32c_avx2(tl_kernel_table *table) {
         kind->past_one = tl_crc32c_power(8 * kind->length - 33);
         kind->past_two = tl_crc32c_power(16 * kind->length - 33);
     }
-    table->crc32c = crc32c_avx2;
-    table->stream_crc32c = stream_crc32c_avx2;
+    table->crc32c = tl_crc32c_avx2;
+    table->copy_crc32c = copy_crc32c_avx2;
 }
 #endif

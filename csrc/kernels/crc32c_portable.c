@@ -60,9 +60,9 @@ uint32_t tl_crc32_portable(uint32_t crc, const char *bytes, int64_t nbytes) {
     return sum(&zip, crc, bytes, nbytes);
 }
 
-static uint32_t stream_crc32c_portable(char *to, const char *from, int64_t nbytes) {
-    memcpy(to, from, (size_t)nbytes);
-    return crc32c_portable(0, from, nbytes);
+static uint32_t copy_crc32c_portable(char *to, const char *from, int64_t nbytes, bool stream) {
+    (void)stream;
+    return crc32c_portable(0, memcpy(to, from, (size_t)nbytes), nbytes);
 }
 
 static void prepare(crc_kind *kind, uint32_t polynomial) {
@@ -84,6 +84,6 @@ void tl_install_crc32c_portable(tl_kernel_table *table) {
     prepare(&castagnoli, 0x82f63b78);
     prepare(&zip, 0xedb88320);
     table->crc32c = crc32c_portable;
-    table->stream_crc32c = stream_crc32c_portable;
+    table->copy_crc32c = copy_crc32c_portable;
     table->crc32 = tl_crc32_portable;
 }

@@ -39,14 +39,14 @@ TL_ARM_CRC static uint32_t crc32_neon(uint32_t crc, const char *bytes, int64_t n
     return sum(crc, bytes, nbytes, true);
 }
 
-static uint32_t stream_crc32c_neon(char *to, const char *from, int64_t nbytes) {
-    memcpy(to, from, (size_t)nbytes);
-    return crc32c_neon(0, from, nbytes);
+static uint32_t copy_crc32c_neon(char *to, const char *from, int64_t nbytes, bool stream) {
+    (void)stream;
+    return crc32c_neon(0, memcpy(to, from, (size_t)nbytes), nbytes);
 }
 
 void tl_install_crc_neon(tl_kernel_table *table) {
     table->crc32c = crc32c_neon;
-    table->stream_crc32c = stream_crc32c_neon;
+    table->copy_crc32c = copy_crc32c_neon;
     table->crc32 = crc32_neon;
 }
 #endif

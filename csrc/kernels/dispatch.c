@@ -30,7 +30,7 @@ static bool add_portable(tl_kernel_table *table) {
 #ifdef __x86_64__
 /* The builtin also checks that the operating system saves the wide registers. */
 static bool add_avx2(tl_kernel_table *table) {
-    const unsigned companions = bit_F16C | bit_SSE4_2 | bit_PCLMUL;
+    const unsigned companions = bit_F16C | bit_FMA | bit_SSE4_2 | bit_PCLMUL;
     unsigned eax, ebx, ecx, edx;
     if (!__builtin_cpu_supports("avx2") || !__get_cpuid(1, &eax, &ebx, &ecx, &edx) ||
         (ecx & companions) != companions)
@@ -52,6 +52,7 @@ static bool add_avx512(tl_kernel_table *table) {
         return false;
     INSTALL(half_avx512);
     INSTALL(fold_avx512);
+    INSTALL(crc32c_avx512);
     return true;
 }
 #elif defined(__aarch64__)

@@ -3,7 +3,7 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-enum { WIDTH = TL_HALF_LANES };
+enum { WIDTH = TL_SUM_LANES };
 
 TL_AVX512 TL_ALWAYS_INLINE __m512 widened(const char *halves, int64_t i) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(halves + 2 * i)));

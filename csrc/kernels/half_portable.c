@@ -22,8 +22,8 @@ static void sum_half_quarters_portable(double *lanes, const char *data, int64_t 
         for (int part = 0; part < 4; part++)
             tl_kernels.cast((char *)x[part], TL_FLOAT32, data + 2 * (part * quarter + done),
                             TL_FLOAT16, block);
-        for (int64_t line = 0; line < block; line += TL_HALF_LANES)
-            for (int64_t l = 0, i = line; l < TL_HALF_LANES; l++, i++)
+        for (int64_t line = 0; line < block; line += TL_SUM_LANES)
+            for (int64_t l = 0, i = line; l < TL_SUM_LANES; l++, i++)
                 lanes[l] += (x[0][i] + x[1][i]) + (x[2][i] + x[3][i]);
     }
 }

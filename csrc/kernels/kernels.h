@@ -68,7 +68,7 @@ typedef struct {
 
 typedef enum { TL_ADD, TL_SUBTRACT, TL_MULTIPLY, TL_DIVIDE } tl_arithmetic;
 
-enum { TL_HALF_LANES = 16 };
+enum { TL_SUM_LANES = 16 };
 
 typedef struct {
     const char *name;
@@ -106,9 +106,12 @@ typedef struct {
     void (*half_arithmetic)(tl_arithmetic operation, char *to, const char *a, const char *b,
                             int64_t count);
 
-    /* Adds 4 * `quarter` float16 into TL_HALF_LANES lanes, of which `quarter` is a multiple. One
+    /* Adds 4 * `quarter` float16 into TL_SUM_LANES lanes, of which `quarter` is a multiple. One
      * from each quarter is first summed in float32, which spares most conversions. */
     void (*sum_half_quarters)(double *lanes, const char *data, int64_t quarter);
+
+    /* The same for float32, which is summed in float64 throughout. */
+    void (*sum_float_quarters)(double *lanes, const char *data, int64_t quarter);
 
     /* Reads delimited text for as long as its cells are plain numbers. */
     void (*read_numbers)(tl_number_scan *scan, const tl_number_format *format);
@@ -116,8 +119,9 @@ typedef struct {
     /* Continues the CRC32C `crc` over more bytes. The checksum of no bytes is 0. */
     uint32_t (*crc32c)(uint32_t crc, const char *bytes, int64_t nbytes);
 
-    /* `stream` and `crc32c` in one pass, so that the summing hides the wait for memory. */
-    uint32_t (*stream_crc32c)(char *to, const char *from, int64_t nbytes);
+    /* Copies bytes, past the cache if `stream`, and returns their CRC32C. Unless it streams, that
+     * is the checksum of what it stored, even if another thread is writing to the source. */
+    uint32_t (*copy_crc32c)(char *to, const char *from, int64_t nbytes, bool stream);
 
     /* As `crc32c`, for the CRC-32 of zip archives. */
     uint32_t (*crc32)(uint32_t crc, const char *bytes, int64_t nbytes);

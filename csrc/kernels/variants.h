@@ -37,6 +37,7 @@ uint32_t tl_crc32_portable(uint32_t crc, const char *bytes, int64_t nbytes);
 #define TL_AVX512 __attribute__((target("avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")))
 TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
                           int64_t count);
+TL_AVX2 uint32_t tl_crc32c_avx2(uint32_t crc, const char *bytes, int64_t nbytes);
 TL_AVX2 void tl_stream_avx2(char *to, const char *from, int64_t nbytes);
 #endif
 

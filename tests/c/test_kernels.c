@@ -138,7 +138,7 @@ KERNEL_TEST(checksums_agree_and_can_be_continued_and_combined) {
             uint32_t tail = variants[v].crc32c(0, source + cut, nbytes - cut);
             CHECK(variants[v].crc32c(head, source + cut, nbytes - cut) == whole);
             CHECK((tl_crc32c_shift(head, nbytes - cut) ^ tail) == whole);
-            CHECK(variants[v].stream_crc32c(t.of[v] + skip, source, nbytes) == whole);
+            CHECK(variants[v].copy_crc32c(t.of[v] + skip, source, nbytes, round % 2) == whole);
         }
         check_same_and_free(t, source);
     }
@@ -181,19 +181,31 @@ KERNEL_TEST(folds_agree) {
     }
 }
 
+KERNEL_TEST(float_sums_agree) {
+    for (int round = 0; round < 200; round++) {
+        const int64_t quarter = (int64_t)TL_SUM_LANES * random_below(30);
+        uint32_t *bits = (uint32_t *)random_block(16 * quarter);
+        for (int64_t i = 0; i < 4 * quarter; i++) bits[i] &= 0xbfffffff; /* finite */
+        double lanes[2][TL_SUM_LANES] = {{0.1}, {0.1}};
+        for (int v = 0; v < 2; v++) variants[v].sum_float_quarters(lanes[v], (char *)bits, quarter);
+        for (int l = 0; l < TL_SUM_LANES; l++) CHECK(lanes[0][l] == lanes[1][l]);
+        free(bits);
+    }
+}
+
 KERNEL_TEST(half_sums_and_arithmetic_agree) {
     for (int round = 0; round < 400; round++) {
-        const int64_t count = 4 * (int64_t)TL_HALF_LANES * random_below(30),
+        const int64_t count = 4 * (int64_t)TL_SUM_LANES * random_below(30),
                       odd = random_below(count + 1);
         uint16_t *a = (uint16_t *)random_block(4 * count), *b = a + count;
         for (int64_t i = 0; i < 2 * count; i++) a[i] = (a[i] & 0xbfff) | 1; /* finite, and not 0 */
         targets t = new_targets(2 * odd);
-        double lanes[2][TL_HALF_LANES] = {0};
+        double lanes[2][TL_SUM_LANES] = {0};
         for (int v = 0; v < 2; v++) {
             variants[v].half_arithmetic(round % 4, t.of[v], (char *)a, (char *)b, odd);
             variants[v].sum_half_quarters(lanes[v], (char *)a, count / 4);
         }
-        for (int l = 0; l < TL_HALF_LANES; l++) CHECK(lanes[0][l] == lanes[1][l]);
+        for (int l = 0; l < TL_SUM_LANES; l++) CHECK(lanes[0][l] == lanes[1][l]);
         check_same_and_free(t, (char *)a);
     }
 }
