@@ -51,6 +51,8 @@ static struct {
           .job_posted = PTHREAD_COND_INITIALIZER,
           .helper_left = PTHREAD_COND_INITIALIZER};
 
+static _Atomic int64_t last_job_ended;
+
 /* Lets workers leave in the middle of a job without taking the lock. */
 static _Atomic bool stop_requested;
 /* Held from stopping the workers until they may start again. */
@@ -190,6 +192,7 @@ static tl_status run_job(const tl_job *job, int most_shares, tl_error *error) {
     for (int emptied = 0; run_one_task(&run, 0, &emptied);)
         if (job->interrupt) poll_interrupt(&run, &next_poll);
     if (helpers > 0) wait_for_helpers(&run);
+    atomic_store_explicit(&last_job_ended, tl_monotonic_ns(), memory_order_relaxed);
     return run.failed_index == INT64_MAX ? TL_OK : error->status;
 }
 
@@ -239,12 +242,9 @@ int tl_pool_threads(void) {
 }
 
 int tl_threads_for(int64_t tasks) {
-    static _Atomic int64_t last_asked;
     if (tasks < 2) return 1;
-    if (tasks > FEW_TASKS) return tl_pool_threads();
-    const int64_t now = tl_monotonic_ns();
-    const int64_t pause = now - atomic_exchange_explicit(&last_asked, now, memory_order_relaxed);
-    return pause < SPIN_NS ? tl_pool_threads() : 1;
+    const bool is_worth_it = tasks > FEW_TASKS || tl_monotonic_ns() - last_job_ended < SPIN_NS;
+    return is_worth_it ? tl_pool_threads() : 1;
 }
 
 /* Returns with both locks held and no worker alive. */

@@ -46,7 +46,7 @@ int tl_pool_threads(void);
 enum { TL_TASK_BYTES = 256 << 10 };
 
 /* A few such tasks are done before a sleeping worker would arrive, so they are shared only if they
- * follow so closely on the last that it can stay awake. */
+ * follow so closely on the last job that it can stay awake. */
 int tl_threads_for(int64_t tasks);
 
 /* 0 restores the default: the CPUs that this process may use. */

@@ -97,16 +97,14 @@ static void add_in_lanes(const tl_fold *fold, int64_t spread) {
 }
 
 static void add_long_runs(const tl_fold *fold) {
-    const int64_t quarter = fold->rows / 4 / TL_SUM_LANES * TL_SUM_LANES;
-    const int64_t rest = fold->rows - 4 * quarter;
+    const int64_t rest = fold->rows % TL_SUM_ROUND, whole = fold->rows - rest;
     const bool is_half = fold->dtype == TL_FLOAT16;
     for (int64_t i = 0; i < fold->width; i++) {
         const char *run = fold->data + i * fold->run_stride;
         double lanes[TL_SUM_LANES] = {0}, *total = (double *)fold->totals + i;
-        float last[4 * TL_SUM_LANES];
-        (is_half ? tl_kernels.sum_half_quarters : tl_kernels.sum_float_quarters)(lanes, run,
-                                                                                 quarter);
-        const char *tail = run + 4 * quarter * fold->stride;
+        float last[TL_SUM_ROUND];
+        (is_half ? tl_kernels.sum_halves : tl_kernels.sum_floats)(lanes, run, whole);
+        const char *tail = run + whole * fold->stride;
         if (is_half)
             tl_kernels.cast((char *)last, TL_FLOAT32, tail, TL_FLOAT16, rest);
         else

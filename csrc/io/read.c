@@ -5,8 +5,11 @@
 #include "core/pool.h"
 #include "kernels/kernels.h"
 
-/* A span is read, summed and copied out while it stays in the second-level cache. */
-enum { SPAN_BYTES = 256 << 10, MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024 };
+/* A span is read, summed and copied out while it stays in the second-level cache. A short read is
+ * cut finer, so that threads can share it. */
+enum { MOST_SPAN_BYTES = 256 << 10, LEAST_SPAN_BYTES = 128 << 10 };
+
+enum { MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024 };
 
 enum { FETCH_BYTES = 64 << 20, MOST_FETCHED_SPANS = 1024 }; /* from a remote file at one time */
 
@@ -21,7 +24,7 @@ typedef struct {
     const tl_medium *medium;
     const tl_read_request *requests;
     tl_bytes spans;
-    int64_t scratch_size, delivered;
+    int64_t span_size, scratch_size, delivered;
     char *scratch;
 
     /* Of a remote file: two ranges, already filled, for each span from `first_fetched` on. */
@@ -64,14 +67,14 @@ static void plan_request(read_job *job, span *current, int64_t number) {
         block = block_at(entry, current->table_end);
     }
     while (block < end_block(request)) {
-        if (!touches || current->end - current->start >= SPAN_BYTES) {
+        if (!touches || current->end - current->start >= job->span_size) {
             finish_span(job, current);
             start = block_start(entry, block);
             int64_t table = entry->table_offset + block * TL_CHECKSUM_SIZE;
             *current = (span){start, start, table, table, number, number};
             touches = true;
         }
-        int64_t room = SPAN_BYTES - (current->end - current->start);
+        int64_t room = job->span_size - (current->end - current->start);
         block = tl_min(block + ((room - 1) >> entry->block_shift) + 1, end_block(request));
         current->end = block_start(entry, block);
         current->table_end = entry->table_offset + block * TL_CHECKSUM_SIZE;
@@ -244,6 +247,7 @@ tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int6
     read_job job = {.medium = medium, .requests = requests};
     for (int64_t number = 0; number < count; number++)
         job.delivered += requests[number].end - requests[number].begin;
+    job.span_size = job.delivered > 8 * MOST_SPAN_BYTES ? MOST_SPAN_BYTES : LEAST_SPAN_BYTES;
     span current = {0};
     for (int64_t number = 0; number < count; number++)
         if (requests[number].begin < requests[number].end) plan_request(&job, &current, number);

@@ -25,15 +25,16 @@ WITH_FMA TL_ALWAYS_INLINE __m256d widened(const float *x) {
     return _mm256_cvtps_pd(_mm_loadu_ps(x));
 }
 
-WITH_FMA static void sum_float_quarters_avx2(double *lanes, const char *data, int64_t quarter) {
-    __m256d one = _mm256_set1_pd(1), totals[TL_SUM_LANES / 4];
+WITH_FMA static void sum_floats_avx2(double *lanes, const char *data, int64_t count) {
+    enum { L = TL_SUM_LANES };
+    __m256d one = _mm256_set1_pd(1), totals[L / 4];
     __asm__("" : "+x"(one)); /* or the compiler would see through it */
     memcpy(totals, lanes, sizeof totals);
-    for (int64_t line = 0; line < quarter; line += TL_SUM_LANES) {
-        for (int64_t i = 0; i < TL_SUM_LANES / 4; i++) {
-            const float *x = (const float *)data + line + 4 * i;
-            const __m256d ab = plus(widened(x), widened(x + quarter), one);
-            const __m256d cd = plus(widened(x + 2 * quarter), widened(x + 3 * quarter), one);
+    for (int64_t done = 0; done < count; done += TL_SUM_ROUND) {
+        for (int64_t i = 0; i < L / 4; i++) {
+            const float *x = (const float *)data + done + 4 * i;
+            const __m256d ab = plus(widened(x), widened(&x[L]), one);
+            const __m256d cd = plus(widened(&x[2 * L]), widened(&x[3 * L]), one);
             totals[i] = plus(plus(ab, cd, one), totals[i], one);
         }
     }
@@ -41,7 +42,7 @@ WITH_FMA static void sum_float_quarters_avx2(double *lanes, const char *data, in
 }
 
 void tl_install_fold_avx2(tl_kernel_table *table) {
-    table->sum_float_quarters = sum_float_quarters_avx2;
+    table->sum_floats = sum_floats_avx2;
     table->fold = fold_avx2;
     table->fold_runs = fold_runs_avx2;
 }

@@ -9,18 +9,17 @@ static void fold_runs_portable(const tl_fold *fold) {
     tl_run_loops(fold, fold->totals, fold->extras, fold->centers);
 }
 
-static void sum_float_quarters_portable(double *restrict lanes, const char *data, int64_t quarter) {
-    for (int64_t line = 0; line < quarter; line += TL_SUM_LANES) {
-        const float *x = (const float *)data + line;
+static void sum_floats_portable(double *restrict lanes, const char *data, int64_t count) {
+    for (int64_t done = 0; done < count; done += TL_SUM_ROUND) {
+        const float (*x)[TL_SUM_LANES] = (const void *)((const float *)data + done);
         TL_EACH_LANE(TL_SUM_LANES) {
-            lanes[l] +=
-                ((double)x[l] + x[l + quarter]) + ((double)x[l + 2 * quarter] + x[l + 3 * quarter]);
+            lanes[l] += ((double)x[0][l] + x[1][l]) + ((double)x[2][l] + x[3][l]);
         }
     }
 }
 
 void tl_install_fold_portable(tl_kernel_table *table) {
-    table->sum_float_quarters = sum_float_quarters_portable;
+    table->sum_floats = sum_floats_portable;
     table->fold = tl_fold_portable;
     table->fold_runs = fold_runs_portable;
 }

@@ -22,11 +22,11 @@ TL_AVX512 static void cast_avx512(char *to, tl_dtype to_dtype, const char *from,
     if (i < count) tl_cast_avx2(to, to_dtype, from, from_dtype, count - i);
 }
 
-TL_AVX512 static void sum_half_quarters_avx512(double *lanes, const char *data, int64_t quarter) {
+TL_AVX512 static void sum_halves_avx512(double *lanes, const char *data, int64_t count) {
     __m512d low = _mm512_loadu_pd(lanes), high = _mm512_loadu_pd(lanes + WIDTH / 2);
-    for (int64_t i = 0; i < quarter; i += WIDTH) {
-        const __m512 four = (widened(data, i) + widened(data, i + quarter)) +
-                            (widened(data, i + 2 * quarter) + widened(data, i + 3 * quarter));
+    for (int64_t i = 0; i < count; i += TL_SUM_ROUND) {
+        const __m512 four = (widened(data, i) + widened(data, i + WIDTH)) +
+                            (widened(data, i + 2 * WIDTH) + widened(data, i + 3 * WIDTH));
         low += _mm512_cvtps_pd(_mm512_castps512_ps256(four));
         high += _mm512_cvtps_pd(_mm512_extractf32x8_ps(four, 1));
     }
@@ -36,6 +36,6 @@ TL_AVX512 static void sum_half_quarters_avx512(double *lanes, const char *data, 
 
 void tl_install_half_avx512(tl_kernel_table *table) {
     table->cast = cast_avx512;
-    table->sum_half_quarters = sum_half_quarters_avx512;
+    table->sum_halves = sum_halves_avx512;
 }
 #endif

@@ -15,20 +15,18 @@ void tl_half_arithmetic_portable(tl_arithmetic operation, char *to, const char *
     }
 }
 
-static void sum_half_quarters_portable(double *lanes, const char *data, int64_t quarter) {
-    float x[4][BLOCK];
-    for (int64_t done = 0; done < quarter; done += BLOCK) {
-        const int64_t block = quarter - done < BLOCK ? quarter - done : BLOCK;
-        for (int part = 0; part < 4; part++)
-            tl_kernels.cast((char *)x[part], TL_FLOAT32, data + 2 * (part * quarter + done),
-                            TL_FLOAT16, block);
-        for (int64_t line = 0; line < block; line += TL_SUM_LANES)
-            for (int64_t l = 0, i = line; l < TL_SUM_LANES; l++, i++)
-                lanes[l] += (x[0][i] + x[1][i]) + (x[2][i] + x[3][i]);
+static void sum_halves_portable(double *lanes, const char *data, int64_t count) {
+    float x[4 * BLOCK / TL_SUM_LANES][TL_SUM_LANES];
+    for (int64_t done = 0, block; done < count; done += block) {
+        block = count - done < 4 * BLOCK ? count - done : 4 * BLOCK;
+        tl_kernels.cast((char *)x, TL_FLOAT32, data + 2 * done, TL_FLOAT16, block);
+        for (int64_t i = 0; i < block / TL_SUM_LANES; i += 4)
+            for (int l = 0; l < TL_SUM_LANES; l++)
+                lanes[l] += (x[i][l] + x[i + 1][l]) + (x[i + 2][l] + x[i + 3][l]);
     }
 }
 
 void tl_install_half_portable(tl_kernel_table *table) {
     table->half_arithmetic = tl_half_arithmetic_portable;
-    table->sum_half_quarters = sum_half_quarters_portable;
+    table->sum_halves = sum_halves_portable;
 }

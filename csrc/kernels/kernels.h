@@ -68,7 +68,7 @@ typedef struct {
 
 typedef enum { TL_ADD, TL_SUBTRACT, TL_MULTIPLY, TL_DIVIDE } tl_arithmetic;
 
-enum { TL_SUM_LANES = 16 };
+enum { TL_SUM_LANES = 16, TL_SUM_ROUND = 4 * TL_SUM_LANES };
 
 typedef struct {
     const char *name;
@@ -106,12 +106,10 @@ typedef struct {
     void (*half_arithmetic)(tl_arithmetic operation, char *to, const char *a, const char *b,
                             int64_t count);
 
-    /* Adds 4 * `quarter` float16 into TL_SUM_LANES lanes, of which `quarter` is a multiple. One
-     * from each quarter is first summed in float32, which spares most conversions. */
-    void (*sum_half_quarters)(double *lanes, const char *data, int64_t quarter);
-
-    /* The same for float32, which is summed in float64 throughout. */
-    void (*sum_float_quarters)(double *lanes, const char *data, int64_t quarter);
+    /* Add whole rounds of a run into TL_SUM_LANES lanes. A round has four elements for each lane,
+     * which are summed first: float16 in float32, which spares most conversions. */
+    void (*sum_halves)(double *lanes, const char *data, int64_t count);
+    void (*sum_floats)(double *lanes, const char *data, int64_t count);
 
     /* Reads delimited text for as long as its cells are plain numbers. */
     void (*read_numbers)(tl_number_scan *scan, const tl_number_format *format);

@@ -183,11 +183,11 @@ KERNEL_TEST(folds_agree) {
 
 KERNEL_TEST(float_sums_agree) {
     for (int round = 0; round < 200; round++) {
-        const int64_t quarter = (int64_t)TL_SUM_LANES * random_below(30);
-        uint32_t *bits = (uint32_t *)random_block(16 * quarter);
-        for (int64_t i = 0; i < 4 * quarter; i++) bits[i] &= 0xbfffffff; /* finite */
+        const int64_t count = (int64_t)TL_SUM_ROUND * random_below(30);
+        uint32_t *bits = (uint32_t *)random_block(4 * count);
+        for (int64_t i = 0; i < count; i++) bits[i] &= 0xbfffffff; /* finite */
         double lanes[2][TL_SUM_LANES] = {{0.1}, {0.1}};
-        for (int v = 0; v < 2; v++) variants[v].sum_float_quarters(lanes[v], (char *)bits, quarter);
+        for (int v = 0; v < 2; v++) variants[v].sum_floats(lanes[v], (char *)bits, count);
         for (int l = 0; l < TL_SUM_LANES; l++) CHECK(lanes[0][l] == lanes[1][l]);
         free(bits);
     }
@@ -195,7 +195,7 @@ KERNEL_TEST(float_sums_agree) {
 
 KERNEL_TEST(half_sums_and_arithmetic_agree) {
     for (int round = 0; round < 400; round++) {
-        const int64_t count = 4 * (int64_t)TL_SUM_LANES * random_below(30),
+        const int64_t count = (int64_t)TL_SUM_ROUND * random_below(30),
                       odd = random_below(count + 1);
         uint16_t *a = (uint16_t *)random_block(4 * count), *b = a + count;
         for (int64_t i = 0; i < 2 * count; i++) a[i] = (a[i] & 0xbfff) | 1; /* finite, and not 0 */
@@ -203,7 +203,7 @@ KERNEL_TEST(half_sums_and_arithmetic_agree) {
         double lanes[2][TL_SUM_LANES] = {0};
         for (int v = 0; v < 2; v++) {
             variants[v].half_arithmetic(round % 4, t.of[v], (char *)a, (char *)b, odd);
-            variants[v].sum_half_quarters(lanes[v], (char *)a, count / 4);
+            variants[v].sum_halves(lanes[v], (char *)a, count);
         }
         for (int l = 0; l < TL_SUM_LANES; l++) CHECK(lanes[0][l] == lanes[1][l]);
         check_same_and_free(t, (char *)a);
