@@ -21,6 +21,8 @@ from libraries import FOR_ONE, LIBRARIES
 import tensorlib as tl
 
 FLOOR = 0.9
+# The nearer a ratio is to the floor, the more rounds it takes to tell. The longest race counts.
+CLOSER_LOOKS = [(1.25, 9), (1.0, 50)]
 SIZES = [1 << power for power in range(10, 31, 2)]
 DTYPES = ["uint8", "float16", "float32", "float64"]
 SHAPES = ["square", "odd", "narrow"]
@@ -118,8 +120,9 @@ def measure(operation: str, dtype: str, kind: str, nbytes: int, parent: str | No
         prepare = partial(clear if operation == "save" else warm, Path(name))
         race = partial(race_repeatedly, calls, prepare=prepare)
         speed = Speed(f"{operation} {dtype} {shape}", race(2), [*calls][1:], FLOOR)
-        if speed.ratio < 1.25:  # too near the floor to be judged by so few rounds
-            speed.seconds = race(9)
+        for doubtful_below, rounds in CLOSER_LOOKS:
+            if speed.ratio < doubtful_below:
+                speed.seconds = race(rounds)
     return speed
 
 

@@ -86,8 +86,8 @@ tl_status tl_write(const tl_medium *medium, const tl_piece *pieces, int64_t coun
     write_job job = {medium, pieces, count, start, end, chunk, NULL, tl_min(end - start, chunk)};
     int64_t chunks = tl_ceil_div(end, chunk) - start / chunk;
     tl_job tasks = {write_chunk, &job, chunks, 1, interrupt};
-    if (chunks > 1 && !in_order)
-        tasks.threads = (int)tl_min(tl_pool_threads(), medium->memory ? chunks : MAX_WRITERS);
+    if (!in_order)
+        tasks.threads = (int)tl_min(tl_threads_for(chunks), medium->memory ? chunks : MAX_WRITERS);
     tl_block scratch = {0};
     if (!medium->memory &&
         tl_block_allocate(&scratch, tasks.threads * job.scratch_size, false, error))

@@ -12,7 +12,7 @@ from .descriptors import ClosableDescriptor, Descriptor
 from .files import Writable, absolute, as_path, require_binary
 from .urls import Url
 
-_WORTH_PREALLOCATING = 128 << 10
+_WORTH_PREALLOCATING = 256 << 10
 _MAX_LINKS = 40
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
