@@ -156,6 +156,14 @@ char *tl_file_map(int descriptor, int64_t offset, int64_t size) {
 
 void tl_file_unmap(char *start, int64_t size) { munmap(start, (size_t)size); }
 
+void tl_file_expect_long_reads(int descriptor) {
+#ifdef POSIX_FADV_SEQUENTIAL
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
+#else
+    (void)descriptor;
+#endif
+}
+
 int tl_file_preallocate(int descriptor, int64_t size) {
 #ifdef __linux__
     if (fallocate(descriptor, 0, 0, size) != 0 &&

@@ -37,6 +37,9 @@ void tl_pages_discard(char *start, int64_t size);
 char *tl_file_map(int descriptor, int64_t offset, int64_t size);
 void tl_file_unmap(char *start, int64_t size);
 
+/* Has the system read further ahead, from now on. */
+void tl_file_expect_long_reads(int descriptor);
+
 /* Reserves disk blocks ahead of writing. Returns 0, or the errno if they cannot be had. */
 int tl_file_preallocate(int descriptor, int64_t size);
 

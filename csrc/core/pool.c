@@ -7,9 +7,10 @@
 #include "core/list.h"
 #include "core/platform.h"
 
-/* Waking a sleeping thread takes tens of microseconds, so both sides first spin for about as long.
- */
-static const int64_t SPIN_NS = 50000;
+/* Waking a sleeping thread takes about this long, so a caller first spins for as long. */
+static const int64_t WAKE_NS = 50000;
+/* A worker spins for longer, to outlast the Python and the system calls between a loop's jobs. */
+static const int64_t LINGER_NS = 200000;
 static const int64_t POLL_NS = 20000000;
 
 /* Tasks stage their data on the stack. One that is given the first amount leaves the second, which
@@ -95,8 +96,8 @@ static bool run_one_task(running_job *run, int seat, int *emptied) {
     return false;
 }
 
-static void spin_while_equal(const _Atomic int *value, int seen) {
-    int64_t deadline = tl_monotonic_ns() + SPIN_NS;
+static void spin_while_equal(const _Atomic int *value, int seen, int64_t most_ns) {
+    int64_t deadline = tl_monotonic_ns() + most_ns;
     while (*value == seen && tl_monotonic_ns() < deadline) tl_spin_pause();
 }
 
@@ -125,7 +126,7 @@ static void *work(void *unused) {
         }
         int seen = pool.jobs_posted;
         pthread_mutex_unlock(&pool.lock);
-        spin_while_equal(&pool.jobs_posted, seen);
+        spin_while_equal(&pool.jobs_posted, seen, LINGER_NS);
         lock_pool();
         if (pool.jobs_posted == seen && !stop_requested)
             pthread_cond_wait(&pool.job_posted, &pool.lock);
@@ -155,7 +156,7 @@ static void raise_flags(int flags) {
 
 static void wait_for_helpers(running_job *run) {
     int helpers = run->helpers;
-    if (helpers) spin_while_equal(&run->helpers, helpers);
+    if (helpers) spin_while_equal(&run->helpers, helpers, WAKE_NS);
     lock_pool();
     close_job_locked(run);
     while (run->helpers) pthread_cond_wait(&pool.helper_left, &pool.lock);
@@ -243,7 +244,7 @@ int tl_pool_threads(void) {
 
 int tl_threads_for(int64_t tasks) {
     if (tasks < 2) return 1;
-    const bool is_worth_it = tasks > FEW_TASKS || tl_monotonic_ns() - last_job_ended < SPIN_NS;
+    const bool is_worth_it = tasks > FEW_TASKS || tl_monotonic_ns() - last_job_ended < WAKE_NS;
     return is_worth_it ? tl_pool_threads() : 1;
 }
 

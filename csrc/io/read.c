@@ -237,6 +237,8 @@ static tl_status read_locally(read_job *job, tl_job tasks, tl_error *error) {
         tl_block_allocate(&scratch, tasks.threads * job->scratch_size, false, error))
         return error->status;
     job->scratch = scratch.data;
+    if (!job->medium->memory && job->delivered >= STREAM_BYTES)
+        tl_file_expect_long_reads(job->medium->descriptor);
     const tl_status status = tl_pool_run(&tasks, error);
     tl_block_free(&scratch);
     return status;

@@ -1,6 +1,9 @@
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/variants.h"
+
+enum { FAR_BYTES = 256, ITEMS_AHEAD = 96 };
 
 static void stream_portable(char *to, const char *from, int64_t nbytes) {
     memcpy(to, from, (size_t)nbytes);
@@ -25,9 +28,24 @@ TL_ALWAYS_INLINE void copy_items(char *restrict to, int64_t to_stride, const cha
         memcpy(to + i * to_stride, from + i * from_stride, (size_t)itemsize);
 }
 
+/* The processor does not foresee a long stride, and has room for few misses of its first cache. */
+TL_ALWAYS_INLINE void copy_far_items(char *restrict to, int64_t to_stride,
+                                     const char *restrict from, int64_t from_stride, int64_t count,
+                                     int itemsize) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++) {
+        __builtin_prefetch(from + (i + ITEMS_AHEAD) * from_stride, 0, 2);
+        memcpy(to + i * to_stride, from + i * from_stride, (size_t)itemsize);
+    }
+}
+
 static void copy_strided_portable(char *to, int64_t to_stride, const char *from,
                                   int64_t from_stride, int64_t count, int itemsize) {
-    TL_FOR_ITEMSIZE(itemsize, copy_items, to, to_stride, from, from_stride, count)
+    if (count >= 2 * ITEMS_AHEAD && llabs(from_stride) >= FAR_BYTES) {
+        TL_FOR_ITEMSIZE(itemsize, copy_far_items, to, to_stride, from, from_stride, count)
+    } else {
+        TL_FOR_ITEMSIZE(itemsize, copy_items, to, to_stride, from, from_stride, count)
+    }
 }
 
 TL_ALWAYS_INLINE void transpose_items(char *to, int64_t to_stride, const char *from,
