@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 tl_status tl_medium_read(const tl_medium *medium, int64_t position, int64_t size, char *to,
@@ -29,6 +30,18 @@ tl_status tl_medium_read_each(const tl_medium *medium, const tl_range *ranges, i
         if (tl_medium_read(medium, range->position, range->size, range->to, error))
             return error->status;
     return TL_OK;
+}
+
+tl_status tl_medium_read_joined(const tl_medium *medium, const tl_range *ranges, int count,
+                                tl_error *error) {
+    struct iovec parts[TL_MOST_JOINED_RANGES];
+    int64_t size = 0;
+    for (int i = 0; i < count; size += ranges[i++].size)
+        parts[i] = (struct iovec){ranges[i].to, (size_t)ranges[i].size};
+    if (count > 1 &&
+        preadv(medium->descriptor, parts, count, medium->start + ranges->position) == size)
+        return TL_OK;
+    return tl_medium_read_each(medium, ranges, count, error); /* which copes, or names the cause */
 }
 
 tl_status tl_medium_view(const tl_medium *medium, int64_t position, int64_t size, char *scratch,

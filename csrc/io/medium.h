@@ -33,6 +33,12 @@ tl_status tl_medium_read(const tl_medium *medium, int64_t position, int64_t size
 tl_status tl_medium_read_each(const tl_medium *medium, const tl_range *ranges, int64_t count,
                               tl_error *error);
 
+enum { TL_MOST_JOINED_RANGES = 160 };
+
+/* The same in one call, for ranges of a local file that each start where the last ends. */
+tl_status tl_medium_read_joined(const tl_medium *medium, const tl_range *ranges, int count,
+                                tl_error *error);
+
 /* For local files only. */
 tl_status tl_medium_write(const tl_medium *medium, int64_t position, int64_t size, const char *from,
                           tl_error *error);

@@ -28,7 +28,8 @@ typedef struct {
 /* An entry without checksums must be the only one, and cover its file.
  *
  * Requests merge only if they come in file order. On damage `error->item` is the position of the
- * first request that it touches. After any failure the targets hold no useful bytes. */
+ * first request that it touches. Bytes may be verified in their targets, so nobody else may write
+ * there meanwhile, and after any failure they hold no useful bytes. */
 tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
                   tl_interrupt *interrupt, tl_error *error);
 

@@ -45,12 +45,16 @@ static void discard(saved_file *saved) {
     fclose(saved->file);
 }
 
-/* Mostly in file order, so that they merge; but they may repeat, overlap and go backwards. */
-static void random_requests(const saved_file *saved, tl_read_request *requests, int *numbers) {
+/* Mostly in file order, so that they merge; but they may repeat, overlap and go backwards. Those
+ * kept apart follow each other, so that their bytes land in their targets. */
+static void random_requests(const saved_file *saved, tl_read_request *requests, int *numbers,
+                            bool apart) {
     for (int i = 0; i < REQUESTS; i++) {
-        numbers[i] = random_below(10) ? i * TENSORS / REQUESTS : (int)random_below(TENSORS);
+        numbers[i] =
+            apart || random_below(10) ? i * TENSORS / REQUESTS : (int)random_below(TENSORS);
         int64_t size = saved->sizes[numbers[i]];
-        int64_t begin = random_below(2) * random_below(size + 1);
+        const int64_t least = apart && i && numbers[i] == numbers[i - 1] ? requests[i - 1].end : 0;
+        int64_t begin = least + random_below(2) * random_below(size - least + 1);
         int64_t end = size - random_below(2) * random_below(size - begin + 1);
         requests[i] = (tl_read_request){tl_entry_at(&saved->index.entries, numbers[i]), begin, end,
                                         random_block(end - begin), NULL};
@@ -58,13 +62,13 @@ static void random_requests(const saved_file *saved, tl_read_request *requests, 
 }
 
 TEST(any_ranges_read_back_as_written_and_damage_is_found_by_the_first_that_needs_it) {
-    for (int round = 0; round < 25; round++) {
+    for (int round = 0; round < 40; round++) {
         saved_file saved;
         tl_read_request requests[REQUESTS];
         int numbers[REQUESTS];
         tl_error error;
         save_random_tensors(&saved);
-        random_requests(&saved, requests, numbers);
+        random_requests(&saved, requests, numbers, round % 2);
         CHECK(!tl_read(&saved.medium, requests, REQUESTS, NULL, &error));
         for (int i = 0; i < REQUESTS; i++)
             CHECK(!memcmp(requests[i].to, saved.arrays[numbers[i]].data + requests[i].begin,
@@ -116,7 +120,8 @@ TEST(any_ranges_of_a_file_without_checksums_are_read_and_summed) {
         tl_partial_crc32 sums[REQUESTS];
         for (int i = 0; i < REQUESTS; i++) {
             const int64_t begin = random_below(10) ? i * size / REQUESTS : random_below(size);
-            const int64_t end = tl_min(begin + random_below(INT64_C(1) << random_below(21)), size);
+            const int64_t most = round % 2 ? size : tl_max(begin, (i + 1) * size / REQUESTS);
+            const int64_t end = tl_min(begin + random_below(INT64_C(1) << random_below(21)), most);
             sums[i] = (tl_partial_crc32){.end = end + random_below(size - end + 1)};
             requests[i] =
                 (tl_read_request){&entry, begin, end, random_block(end - begin), &sums[i]};
