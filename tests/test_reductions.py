@@ -137,6 +137,13 @@ def test_float64_sums_keep_their_rounding_errors():
     assert tl.sum([np.finfo("f8").max, -1.5 * 2.0**971]) < np.inf
 
 
+@pytest.mark.parametrize("count", [4095, 4096, 4097, 4159, 65_599, 1_000_003])
+def test_float32_runs_are_summed_in_float64(count, threads):
+    a = np.random.default_rng(count).integers(-1000, 1000, (3, count + 1)).astype("f4")[:, 1:]
+    a[:, 0], a[:, -1] = 2.0**40, -(2.0**40)  # which would swallow the rest in float32
+    assert tl.sum(a, 1).tolist() == a.astype("i8").sum(1).tolist()
+
+
 def test_a_product_that_leaves_the_range_follows_numpys_order():
     assert tl.arange(3000.0).prod() == 0
     assert tl.tensor([1e200, 1e-200] * 500).prod().item() == pytest.approx(1)

@@ -11,11 +11,6 @@
 /* File systems admit one writer at a time; the others only keep it supplied. */
 enum { MAX_WRITERS = 4 };
 
-/* The page cache keeps an aligned write in one piece. If that is a huge page, the file is several
- * times quicker to map afterwards. But a free huge page can be slow to come by, so only large files
- * of large tensors, which are what gets mapped, are written that way. */
-enum { HUGE_CHUNKS_FROM = 16 * TL_HUGE_PAGE };
-
 typedef struct {
     const tl_medium *medium;
     const tl_piece *pieces;
@@ -77,12 +72,22 @@ static tl_status write_chunk(void *context, int64_t number, int seat, tl_error *
     return medium->memory ? TL_OK : tl_medium_write(medium, start, end - start, buffer, error);
 }
 
+/* The page cache keeps an aligned write in one piece, and larger pieces cost it less. If that is a
+ * huge page, the file is also several times quicker to map. But a free huge page can be slow to
+ * come by, so only large files of large tensors, which are what gets mapped, are written that way.
+ */
+static int64_t chunk_for_file(int64_t nbytes, int64_t pieces) {
+    enum { LEAST_CHUNKS = 16 }; /* nothing is written while the first is packed */
+    const int64_t most = nbytes / pieces >= TL_WRITE_CHUNK ? TL_HUGE_PAGE : 2 * TL_WRITE_CHUNK;
+    int64_t chunk = TL_WRITE_CHUNK;
+    while (chunk < most && nbytes >= 2 * chunk * LEAST_CHUNKS) chunk *= 2;
+    return chunk;
+}
+
 tl_status tl_write(const tl_medium *medium, const tl_piece *pieces, int64_t count, int64_t start,
                    int64_t end, bool in_order, tl_interrupt *interrupt, tl_error *error) {
     if (start >= end) return TL_OK;
-    const bool is_huge =
-        !medium->memory && end - start >= tl_max(HUGE_CHUNKS_FROM, count * TL_WRITE_CHUNK);
-    const int64_t chunk = is_huge ? TL_HUGE_PAGE : TL_WRITE_CHUNK;
+    const int64_t chunk = medium->memory ? TL_WRITE_CHUNK : chunk_for_file(end - start, count);
     write_job job = {medium, pieces, count, start, end, chunk, NULL, tl_min(end - start, chunk)};
     int64_t chunks = tl_ceil_div(end, chunk) - start / chunk;
     tl_job tasks = {write_chunk, &job, chunks, 1, interrupt};
