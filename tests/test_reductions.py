@@ -144,6 +144,16 @@ def test_float32_runs_are_summed_in_float64(count, threads):
     assert tl.sum(a, 1).tolist() == a.astype("i8").sum(1).tolist()
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_the_first_extreme_is_found_in_whichever_block_it_lies(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        a = rng.integers(0, 50, rng.integers(1, 100_000)).astype(dtype)
+        for value in (99, -99, 99, -99, *[np.nan] * (rng.integers(3) * (dtype != "i2"))):
+            a[(rng.integers(100) * 1024 - rng.integers(2)) % len(a)] = value
+        assert (tl.argmax(a).item(), tl.argmin(a).item()) == (a.argmax(), a.argmin())
+
+
 def test_a_product_that_leaves_the_range_follows_numpys_order():
     assert tl.arange(3000.0).prod() == 0
     assert tl.tensor([1e200, 1e-200] * 500).prod().item() == pytest.approx(1)

@@ -7,9 +7,6 @@
 
 #include "kernels/fold_loops.h"
 
-/* A block is searched for its extreme while it is still in cache. */
-enum { TL_SEARCH_BYTES = 64 << 10 };
-
 #define TL_LANES(In) _Generic((In)0, float: 16, double: 8, default: 1)
 
 /* Unrolled, the lanes would be scalars that the compiler does not put together again. */
@@ -24,25 +21,27 @@ enum { TL_SEARCH_BYTES = 64 << 10 };
         lost[l] += lost[l + (half)];                                                               \
     }
 
-/* Sets `result` from `count` elements at `x`, a line from each quarter at a time. An exact sum
- * leaves its rounding errors in `lost[0]`. */
+/* Sets `result` from `count` elements at `x`, four lines at a time: neighbours, so that a short run
+ * is still read in sequence, or for lanes of one element one from each quarter. An exact sum leaves
+ * its rounding errors in `lost[0]`. */
 #define TL_FOLD_RUN(Total, In, start, term, combine, update)                                       \
     enum { L = TL_LANES(In) };                                                                     \
     Total lanes[L];                                                                                \
     double lost[L] __attribute__((unused)) = {0};                                                  \
     TL_EACH_LANE(L) lanes[l] = (start);                                                            \
-    const int64_t quarter = count / (4 * L) * L;                                                   \
-    int64_t i = 0;                                                                                 \
-    for (; i < quarter; i += L) {                                                                  \
+    const int64_t fours = count / (4 * L), apart = L > 1 ? L : fours;                              \
+    int64_t i;                                                                                     \
+    for (int64_t four = 0; four < fours; four++) {                                                 \
+        i = L > 1 ? four * 4 * L : four;                                                           \
         TL_EACH_LANE(L) {                                                                          \
-            const Total a = term((Total)x[i + l]), b = term((Total)x[i + l + quarter]);            \
-            const Total c = term((Total)x[i + l + 2 * quarter]);                                   \
-            const Total d = term((Total)x[i + l + 3 * quarter]);                                   \
+            const Total a = term((Total)x[i + l]), b = term((Total)x[i + l + apart]);              \
+            const Total c = term((Total)x[i + l + 2 * apart]);                                     \
+            const Total d = term((Total)x[i + l + 3 * apart]);                                     \
             const Total ab = combine(a, b), cd = combine(c, d), all = combine(ab, cd);             \
             update(combine, all);                                                                  \
         }                                                                                          \
     }                                                                                              \
-    for (i = 4 * quarter; i + L <= count; i += L) {                                                \
+    for (i = fours * 4 * L; i + L <= count; i += L) {                                              \
         TL_EACH_LANE(L) {                                                                          \
             const Total a = term((Total)x[i + l]);                                                 \
             update(combine, a);                                                                    \
@@ -94,18 +93,25 @@ enum { TL_SEARCH_BYTES = 64 << 10 };
     }                                                                                              \
     if (i >= count) i = count - 1 /* another thread has changed the element */
 
-/* Finds each block's extreme at full speed, and its position only if it is the best so far. */
+/* Finds each block's extreme at full speed, and then its position in the best block alone. Blocks
+ * that are read by quarters must be longer, for the processor to foresee the reads. */
 #define TL_POSITION_RUNS(In, combine, replaces)                                                    \
     TL_EACH_RUN(In, {                                                                              \
+        const int64_t block = (TL_LANES(In) > 1 ? 8 << 10 : 64 << 10) / (int64_t)sizeof(In);       \
+        const In *const run = x;                                                                   \
+        In best = ((In *)totals)[j];                                                               \
+        int64_t best_start = -1, best_count = 0;                                                   \
         for (int64_t done = 0; done < fold->rows; done += count, x += count) {                     \
-            const int64_t left = fold->rows - done, block = TL_SEARCH_BYTES / sizeof(In);          \
-            count = left < block ? left : block;                                                   \
+            count = fold->rows - done < block ? fold->rows - done : block;                         \
             TL_FOLD_RUN(In, In, x[0], TL_AS_IS, combine, TL_INTO_LANE)                             \
-            if (!replaces(result, ((In *)totals)[j])) continue;                                    \
-            TL_FIND_RESULT(In);                                                                    \
-            ((In *)totals)[j] = result;                                                            \
-            ((int64_t *)extras)[j] = fold->first + done + i;                                       \
+            if (replaces(result, best)) best = result, best_start = done, best_count = count;      \
         }                                                                                          \
+        if (best_start < 0) continue;                                                              \
+        x = run + best_start, count = best_count;                                                  \
+        const In result = ((In *)totals)[j] = best;                                                \
+        int64_t i;                                                                                 \
+        TL_FIND_RESULT(In);                                                                        \
+        ((int64_t *)extras)[j] = fold->first + best_start + i;                                     \
     })
 
 TL_ALWAYS_INLINE void tl_run_loops(const tl_fold *restrict fold, void *restrict totals,
