@@ -201,14 +201,18 @@ def warm(folder: Path) -> None:
                     pass
 
 
-def race_reads(calls: Mapping[str, Call], rounds: int, folder: Path) -> dict[str, float]:
-    os.sync()  # or write-back would run during the timing
-    prepare = partial(warm, folder)
+def race_closely(calls: Mapping[str, Call], rounds: int, prepare: Call) -> dict[str, float]:
+    """Only the contestants that are close after two rounds run the rest."""
     best = race(calls, 2, prepare)
     # A machine's speed drifts within seconds, so the close contestants should meet often.
     quickest_peer = min(s for name, s in best.items() if not name.startswith((OURS, LIMIT)))
     close = {n: c for n, c in calls.items() if n == OURS or best[n] < HOPELESS * quickest_peer}
     return best | {name: min(s, best[name]) for name, s in race(close, rounds, prepare).items()}
+
+
+def race_reads(calls: Mapping[str, Call], rounds: int, folder: Path) -> dict[str, float]:
+    os.sync()  # or write-back would run during the timing
+    return race_closely(calls, rounds, partial(warm, folder))
 
 
 def run_script(script: str, *arguments: object) -> list[float]:
