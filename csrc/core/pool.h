@@ -45,8 +45,8 @@ int tl_pool_threads(void);
 /* Memory traffic of a task that is worth handing to another thread. */
 enum { TL_TASK_BYTES = 256 << 10 };
 
-/* A few such tasks are done before a sleeping worker would arrive, so they are shared only if they
- * follow so closely on the last job that it can stay awake. */
+/* A few such tasks are done before a sleeping worker would arrive, so they are shared only right
+ * after another job, when the workers are awake or worth waking. */
 int tl_threads_for(int64_t tasks);
 
 /* 0 restores the default: the CPUs that this process may use. */

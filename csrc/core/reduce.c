@@ -11,7 +11,7 @@
 #include "core/reduce_plan.h"
 #include "core/totals.h"
 
-enum { SLOT = 8, LONG_RUN = 1024, POLL_ELEMENTS = TL_MOST_RUN };
+enum { SLOT = 8, LONG_HALF_RUN = 1024, POLL_ELEMENTS = TL_MOST_RUN };
 
 /* One pass over the source. var and std take two. */
 typedef struct {
@@ -269,7 +269,7 @@ static tl_dtype folded_dtype(tl_reduction reduction, tl_dtype source, tl_dtype r
 static bool has_long_half_runs(const pass *p) {
     const run r = run_from(&p->plan, 0);
     return p->source->dtype == TL_FLOAT16 && p->plan.way == TL_BY_RUNS &&
-           r.stride == tl_itemsize(TL_FLOAT16) && r.count >= LONG_RUN;
+           r.stride == tl_itemsize(TL_FLOAT16) && r.count >= LONG_HALF_RUN;
 }
 
 static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *source,

@@ -9,7 +9,7 @@ enum {
     SLOT = 8,
     LANE_BYTES = 256, /* of input in one row of lanes, at least, if there is enough input */
     MOST_LANES = 4 * LANE_BYTES,
-    LONG_RUN = 4096 /* enough float32 to pay for adding up the lanes one by one */
+    LONG_FLOAT_RUN = 4096 /* enough to pay for adding up the lanes one by one */
 };
 
 static bool is_arithmetic(tl_fold_operation operation) { return operation <= TL_FOLD_PRODUCT; }
@@ -116,7 +116,7 @@ static void add_long_runs(const tl_fold *fold) {
 
 static bool is_long_float_sum(const tl_fold *fold) {
     return fold->operation == TL_FOLD_SUM && fold->dtype == TL_FLOAT32 && fold->in_runs &&
-           fold->rows >= LONG_RUN;
+           fold->rows >= LONG_FLOAT_RUN;
 }
 
 void tl_totals_add(const tl_fold *fold) {

@@ -6,7 +6,7 @@
 #include "io/spans.h"
 #include "kernels/kernels.h"
 
-enum { MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024 };
+enum { MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024, LONG_SPAN = 128 << 10 };
 
 enum { FETCH_BYTES = 64 << 20, MOST_FETCHED_SPANS = 1024 }; /* from a remote file at one time */
 
@@ -27,7 +27,7 @@ typedef struct {
     const tl_read_span *span;
     const char *bytes, *table;
     int64_t verified;
-    bool has_landings; /* so that part of `bytes` is missing */
+    bool has_landings; /* what has landed in a target is missing from `bytes` */
 } loaded_span;
 
 static bool has_landed(const loaded_span *loaded, const tl_read_request *request) {
@@ -65,19 +65,21 @@ static tl_status serve_block(const read_job *job, loaded_span *loaded,
     char *to = request->to ? request->to + (begin - request->begin) : NULL;
     const char *bytes = loaded->bytes + (entry->offset + block_begin - loaded->span->start);
 
-    /* A span grows without gaps, so whatever lies before the mark has been verified. */
-    if (block >= tl_block_at(entry, loaded->verified)) {
-        const bool takes_all = to && size == block_end - block_begin;
-        const uint32_t found = !takes_all ? tl_kernels.crc32c(0, bytes, block_end - block_begin)
-                               : has_landed(loaded, request)
-                                   ? tl_kernels.crc32c(0, to, size)
-                                   : tl_kernels.copy_crc32c(to, bytes, size, streams(job, size));
-        if (check_block(loaded, entry, block, found, error)) return error->status;
-        loaded->verified = entry->table_offset + (block + 1) * TL_CHECKSUM_SIZE;
-        if (takes_all) return TL_OK;
+    const bool takes_all = to && size == block_end - block_begin;
+    uint32_t found;
+    if (takes_all && has_landed(loaded, request)) { /* only whole blocks land */
+        found = tl_kernels.crc32c(0, to, size);
+    } else if (block < tl_block_at(entry, loaded->verified)) { /* a span grows without gaps */
+        deliver(job, to, bytes + (begin - block_begin), size);
+        return TL_OK;
+    } else if (takes_all) {
+        found = tl_kernels.copy_crc32c(to, bytes, size, streams(job, size));
+    } else {
+        found = tl_kernels.crc32c(0, bytes, block_end - block_begin);
+        deliver(job, to, bytes + (begin - block_begin), size);
     }
-    deliver(job, to, bytes + (begin - block_begin), size);
-    return TL_OK;
+    loaded->verified = entry->table_offset + (block + 1) * TL_CHECKSUM_SIZE;
+    return check_block(loaded, entry, block, found, error);
 }
 
 static void serve_plain(const read_job *job, const loaded_span *loaded,
@@ -190,8 +192,8 @@ static tl_status read_locally(read_job *job, tl_job tasks, tl_error *error) {
         tl_block_allocate(&scratch, tasks.threads * job->spans.largest, false, error))
         return error->status;
     job->scratch = scratch.data;
-    if (!job->medium->memory && job->delivered >= STREAM_BYTES)
-        tl_file_expect_long_reads(job->medium->descriptor);
+    const bool has_long_spans = job->delivered >= tl_max(STREAM_BYTES, tasks.count * LONG_SPAN);
+    if (!job->medium->memory && has_long_spans) tl_file_expect_long_reads(job->medium->descriptor);
     const tl_status status = tl_pool_run(&tasks, error);
     tl_block_free(&scratch);
     return status;

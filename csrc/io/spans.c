@@ -56,7 +56,7 @@ tl_spans tl_plan_spans(const tl_read_request *requests, int64_t count, int64_t n
 static tl_range landing_of(const tl_read_request *request, const tl_read_span *span) {
     const tl_entry *entry = request->entry;
     const int shift = tl_entry_has_checksums(entry) ? entry->block_shift : 0;
-    int64_t begin = tl_block_count(request->begin, shift) << shift;
+    int64_t begin = tl_round_up(request->begin, INT64_C(1) << shift);
     int64_t end = request->end == entry->nbytes ? request->end : request->end >> shift << shift;
     begin = tl_max(begin, span->start - entry->offset);
     end = tl_min(end, span->end - entry->offset);
@@ -71,11 +71,12 @@ int tl_span_landings(const tl_read_span *span, const tl_read_request *requests, 
     for (int64_t i = span->first_request; i <= span->last_request; i++) {
         const tl_read_request *request = &requests[i];
         if (request->begin == request->end) continue;
-        if (request->entry->offset + request->begin < requested) return 0;
+        if (request->entry->offset + request->begin < requested)
+            return 0; /* bytes land only once */
         requested = request->entry->offset + request->end;
         const tl_range own = landing_of(request, span);
         if (!own.size) continue;
-        if (count + 3 > TL_MOST_JOINED_RANGES) return 0;
+        if (count + 3 > TL_MOST_JOINED_RANGES) return 0; /* a gap, this, and the tail */
         if (placed < own.position)
             ranges[count++] =
                 (tl_range){placed, own.position - placed, scratch + (placed - span->start)};

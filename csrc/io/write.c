@@ -78,7 +78,7 @@ static tl_status write_chunk(void *context, int64_t number, int seat, tl_error *
  */
 static int64_t chunk_for_file(int64_t nbytes, int64_t pieces) {
     enum { LEAST_CHUNKS = 16 }; /* nothing is written while the first is packed */
-    const int64_t most = nbytes / pieces >= TL_WRITE_CHUNK ? TL_HUGE_PAGE : 2 * TL_WRITE_CHUNK;
+    const int64_t most = nbytes >= pieces * TL_WRITE_CHUNK ? TL_HUGE_PAGE : 2 * TL_WRITE_CHUNK;
     int64_t chunk = TL_WRITE_CHUNK;
     while (chunk < most && nbytes >= 2 * chunk * LEAST_CHUNKS) chunk *= 2;
     return chunk;

@@ -34,7 +34,10 @@ TL_ALWAYS_INLINE void copy_far_items(char *restrict to, int64_t to_stride,
                                      int itemsize) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < count; i++) {
-        __builtin_prefetch(from + (i + ITEMS_AHEAD) * from_stride, 0, 2);
+        /* Past the end too, where a caller that works in blocks goes on. */
+        const uintptr_t later =
+            (uintptr_t)from + (uintptr_t)(i + ITEMS_AHEAD) * (uintptr_t)from_stride;
+        __builtin_prefetch((const void *)later, 0, 2);
         memcpy(to + i * to_stride, from + i * from_stride, (size_t)itemsize);
     }
 }

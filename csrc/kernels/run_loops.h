@@ -80,37 +80,43 @@
 #define TL_EXTREME_RUNS(In, combine) TL_RUNS(In, In, x[0], TL_AS_IS, combine, TL_COMBINE_INTO)
 
 /* Sets `i` to the first element that is `result` or NaN. No branch depends on a single element. */
-#define TL_FIND_RESULT(In)                                                                         \
+#define TL_FIND(In, result)                                                                        \
     typedef __typeof__(_Generic(result, float: 0, double: INT64_C(0), default: (In)0)) Place;      \
     const Place group = (Place)(sizeof(Place) == 1 ? 64 : 1024);                                   \
+    int64_t i;                                                                                     \
     Place place = group;                                                                           \
     for (i = 0; i < count && place == group; i += place) {                                         \
         const Place size = count - i < (int64_t)group ? (Place)(count - i) : group;                \
         for (Place l = 0; l < size; l++) {                                                         \
-            const Place here = ((x[i + l] == result) | !TL_IS_NUMBER(x[i + l])) ? l : group;       \
+            const Place here = ((x[i + l] == (result)) | !TL_IS_NUMBER(x[i + l])) ? l : group;     \
             place = here < place ? here : place;                                                   \
         }                                                                                          \
     }                                                                                              \
     if (i >= count) i = count - 1 /* another thread has changed the element */
 
-/* Finds each block's extreme at full speed, and then its position in the best block alone. Blocks
- * that are read by quarters must be longer, for the processor to foresee the reads. */
+/* A block that is read by quarters must be long, for the processor to foresee the reads. */
+enum { TL_SEARCH_BYTES = 8 << 10, TL_QUARTERED_SEARCH_BYTES = 64 << 10 };
+
+/* Finds each block's extreme at full speed, and then its position in the best block alone. */
 #define TL_POSITION_RUNS(In, combine, replaces)                                                    \
     TL_EACH_RUN(In, {                                                                              \
-        const int64_t block = (TL_LANES(In) > 1 ? 8 << 10 : 64 << 10) / (int64_t)sizeof(In);       \
+        const int64_t block =                                                                      \
+            (TL_LANES(In) > 1 ? TL_SEARCH_BYTES : TL_QUARTERED_SEARCH_BYTES) / sizeof(In);         \
         const In *const run = x;                                                                   \
         In best = ((In *)totals)[j];                                                               \
-        int64_t best_start = -1, best_count = 0;                                                   \
+        int64_t best_start = -1;                                                                   \
         for (int64_t done = 0; done < fold->rows; done += count, x += count) {                     \
             count = fold->rows - done < block ? fold->rows - done : block;                         \
             TL_FOLD_RUN(In, In, x[0], TL_AS_IS, combine, TL_INTO_LANE)                             \
-            if (replaces(result, best)) best = result, best_start = done, best_count = count;      \
+            if (!replaces(result, best)) continue;                                                 \
+            best = result;                                                                         \
+            best_start = done;                                                                     \
         }                                                                                          \
         if (best_start < 0) continue;                                                              \
-        x = run + best_start, count = best_count;                                                  \
-        const In result = ((In *)totals)[j] = best;                                                \
-        int64_t i;                                                                                 \
-        TL_FIND_RESULT(In);                                                                        \
+        x = run + best_start;                                                                      \
+        count = fold->rows - best_start < block ? fold->rows - best_start : block;                 \
+        TL_FIND(In, best);                                                                         \
+        ((In *)totals)[j] = best;                                                                  \
         ((int64_t *)extras)[j] = fold->first + best_start + i;                                     \
     })
 
