@@ -31,6 +31,7 @@ WITH_FMA static void sum_floats_avx2(double *lanes, const char *data, int64_t co
     __asm__("" : "+x"(one)); /* or the compiler would see through it */
     memcpy(totals, lanes, sizeof totals);
     for (int64_t done = 0; done < count; done += TL_SUM_ROUND) {
+        tl_prefetch_ahead((const float *)data + done, TL_SUM_ROUND * sizeof(float));
         for (int64_t i = 0; i < L / 4; i++) {
             const float *x = (const float *)data + done + 4 * i;
             const __m256d ab = plus(widened(x), widened(&x[L]), one);

@@ -9,6 +9,14 @@
 
 #define TL_LANES(In) _Generic((In)0, float: 16, double: 8, default: 1)
 
+/* A loop that does much with each line has too few reads under way to keep memory busy. So it asks
+ * for the lines two pages on, past the end of its run too, where the next task goes on. */
+TL_ALWAYS_INLINE void tl_prefetch_ahead(const void *now, int64_t nbytes) {
+    enum { AHEAD = 8 << 10, LINE = 64 };
+    for (int64_t at = 0; at < nbytes; at += LINE)
+        __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)(AHEAD + at)));
+}
+
 /* Unrolled, the lanes would be scalars that the compiler does not put together again. */
 #define TL_EACH_LANE(count) _Pragma("GCC unroll 1") for (int l = 0; l < (count); l++)
 
@@ -33,6 +41,7 @@
     int64_t i;                                                                                     \
     for (int64_t four = 0; four < fours; four++) {                                                 \
         i = L > 1 ? four * 4 * L : four;                                                           \
+        if (L > 1) tl_prefetch_ahead(x + i, 4 * L * sizeof *x);                                    \
         TL_EACH_LANE(L) {                                                                          \
             const Total a = term((Total)x[i + l]), b = term((Total)x[i + l + apart]);              \
             const Total c = term((Total)x[i + l + 2 * apart]);                                     \
