@@ -92,9 +92,10 @@ def test_a_cast_that_raises_leaves_its_target_alone():
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16"])
-def test_large_copies_in_any_axis_order(rng, threads, dtype):
-    """Large enough for threads, tiles and streaming stores, with extents that divide nothing."""
-    count = (9 << 20) // np.dtype(dtype).itemsize
+@pytest.mark.parametrize("mebibytes", [1, 9])
+def test_large_copies_in_any_axis_order(rng, threads, dtype, mebibytes):
+    """Large enough for threads and bands, then for streaming stores. The extents divide nothing."""
+    count = (mebibytes << 20) // np.dtype(dtype).itemsize
     flat = np.random.default_rng(0).integers(0, 255, count, np.uint8).astype(dtype)
     for shape, axes in [
         ((1031, -1), (1, 0)),
@@ -110,6 +111,9 @@ def test_large_copies_in_any_axis_order(rng, threads, dtype):
     a = flat[: count // 1031 * 1031].reshape(1031, -1).real.T
     assert_same(tl.from_numpy(a).float(), a.astype("f4"))
     assert_same(tl.from_numpy(a)[::-1, ::2].clone(), a[::-1, ::2])
+    assert_same(tl.empty((len(a), 2 * 1031), a.dtype)[::-1, ::2].copy_(a), a)
+    pair = np.stack([a.T, a.T[::-1]]).transpose(0, 2, 1)
+    assert_same(tl.from_numpy(pair)[[1, 0]], pair[[1, 0]])
     assert_same(tl.empty(count + 1, dtype)[1:].fill_(7), np.full(count, 7, dtype))
 
 

@@ -11,7 +11,8 @@ enum {
     STREAM_ROW_BYTES = 128,
     BAND_ROW_BYTES = 512, /* a band is at least this wide */
     BAND_COLUMNS = 128,   /* and this */
-    BANDS_AHEAD = 2
+    BANDS_AHEAD = 2,
+    BANDED_BYTES = 512 << 10 /* in a larger matrix, the rows of a tile may evict each other */
 };
 
 static void copy_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
@@ -100,7 +101,7 @@ void tl_transpose_tile(const tl_tile *tile, void *context) {
     tl_copy_tile(&staged, context);
 }
 
-/* For memory beyond the cache. A band takes a line or two from each column, and gives rows long
+/* For large matrices. A band takes a line or two from each column, and gives rows long
  * enough to stream. While those go out it asks for a band further down, whose lines lie too far
  * apart for the processor to foresee. */
 static void transpose_in_bands(const tl_tile *tile, void *context) {
@@ -129,7 +130,8 @@ tl_tile_function *tl_copy_tiling(tl_loop *loop, const tl_copy_plan *plan) {
     const tl_loop_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1;
     if (!tl_loop_tile_across(loop, 1, TL_TILE_BYTES / size) || rows->strides[1] != size)
         return tl_copy_tile;
-    if (!plan->stream || tl_min(rows->extent, columns->extent) * size < BAND_ROW_BYTES / 2)
+    const bool is_large = plan->stream || rows->extent * columns->extent >= BANDED_BYTES / size;
+    if (!is_large || tl_min(rows->extent, columns->extent) * size < BAND_ROW_BYTES / 2)
         return tl_transpose_tile;
     loop->tile_columns = tl_min(tl_max(BAND_ROW_BYTES / size, BAND_COLUMNS), columns->extent);
     loop->tile_rows = TL_TASK_BYTES / 2 / tl_max(BAND_ROW_BYTES, BAND_COLUMNS * size);
