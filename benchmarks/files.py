@@ -5,7 +5,7 @@ from pathlib import Path
 
 import limits
 import numpy as np
-from harness import OURS, Call, Speed, clear, race, race_closely, race_reads
+from harness import OURS, Call, Speed, clear, race, race_reads
 from libraries import FOR_MANY, FOR_ONE, LIBRARIES, Arrays, many_tensors, one_tensor
 
 import tensorlib as tl
@@ -17,7 +17,7 @@ def _race_saves(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> 
         library = LIBRARIES[name]
         calls[name] = partial(library.save, library.wrapped(arrays), folder / f"a{library.suffix}")
     calls |= limits.write(folder, sum(array.nbytes for array in arrays.values()))
-    return race_closely(calls, rounds, partial(clear, folder))
+    return race(calls, rounds, partial(clear, folder), slow_rest=True)
 
 
 def _race_loads(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> dict[str, float]:

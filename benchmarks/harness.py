@@ -23,7 +23,7 @@ Call = Callable[[], object]
 SETTLE_SECONDS = 0.02
 LEAST_SAMPLE_SECONDS = 0.003
 LONG_CALL_SECONDS = 0.03
-HOPELESS = 4  # times the quickest peer's time
+FAR_BEHIND = 4  # times the quickest peer's time
 
 PRELUDE = """
 def resident(field):
@@ -134,13 +134,27 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:,.1f} ms"
 
 
-def race(calls: Mapping[str, Call], rounds: int, prepare: Call | None = None) -> dict[str, float]:
-    """The best time of each call, taking turns. Freeing its result is inside the timing."""
+def _is_far_behind(name: str, best: Mapping[str, float]) -> bool:
+    peers = {peer: s for peer, s in best.items() if not peer.startswith((OURS, LIMIT))}
+    return name in peers and best[name] > max(FAR_BEHIND * min(peers.values()), LONG_CALL_SECONDS)
+
+
+def race(
+    calls: Mapping[str, Call], rounds: int, prepare: Call | None = None, slow_rest: bool = False
+) -> dict[str, float]:
+    """The best time of each call, taking turns. Freeing its result is inside the timing.
+
+    A machine's speed drifts within seconds, so close contestants should meet often. With
+    ``slow_rest`` a peer far behind the others skips every second round. It never drops out:
+    its first rounds may have met memory that a virtual machine had yet to fetch.
+    """
     best = dict.fromkeys(calls, math.inf)
     order, shuffler = list(calls.items()), random.Random(0)
-    for _ in range(rounds):
+    for number in range(rounds):
         shuffler.shuffle(order)  # a call inherits the state of memory from the one before it
         for name, call in order:
+            if slow_rest and number > 1 and number % 2 and _is_far_behind(name, best):
+                continue
             if prepare:
                 prepare()
             gc.collect(1)
@@ -154,23 +168,17 @@ def race(calls: Mapping[str, Call], rounds: int, prepare: Call | None = None) ->
 def race_repeatedly(
     calls: Mapping[str, Call], rounds: int, prepare: Call | None = None
 ) -> dict[str, float]:
-    """A race for calls of any length. After a first round a slow peer that is far behind the
-    others sits out.
+    """A race for calls of any length, after one round to warm up.
 
     Short calls are repeated, all equally often: the first few find the cache cold and the workers
     asleep, so whoever was repeated more would seem faster.
     """
     first = race(calls, 1, prepare)
-    quickest_peer = min((name for name in calls if name != OURS), key=first.__getitem__)
-    too_slow = max(HOPELESS * first[quickest_peer], LONG_CALL_SECONDS)
-    close = {name: call for name, call in calls.items() if name == OURS or first[name] < too_slow}
-    number = 1
-    if first[quickest_peer] < LONG_CALL_SECONDS:
-        peers = [call for name, call in close.items() if name != OURS]
-        seconds = min(min(timeit.repeat(call, number=1, repeat=3)) for call in peers)
-        number = math.ceil(LEAST_SAMPLE_SECONDS / seconds)
-    loops = {name: partial(timeit.Timer(call).timeit, number) for name, call in close.items()}
-    return first | {name: s / number for name, s in race(loops, rounds, prepare).items()}
+    short = [calls[name] for name, s in first.items() if name != OURS and s < LONG_CALL_SECONDS]
+    seconds = [min(timeit.repeat(call, number=1, repeat=3)) for call in short]
+    number = math.ceil(LEAST_SAMPLE_SECONDS / min(seconds, default=LONG_CALL_SECONDS))
+    loops = {name: partial(timeit.Timer(call).timeit, number) for name, call in calls.items()}
+    return {name: s / number for name, s in race(loops, rounds, prepare, slow_rest=True).items()}
 
 
 def race_statements(
@@ -201,18 +209,9 @@ def warm(folder: Path) -> None:
                     pass
 
 
-def race_closely(calls: Mapping[str, Call], rounds: int, prepare: Call) -> dict[str, float]:
-    """Only the contestants that are close after two rounds run the rest."""
-    best = race(calls, 2, prepare)
-    # A machine's speed drifts within seconds, so the close contestants should meet often.
-    quickest_peer = min(s for name, s in best.items() if not name.startswith((OURS, LIMIT)))
-    close = {n: c for n, c in calls.items() if n == OURS or best[n] < HOPELESS * quickest_peer}
-    return best | {name: min(s, best[name]) for name, s in race(close, rounds, prepare).items()}
-
-
 def race_reads(calls: Mapping[str, Call], rounds: int, folder: Path) -> dict[str, float]:
     os.sync()  # or write-back would run during the timing
-    return race_closely(calls, rounds, partial(warm, folder))
+    return race(calls, rounds, partial(warm, folder), slow_rest=True)
 
 
 def run_script(script: str, *arguments: object) -> list[float]:
