@@ -81,6 +81,9 @@ def random_rows(folder: Path) -> Speed:
     with h5py.File(folder / "a.h5", "w") as f:
         f["x"] = data
     os.sync()
+    # Each round has new rows, and in a virtual machine a page's first touch can be slow.
+    for path in folder.iterdir():
+        path.read_bytes()
     rows = np.empty(1000, np.int64)
 
     def draw() -> None:
