@@ -108,6 +108,8 @@ def import_everything():
         parts = path.relative_to(root).with_suffix("").parts
         if not {"__init__", "__main__", "cli", "dask"} & {*parts}:
             import_module(".".join(["tensorlib", *parts]))
+    for lazy in ("numpy.random", "numpy.ma"):
+        import_module(lazy)
     tl.loads(tl.dumps(tl.ones(200_000), compression="zstd"))
 
 
