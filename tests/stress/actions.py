@@ -349,7 +349,7 @@ def compare_with_numpy(s):
 
     def scatter(x):
         x = x.copy()
-        x[np.unique(rows)] = x[0]
+        x[np.flatnonzero(np.bincount(rows))] = x[0]  # np.unique can take minutes under TSan
         return x
 
     function = s.rng.choice(
