@@ -32,6 +32,14 @@ def resident(field):
 """
 
 
+def _is_peer(name: str) -> bool:
+    return not name.startswith((OURS, LIMIT))
+
+
+def _quickest_peer(seconds: Mapping[str, float]) -> str:
+    return min(filter(_is_peer, seconds), key=seconds.__getitem__)
+
+
 @dataclass
 class Speed:
     """Seconds per contestant. The ratio is to the fastest of ``against``."""
@@ -52,8 +60,7 @@ class Speed:
     @property
     def best_peer(self) -> str:
         """It need not be the one that the floor names."""
-        peers = [name for name in self.seconds if not name.startswith((OURS, LIMIT))]
-        return min(peers, key=self.seconds.__getitem__)
+        return _quickest_peer(self.seconds)
 
     @property
     def best_ratio(self) -> float:
@@ -135,8 +142,9 @@ def duration(seconds: float) -> str:
 
 
 def _is_far_behind(name: str, best: Mapping[str, float]) -> bool:
-    peers = {peer: s for peer, s in best.items() if not peer.startswith((OURS, LIMIT))}
-    return name in peers and best[name] > max(FAR_BEHIND * min(peers.values()), LONG_CALL_SECONDS)
+    if not _is_peer(name):
+        return False
+    return best[name] > max(FAR_BEHIND * best[_quickest_peer(best)], LONG_CALL_SECONDS)
 
 
 def race(
