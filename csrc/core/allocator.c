@@ -8,6 +8,7 @@
 #include "core/platform.h"
 #include "core/regions.h"
 #include "core/slabs.h"
+#include "kernels/kernels.h"
 
 enum { SMALL_BLOCK = 8 << 10 };
 
@@ -15,7 +16,8 @@ static _Atomic int64_t allocated, peak;
 static tl_tracer tracer;
 
 static void allocate_small(tl_block *block) {
-    const int64_t size = tl_round_up(block->nbytes, TL_CACHE_LINE) + TL_CACHE_LINE;
+    const int64_t slack = TL_CACHE_LINE - sizeof(void *); /* the least that malloc aligns to */
+    const int64_t size = tl_round_up(block->nbytes, TL_CACHE_LINE) + slack;
     /* aligned_alloc bypasses malloc's per-thread cache, and takes several times as long. */
     char *origin = malloc((size_t)size);
     if (!origin) return;

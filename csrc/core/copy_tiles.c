@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "core/platform.h"
 #include "core/pool.h"
 #include "kernels/kernels.h"
 

@@ -2,7 +2,6 @@
 
 #include "core/copy.h"
 #include "core/copy_tiles.h"
-#include "core/platform.h"
 #include "core/pool.h"
 #include "kernels/kernels.h"
 

@@ -5,7 +5,6 @@
 
 #include "core/copy.h"
 #include "core/copy_tiles.h"
-#include "core/platform.h"
 #include "kernels/kernels.h"
 
 enum {

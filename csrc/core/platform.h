@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { TL_CACHE_LINE = 64, TL_HUGE_PAGE = 2 << 20 };
+enum { TL_HUGE_PAGE = 2 << 20 };
 
 int64_t tl_page_size(void);
 

@@ -6,6 +6,7 @@
 #include "core/layout.h"
 #include "core/list.h"
 #include "core/platform.h"
+#include "kernels/kernels.h"
 
 /* Waking a sleeping thread takes about this long, so a caller first spins for as long. */
 static const int64_t WAKE_NS = 50000;

@@ -6,10 +6,10 @@
 
 #include "core/copy.h"
 #include "core/copy_tiles.h"
-#include "core/platform.h"
 #include "core/pool.h"
 #include "core/reduce_plan.h"
 #include "core/totals.h"
+#include "kernels/kernels.h"
 
 enum { SLOT = 8, LONG_HALF_RUN = 1024, POLL_ELEMENTS = TL_MOST_RUN };
 

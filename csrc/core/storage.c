@@ -4,6 +4,7 @@
 
 #include "core/copy.h"
 #include "core/platform.h"
+#include "kernels/kernels.h"
 
 enum { MAX_NESTED_RELEASES = 16 };
 

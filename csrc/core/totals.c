@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/layout.h"
-#include "core/platform.h"
+#include "kernels/kernels.h"
 
 enum {
     SLOT = 8,

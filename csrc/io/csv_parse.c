@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "core/copy.h"
-#include "core/platform.h"
 #include "core/pool.h"
 #include "kernels/digits.h"
+#include "kernels/kernels.h"
 
 /* Rows that need a cast wait in batches of about this many values. */
 enum { BATCH_VALUES = 4096 };

@@ -10,12 +10,16 @@ enum { MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024, LONG_SPAN 
 
 enum { FETCH_BYTES = 64 << 20, MOST_FETCHED_SPANS = 1024 }; /* from a remote file at one time */
 
+/* Checksums that lie this close together are read in one call, instead of one for each span. */
+enum { TABLE_BYTES_PER_SPAN = 1024, MOST_TABLE_BYTES = 4 << 20 };
+
 typedef struct {
     const tl_medium *medium;
     const tl_read_request *requests;
     tl_spans spans;
     int64_t delivered;
     char *scratch;
+    char *table; /* the checksums of all spans, or NULL */
 
     /* Of a remote file: two ranges, already filled, for each span from `first_fetched` on. */
     tl_range *fetched;
@@ -132,7 +136,9 @@ static tl_status load_span(const read_job *job, int64_t number, int seat, loaded
     if (count ? tl_medium_read_joined(job->medium, ranges, count, error)
               : tl_medium_view(job->medium, here->start, size, scratch, &loaded->bytes, error))
         return error->status;
-    if (!tl_entry_has_checksums(job->requests[here->first_request].entry)) return TL_OK;
+    if (job->table) loaded->table = job->table + (here->table_start - job->spans.table_start);
+    if (job->table || !tl_entry_has_checksums(job->requests[here->first_request].entry))
+        return TL_OK;
     return tl_medium_view(job->medium, here->table_start, here->table_end - here->table_start,
                           scratch ? scratch + size : NULL, &loaded->table, error);
 }
@@ -186,15 +192,27 @@ static tl_status read_remotely(read_job *job, tl_job tasks, tl_error *error) {
     return status;
 }
 
+static int64_t shared_table_size(const read_job *job, int64_t span_count) {
+    if (!span_count || !tl_entry_has_checksums(job->requests->entry)) return 0;
+    const int64_t size = job->spans.table_end - job->spans.table_start;
+    return size <= tl_min(span_count * TABLE_BYTES_PER_SPAN, MOST_TABLE_BYTES) ? size : 0;
+}
+
 static tl_status read_locally(read_job *job, tl_job tasks, tl_error *error) {
-    tl_block scratch = {0};
-    if (!job->medium->memory &&
-        tl_block_allocate(&scratch, tasks.threads * job->spans.largest, false, error))
-        return error->status;
+    if (job->medium->memory) return tl_pool_run(&tasks, error);
+    const int64_t room = tasks.threads * job->spans.largest;
+    const int64_t table_size = shared_table_size(job, tasks.count);
+    tl_block scratch;
+    if (tl_block_allocate(&scratch, room + table_size, false, error)) return error->status;
     job->scratch = scratch.data;
-    const bool has_long_spans = job->delivered >= tl_max(STREAM_BYTES, tasks.count * LONG_SPAN);
-    if (!job->medium->memory && has_long_spans) tl_file_expect_long_reads(job->medium->descriptor);
-    const tl_status status = tl_pool_run(&tasks, error);
+    tl_status status = TL_OK;
+    if (table_size) {
+        job->table = scratch.data + room;
+        status = tl_medium_read(job->medium, job->spans.table_start, table_size, job->table, error);
+    }
+    if (job->delivered >= tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
+        tl_file_expect_long_reads(job->medium->descriptor);
+    if (!status) status = tl_pool_run(&tasks, error);
     tl_block_free(&scratch);
     return status;
 }

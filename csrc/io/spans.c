@@ -1,6 +1,6 @@
 #include "io/spans.h"
 
-#include "core/platform.h"
+#include "kernels/kernels.h"
 
 /* A span is read and summed while it stays in the second-level cache. A short read is cut finer, so
  * that threads can share it. */
@@ -15,7 +15,10 @@ static int64_t block_start(const tl_entry *entry, int64_t block) {
 static void finish_span(tl_spans *spans, const tl_read_span *current) {
     int64_t size = current->end - current->start + current->table_end - current->table_start;
     spans->largest = tl_max(spans->largest, tl_round_up(size, TL_CACHE_LINE));
-    if (size) tl_bytes_append(&spans->list, current, sizeof *current);
+    if (!size) return;
+    spans->table_start = tl_min(spans->table_start, current->table_start);
+    spans->table_end = tl_max(spans->table_end, current->table_end);
+    tl_bytes_append(&spans->list, current, sizeof *current);
 }
 
 static void plan_request(tl_spans *spans, tl_read_span *current, int64_t span_size,
@@ -44,7 +47,7 @@ static void plan_request(tl_spans *spans, tl_read_span *current, int64_t span_si
 
 tl_spans tl_plan_spans(const tl_read_request *requests, int64_t count, int64_t nbytes) {
     const int64_t span_size = nbytes > SHORT_READ_BYTES ? SPAN_BYTES : SPAN_BYTES / 2;
-    tl_spans spans = {0};
+    tl_spans spans = {.table_start = INT64_MAX};
     tl_read_span current = {0};
     for (int64_t number = 0; number < count; number++)
         if (requests[number].begin < requests[number].end)

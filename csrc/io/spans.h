@@ -12,8 +12,9 @@ typedef struct {
 } tl_read_span;
 
 typedef struct {
-    tl_bytes list;   /* of tl_read_span; may be out of memory */
-    int64_t largest; /* bytes of a span and its checksums, in whole cache lines */
+    tl_bytes list;                  /* of tl_read_span; may be out of memory */
+    int64_t largest;                /* bytes of a span and its checksums, in whole cache lines */
+    int64_t table_start, table_end; /* around the checksums of all */
 } tl_spans;
 
 /* `nbytes` is the sum of the requests' sizes. */

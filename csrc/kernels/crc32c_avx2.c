@@ -11,10 +11,9 @@ typedef struct {
     uint32_t past_one, past_two; /* factors that move a state past one stripe, and past two */
 } stripe;
 
-enum { LINE = 64 };
-
 /* Whole cache lines. Three of the first length leave one line of a 16 KiB block. */
-static stripe stripes[] = {{.length = 85 * LINE}, {.length = 10 * LINE}, {.length = LINE}};
+static stripe stripes[] = {
+    {.length = 85 * TL_CACHE_LINE}, {.length = 10 * TL_CACHE_LINE}, {.length = TL_CACHE_LINE}};
 enum { STRIPE_KINDS = sizeof stripes / sizeof *stripes };
 
 TL_AVX2 TL_ALWAYS_INLINE uint64_t add_word(uint64_t state, const char *bytes) {
@@ -32,7 +31,7 @@ TL_AVX2 TL_ALWAYS_INLINE uint64_t advance(uint64_t state, uint32_t factor) {
 
 TL_AVX2 TL_ALWAYS_INLINE void stream_three_lines(char *to, const char *from) {
 #pragma GCC unroll 6
-    for (int i = 0; i < 3 * LINE; i += 32)
+    for (int i = 0; i < 3 * TL_CACHE_LINE; i += 32)
         _mm256_stream_si256((__m256i *)(to + i), _mm256_loadu_si256((const __m256i *)(from + i)));
 }
 
@@ -44,9 +43,9 @@ TL_AVX2 TL_ALWAYS_INLINE uint32_t sum(uint32_t crc, const char *bytes, int64_t n
         const int64_t length = kind->length;
         for (; nbytes - done >= 3 * length; done += 3 * length) {
             uint64_t second = 0, third = 0;
-            for (int64_t line = 0; line < length; line += LINE) {
+            for (int64_t line = 0; line < length; line += TL_CACHE_LINE) {
 #pragma GCC unroll 8
-                for (int i = 0; i < LINE; i += 8) {
+                for (int i = 0; i < TL_CACHE_LINE; i += 8) {
                     const char *word = bytes + done + line + i;
                     state = add_word(state, word);
                     second = add_word(second, word + length);
@@ -69,7 +68,7 @@ TL_AVX2 uint32_t tl_crc32c_avx2(uint32_t crc, const char *bytes, int64_t nbytes)
 
 TL_AVX2 static uint32_t copy_crc32c_avx2(char *to, const char *from, int64_t nbytes, bool stream) {
     if (!stream) return tl_crc32c_avx2(0, memcpy(to, from, (size_t)nbytes), nbytes);
-    int64_t head = (int64_t)(-(uintptr_t)to % LINE);
+    int64_t head = (int64_t)(-(uintptr_t)to % TL_CACHE_LINE);
     if (head > nbytes) head = nbytes;
     if (head) memcpy(to, from, (size_t)head);
     return sum(head ? tl_crc32c_avx2(0, from, head) : 0, from + head, nbytes - head, to + head);

@@ -8,53 +8,78 @@
 
 #define FOLDING __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
 
-enum { LINE = 64, LANES = 4, ROUND = LANES * LINE };
-typedef enum { ONLY_SUM, STORE, STREAM } copying;
+enum { LANES = 4, ROUND = LANES * TL_CACHE_LINE };
 
-static __m128i past_line, past_round;
+/* A paired step has two lines. The CRC instruction sums the first, which multiplies nothing. */
+typedef enum { ONLY_SUM, SUM_PAIRS, STORE, STREAM } method;
+
+static __m128i past_line, past_pair, past_round, past_paired_round;
+static bool pairs_are_faster;
 
 /* The lower half of 16 bytes lies 64 bits earlier, and a product multiplies by x^33 as well. */
 static __m128i factors(int64_t nbytes) {
     return _mm_set_epi64x(tl_crc32c_power(8 * nbytes - 33), tl_crc32c_power(8 * nbytes + 31));
 }
 
-FOLDING TL_ALWAYS_INLINE __m512i fold(__m512i lane, __m512i distance, __m512i onto) {
+FOLDING TL_ALWAYS_INLINE __m512i fold(__m512i lane, __m128i past, __m512i onto) {
+    const __m512i distance = _mm512_broadcast_i32x4(past);
     return _mm512_clmulepi64_epi128(lane, distance, 0x00) ^
            _mm512_clmulepi64_epi128(lane, distance, 0x11) ^ onto;
 }
 
-FOLDING TL_ALWAYS_INLINE __m512i take_line(char *to, const char *from, int64_t at, copying how) {
+FOLDING TL_ALWAYS_INLINE uint32_t add_line(uint64_t state, const void *line) {
+#pragma GCC unroll 8
+    for (int at = 0; at < TL_CACHE_LINE; at += 8) {
+        uint64_t word;
+        memcpy(&word, (const char *)line + at, sizeof word);
+        state = _mm_crc32_u64(state, word);
+    }
+    return (uint32_t)state;
+}
+
+/* The state that earlier bytes leave acts as if it were XORed into the next ones. */
+FOLDING TL_ALWAYS_INLINE __m512i take_step(char *to, const char *from, int64_t at, method how,
+                                           uint32_t state) {
+    if (how == SUM_PAIRS) {
+        state = add_line(state, from + at);
+        at += TL_CACHE_LINE;
+    }
     __m512i line = _mm512_loadu_si512(from + at);
     __asm__("" : "+v"(line)); /* one load, since another thread may be writing there */
     if (how == STORE) _mm512_storeu_si512(to + at, line);
     if (how == STREAM) _mm512_stream_si512((void *)(to + at), line);
-    return line;
+    return line ^ _mm512_zextsi128_si512(_mm_cvtsi32_si128((int)state));
 }
 
-/* Of whole lines, and at least a round of them. */
+/* Of whole steps, and at least one for each lane. */
 FOLDING TL_ALWAYS_INLINE uint32_t sum_lines(uint32_t crc, char *to, const char *from,
-                                            int64_t nbytes, copying how) {
-    const __m512i line = _mm512_broadcast_i32x4(past_line);
-    const __m512i round = _mm512_broadcast_i32x4(past_round);
+                                            int64_t nbytes, method how) {
+    const int64_t step = how == SUM_PAIRS ? 2 * TL_CACHE_LINE : TL_CACHE_LINE;
+    const __m128i near = how == SUM_PAIRS ? past_pair : past_line;
+    const __m128i far = how == SUM_PAIRS ? past_paired_round : past_round;
     __m512i lanes[LANES];
     int64_t done = 0;
-    for (int i = 0; i < LANES; i++, done += LINE) lanes[i] = take_line(to, from, done, how);
-    lanes[0] ^= (__m512i){~crc};
-    while (nbytes - done >= ROUND)
-        for (int i = 0; i < LANES; i++, done += LINE)
-            lanes[i] = fold(lanes[i], round, take_line(to, from, done, how));
+    for (int i = 0; i < LANES; i++, done += step)
+        lanes[i] = take_step(to, from, done, how, i ? 0 : ~crc);
+    while (nbytes - done >= LANES * step)
+        for (int i = 0; i < LANES; i++, done += step)
+            lanes[i] = fold(lanes[i], far, take_step(to, from, done, how, 0));
     __m512i rest = lanes[0];
-    for (int i = 1; i < LANES; i++) rest = fold(rest, line, lanes[i]);
-    for (; done < nbytes; done += LINE) rest = fold(rest, line, take_line(to, from, done, how));
-    uint64_t state = 0;
-    for (int i = 0; i < LINE / 8; i++) state = _mm_crc32_u64(state, (uint64_t)rest[i]);
-    return ~(uint32_t)state;
+    for (int i = 1; i < LANES; i++) rest = fold(rest, near, lanes[i]);
+    for (; done < nbytes; done += step) rest = fold(rest, near, take_step(to, from, done, how, 0));
+    return ~add_line(0, &rest);
 }
 
 FOLDING static uint32_t crc32c_avx512(uint32_t crc, const char *bytes, int64_t nbytes) {
-    const int64_t lines = nbytes < ROUND ? 0 : nbytes / LINE * LINE;
-    if (lines) crc = sum_lines(crc, NULL, bytes, lines, ONLY_SUM);
-    return lines == nbytes ? crc : tl_crc32c_avx2(crc, bytes + lines, nbytes - lines);
+    int64_t done = 0;
+    if (pairs_are_faster && nbytes >= 2 * ROUND) {
+        done = nbytes - nbytes % (2 * TL_CACHE_LINE);
+        crc = sum_lines(crc, NULL, bytes, done, SUM_PAIRS);
+    } else if (nbytes >= ROUND) {
+        done = nbytes - nbytes % TL_CACHE_LINE;
+        crc = sum_lines(crc, NULL, bytes, done, ONLY_SUM);
+    }
+    return done == nbytes ? crc : tl_crc32c_avx2(crc, bytes + done, nbytes - done);
 }
 
 static uint32_t copy_and_sum(uint32_t crc, char *to, const char *from, int64_t nbytes) {
@@ -63,7 +88,8 @@ static uint32_t copy_and_sum(uint32_t crc, char *to, const char *from, int64_t n
 
 FOLDING static uint32_t copy_crc32c_avx512(char *to, const char *from, int64_t nbytes,
                                            bool stream) {
-    const int64_t head = (int64_t)(-(uintptr_t)to % LINE), lines = (nbytes - head) / LINE * LINE;
+    const int64_t head = (int64_t)(-(uintptr_t)to % TL_CACHE_LINE),
+                  lines = (nbytes - head) / TL_CACHE_LINE * TL_CACHE_LINE;
     if (lines < ROUND) return copy_and_sum(0, to, from, nbytes);
     uint32_t crc = copy_and_sum(0, to, from, head);
     crc = stream ? sum_lines(crc, to + head, from + head, lines, STREAM)
@@ -73,8 +99,12 @@ FOLDING static uint32_t copy_crc32c_avx512(char *to, const char *from, int64_t n
 
 void tl_install_crc32c_avx512(tl_kernel_table *table) {
     if (!__builtin_cpu_supports("vpclmulqdq")) return;
-    past_line = factors(LINE);
+    past_line = factors(TL_CACHE_LINE);
+    past_pair = factors(2 * TL_CACHE_LINE);
     past_round = factors(ROUND);
+    past_paired_round = factors(2 * ROUND);
+    /* Zen 5 starts three CRC instructions a cycle. One a cycle would only hold up the products. */
+    pairs_are_faster = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
     table->crc32c = crc32c_avx512;
     table->copy_crc32c = copy_crc32c_avx512;
 }

@@ -3,10 +3,10 @@
 
 #include "kernels/variants.h"
 
-enum { LINE = 64, BYTES_AHEAD = 4096, MOST_RUNS_AHEAD = BYTES_AHEAD / LINE };
+enum { BYTES_AHEAD = 4096, MOST_RUNS_AHEAD = BYTES_AHEAD / TL_CACHE_LINE };
 
 TL_ALWAYS_INLINE void prefetch_run(const char *run, int64_t nbytes) {
-    for (int64_t at = 0; at < nbytes; at += LINE) __builtin_prefetch(run + at);
+    for (int64_t at = 0; at < nbytes; at += TL_CACHE_LINE) __builtin_prefetch(run + at);
     if (nbytes > TL_MAX_ITEMSIZE) __builtin_prefetch(run + nbytes - 1);
 }
 
@@ -33,7 +33,7 @@ TL_ALWAYS_INLINE void move_run(const tl_indexed_runs *r, int64_t i, bool scatter
 
 TL_ALWAYS_INLINE void move_runs(const tl_indexed_runs r, bool scatters, int64_t piece,
                                 int64_t nbytes) {
-    const int64_t ahead = nbytes <= LINE ? MOST_RUNS_AHEAD : BYTES_AHEAD / nbytes + 1;
+    const int64_t ahead = nbytes <= TL_CACHE_LINE ? MOST_RUNS_AHEAD : BYTES_AHEAD / nbytes + 1;
     const int64_t prefetching = r.known - ahead < r.count ? r.known - ahead : r.count;
     const char *indexed = scatters ? r.to : r.from;
     const int64_t indexed_stride = scatters ? r.to_stride : r.from_stride;

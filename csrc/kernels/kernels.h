@@ -13,6 +13,8 @@
 #include "kernels/elements.h"
 #include "kernels/numbers.h"
 
+enum { TL_CACHE_LINE = 64 };
+
 #define TL_ALWAYS_INLINE static inline __attribute__((always_inline))
 
 /* Calls an always-inline loop with its last argument, the item size, as a constant. */

@@ -12,8 +12,8 @@
 /* A loop that does much with each line has too few reads under way to keep memory busy. So it asks
  * for the lines two pages on, past the end of its run too, where the next task goes on. */
 TL_ALWAYS_INLINE void tl_prefetch_ahead(const void *now, int64_t nbytes) {
-    enum { AHEAD = 8 << 10, LINE = 64 };
-    for (int64_t at = 0; at < nbytes; at += LINE)
+    enum { AHEAD = 8 << 10 };
+    for (int64_t at = 0; at < nbytes; at += TL_CACHE_LINE)
         __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)(AHEAD + at)));
 }
 

@@ -5,6 +5,7 @@
 #include <structmember.h>
 
 #include "core/platform.h"
+#include "kernels/kernels.h"
 
 typedef struct tl_py_lease {
     tl_storage *storage;
