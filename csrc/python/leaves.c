@@ -2,51 +2,51 @@
 
 #include "python/convert.h"
 
-static uint64_t hash_view(const tl_array *array) {
+static uint32_t hash_view(const tl_array *array) {
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
     uint64_t hash = ((uintptr_t)array->data + array->dtype) * odd;
     for (int axis = 0; axis < array->ndim; axis++) {
         hash = (hash ^ hash >> 32 ^ (uint64_t)array->shape[axis]) * odd;
         if (array->shape[axis] > 1) hash = (hash ^ (uint64_t)array->strides[axis]) * odd;
     }
-    return hash ^ hash >> 32;
+    return (uint32_t)(hash >> 32);
 }
 
-/* The slot that holds this view, or the free one where it belongs. */
-static int64_t *find_slot(const tl_py_leaves *leaves, const tl_tensor *tensor) {
-    const tl_array wanted = tl_py_array(tensor);
-    for (uint64_t probe = hash_view(&wanted);; probe++) {
-        int64_t *slot = &leaves->slots[probe & (uint64_t)(leaves->slot_count - 1)];
-        if (!*slot) return slot;
-        const tl_array held = tl_py_array(tl_py_leaf(leaves, *slot - 1));
-        if (tl_array_is_same_view(&held, &wanted)) return slot;
+/* The slot that holds `view`, which may be NULL, or else the free one where it belongs. */
+static tl_py_leaf_slot *find_slot(const tl_py_leaves *leaves, uint32_t hash, const tl_array *view) {
+    for (int64_t probe = hash;; probe++) {
+        tl_py_leaf_slot *slot = &leaves->slots[probe & (leaves->slot_count - 1)];
+        if (!slot->count) return slot;
+        if (!view || slot->hash != hash) continue;
+        const tl_array held = tl_py_array(tl_py_leaf(leaves, slot->count - 1));
+        if (tl_array_is_same_view(&held, view)) return slot;
     }
 }
 
 static bool make_room(tl_py_leaves *leaves) {
-    const int64_t count = tl_py_leaves_count(leaves);
     if (!tl_bytes_reserve(&leaves->pins, sizeof(tl_tensor *))) return PyErr_NoMemory();
-    if (2 * count < leaves->slot_count) return true;
-    const int64_t slot_count = tl_max(4 * leaves->slot_count, 16);
-    int64_t *slots = PyMem_Calloc((size_t)slot_count, sizeof *slots);
+    const int64_t old_count = leaves->slot_count, slot_count = tl_max(2 * old_count, 16);
+    if (2 * tl_py_leaves_count(leaves) < old_count) return true;
+    tl_py_leaf_slot *old = leaves->slots, *slots = PyMem_Calloc((size_t)slot_count, sizeof *slots);
     if (!slots) return PyErr_NoMemory();
-    PyMem_Free(leaves->slots);
     leaves->slots = slots;
     leaves->slot_count = slot_count;
-    for (int64_t number = 0; number < count; number++)
-        if (tl_py_count(tl_py_leaf(leaves, number)))
-            *find_slot(leaves, tl_py_leaf(leaves, number)) = number + 1;
+    for (int64_t i = 0; i < old_count; i++)
+        if (old[i].count) *find_slot(leaves, old[i].hash, NULL) = old[i];
+    PyMem_Free(old);
     return true;
 }
 
 static int64_t add_tensor(tl_py_leaves *leaves, const tl_tensor *tensor) {
     if (!make_room(leaves)) return -1;
-    int64_t *slot = tl_py_count(tensor) ? find_slot(leaves, tensor) : NULL;
-    if (slot && *slot) return *slot - 1;
+    const tl_array view = tl_py_array(tensor);
+    const uint32_t hash = hash_view(&view);
+    tl_py_leaf_slot *slot = tl_py_count(tensor) ? find_slot(leaves, hash, &view) : NULL;
+    if (slot && slot->count) return slot->count - 1;
     tl_tensor *pin = tl_py_pin(tensor);
     if (!pin) return -1;
     tl_bytes_append(&leaves->pins, (void *)&pin, sizeof(tl_tensor *));
-    if (slot) *slot = tl_py_leaves_count(leaves);
+    if (slot) *slot = (tl_py_leaf_slot){hash, (uint32_t)tl_py_leaves_count(leaves)};
     return tl_py_leaves_count(leaves) - 1;
 }
 

@@ -7,12 +7,19 @@
 
 #include "io/bytes.h"
 
+/* With the hash at hand, neither a search nor growth touches the other tensors. */
+typedef struct {
+    uint32_t hash;
+    uint32_t count; /* of the pins up to this one, or 0 if free. The index's limit bounds it */
+} tl_py_leaf_slot;
+
 /* A zeroed tl_py_leaves is empty. */
 typedef struct {
-    int64_t first_number; /* what the tree calls the first of them */
-    tl_bytes pins;        /* strong references, in the order of first appearance */
-    PyObject *converted;  /* identity of a foreign view -> (it, the copy that had to be made) */
-    int64_t *slots, slot_count; /* a hash table of positions in `pins`, each plus one */
+    int64_t first_number;   /* what the tree calls the first of them */
+    tl_bytes pins;          /* strong references, in the order of first appearance */
+    PyObject *converted;    /* identity of a foreign view -> (it, the copy that had to be made) */
+    tl_py_leaf_slot *slots; /* a hash table of the pins that have elements */
+    int64_t slot_count;
 } tl_py_leaves;
 
 enum { TL_NOT_A_LEAF = -2 };

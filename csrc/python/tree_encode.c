@@ -138,31 +138,48 @@ static bool has_plain_keys(PyObject *dict) {
     return true;
 }
 
-/* A list of (key, value) tuples that nobody else knows, with keys of exactly str or int. */
-static PyObject *plain_items(const encoder *e, PyObject *dict) {
-    if (PyDict_CheckExact(dict) && has_plain_keys(dict)) return PyDict_Items(dict);
+/* A dict of the same items, whose keys are of exactly str or int. */
+static PyObject *plain_dict(const encoder *e, PyObject *dict) {
+    if (PyDict_CheckExact(dict) && has_plain_keys(dict)) return Py_NewRef(dict);
     PyObject *items = PyMapping_Items(dict);
     if (items) Py_SETREF(items, PySequence_Tuple(items));
     PyObject *plain = items ? PyDict_New() : NULL;
     for (Py_ssize_t i = 0; plain && i < PyTuple_GET_SIZE(items); i++)
         if (!add_plain_item(e, plain, PyTuple_GET_ITEM(items, i))) Py_CLEAR(plain);
-    if (plain) Py_SETREF(plain, PyDict_Items(plain));
     Py_XDECREF(items);
     return plain;
 }
 
+typedef struct {
+    PyObject *key, *value;
+} item;
+
+/* Strong references. No Python code runs meanwhile, and none can reach them afterwards. */
+static item *snapshot_items(PyObject *dict) {
+    item *items = PyMem_New(item, (size_t)PyDict_GET_SIZE(dict));
+    if (!items) PyErr_NoMemory();
+    PyObject *key, *value;
+    for (Py_ssize_t i = 0, position = 0; items && PyDict_Next(dict, &position, &key, &value); i++)
+        items[i] = (item){Py_NewRef(key), Py_NewRef(value)};
+    return items;
+}
+
 static bool encode_dict(encoder *e, PyObject *dict) {
-    PyObject *items = plain_items(e, dict);
-    if (items) Py_SETREF(items, PyList_AsTuple(items));
+    PyObject *plain = plain_dict(e, dict);
+    item *items = plain ? snapshot_items(plain) : NULL;
+    const Py_ssize_t count = items ? PyDict_GET_SIZE(plain) : 0;
+    Py_XDECREF(plain);
     /* PyTorch's schedulers keep a Counter in their state, and call its methods. */
     const bool is_counter = (PyObject *)Py_TYPE(dict) == e->state->counter_type;
     bool ok = items && emit(e, (tl_node){.tag = is_counter ? TL_NODE_COUNTER : TL_NODE_DICT,
-                                         .number = PyTuple_GET_SIZE(items)});
-    for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(items); i++) {
-        PyObject *const *pair = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(items, i));
-        ok = encode_value(e, pair[0]) && encode_member(e, dict, pair[0], i, pair[1]);
+                                         .number = count});
+    for (Py_ssize_t i = 0; i < count; i++) {
+        ok = ok && encode_value(e, items[i].key) &&
+             encode_member(e, dict, items[i].key, i, items[i].value);
+        Py_DECREF(items[i].key);
+        Py_DECREF(items[i].value);
     }
-    Py_XDECREF(items);
+    PyMem_Free(items);
     return ok;
 }
 

@@ -65,7 +65,7 @@ class Writer:
         with self._lock:
             if self._encoder or self._failed:
                 self._usable()
-                self._encoder, self._failed = None, True
+                self._encoder, self._failed, self._keys = None, True, {}
                 self._file.__exit__(None, None, None)
                 self._failed = False
 
@@ -135,7 +135,7 @@ class Writer:
     def _abandon(self) -> None:
         with self._lock:
             if self._encoder:
-                self._encoder, self._failed = None, True
+                self._encoder, self._failed, self._keys = None, True, {}
                 self._file.__exit__(GeneratorExit, GeneratorExit(), None)
 
 
