@@ -54,6 +54,16 @@ static inline uint8_t tl_cursor_byte(tl_cursor *cursor) {
 }
 
 static inline uint64_t tl_cursor_varint(tl_cursor *cursor) {
+    const uint8_t *next = (const uint8_t *)cursor->at;
+    const bool has_two = __builtin_expect(cursor->end - cursor->at >= 2, 1);
+    if (has_two && next[0] < 0x80) { /* nearly all take one byte or two */
+        cursor->at += 1;
+        return next[0];
+    }
+    if (has_two && next[1] < 0x80) {
+        cursor->at += 2;
+        return (next[0] & 0x7fu) | (uint64_t)next[1] << 7;
+    }
     uint64_t value = 0;
     for (int shift = 0;; shift += 7) {
         uint8_t byte = tl_cursor_byte(cursor);

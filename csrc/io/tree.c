@@ -1,5 +1,7 @@
 #include "io/tree.h"
 
+#include "kernels/kernels.h"
+
 void tl_node_write(tl_bytes *tree, tl_node node) {
     tl_bytes_append_byte(tree, (uint8_t)node.tag);
     switch (node.tag) {
@@ -21,8 +23,7 @@ static tl_node with_body(tl_cursor *tree, tl_node_tag tag, int64_t size) {
     return (tl_node){tag, body.end - body.at, body.at};
 }
 
-static inline __attribute__((always_inline)) tl_node read_node(tl_cursor *tree) {
-    const tl_node_tag tag = tl_cursor_byte(tree);
+TL_ALWAYS_INLINE tl_node read_body(tl_cursor *tree, tl_node_tag tag) {
     switch (tag) {
     case TL_NODE_NONE:
     case TL_NODE_FALSE:
@@ -47,11 +48,17 @@ static inline __attribute__((always_inline)) tl_node read_node(tl_cursor *tree) 
     return (tl_node){.tag = tag};
 }
 
-tl_node tl_node_read(tl_cursor *tree) { return read_node(tree); }
+/* The likely tag gets code of its own, with no jump through a table. */
+TL_ALWAYS_INLINE tl_node read_node(tl_cursor *tree, tl_node_tag likely) {
+    const tl_node_tag tag = tl_cursor_byte(tree);
+    return __builtin_expect(tag == likely, 1) ? read_body(tree, likely) : read_body(tree, tag);
+}
 
-static inline __attribute__((always_inline)) bool skip(tl_cursor *tree, bool to_first_tensor) {
+tl_node tl_node_read(tl_cursor *tree) { return read_body(tree, tl_cursor_byte(tree)); }
+
+TL_ALWAYS_INLINE bool skip(tl_cursor *tree, bool to_first_tensor) {
     for (int64_t pending = 1; pending && !tree->failed; pending--) {
-        tl_node node = read_node(tree);
+        tl_node node = read_node(tree, TL_NODE_TENSOR);
         if (to_first_tensor && node.tag == TL_NODE_TENSOR) return true;
         if (tl_node_is_container(node)) pending += node.number * (tl_node_has_keys(node) ? 2 : 1);
     }
@@ -62,8 +69,8 @@ bool tl_tree_skip(tl_cursor *tree, bool to_first_tensor) { return skip(tree, to_
 
 bool tl_tree_find(tl_cursor *tree, const char *key, int64_t size) {
     tl_cursor rest = *tree; /* which can stay in registers */
-    for (int64_t left = read_node(&rest).number; left > 0 && !rest.failed; left--) {
-        const tl_node name = read_node(&rest);
+    for (int64_t left = read_node(&rest, TL_NODE_DICT).number; left > 0 && !rest.failed; left--) {
+        const tl_node name = read_node(&rest, TL_NODE_STR);
         /* Keys tend to share their start, so the end is the quicker way to tell them apart. */
         if (name.tag == TL_NODE_STR && name.number == size &&
             (!size || name.bytes[size - 1] == key[size - 1]) &&
@@ -95,9 +102,9 @@ static const char *find_fault(tl_cursor tree, int64_t tensors) {
             continue;
         }
         here.members_left--;
-        if (here.has_keys && !is_key(read_node(&tree).tag))
+        if (here.has_keys && !is_key(read_node(&tree, TL_NODE_STR).tag))
             return "has a dict key that is no str or int";
-        const tl_node node = read_node(&tree);
+        const tl_node node = read_node(&tree, TL_NODE_TENSOR);
         if (tree.failed)
             return node.tag > TL_NODE_COUNTER ? "has a value of an unknown type" : "ends too soon";
         if (node.tag == TL_NODE_TENSOR && node.number >= tensors)
