@@ -98,10 +98,11 @@ class Writer:
         self._keys[key] = None
 
     def _extend(self, encoder: Encoder, key: str | int, rows: _core.Tensor) -> None:
-        if key not in self._keys:
+        keys = self._keys  # a signal handler that abandons the writer replaces them
+        if key not in keys:
             encoder.describe({key: rows}, as_member=True)
-            self._keys[key] = encoder.open(rows)
-        payload = self._keys[key]
+            keys[key] = encoder.open(rows)
+        payload = keys[key]
         if payload is None:
             raise ValueError(f"cannot append to {key!r}: it was written by assignment")
         if rows.dtype != payload.dtype:
