@@ -80,6 +80,25 @@ def test_the_same_view_is_stored_once_and_all_else_is_independent():
     assert first is not second
 
 
+def test_ties_are_found_among_thousands_of_tensors():
+    rows = list(tl.arange(10_000).reshape(5000, 2))
+    loaded = round_trip(rows + [row[...] for row in rows])
+    assert all(first is second for first, second in zip(loaded[:5000], loaded[5000:], strict=True))
+    assert tl.stack(loaded[:5000]).flatten().tolist() == list(range(10_000))
+
+
+def test_a_dict_emptied_while_it_is_saved_is_saved_as_it_was():
+    class Emptying(list):
+        def __iter__(self):
+            tree.clear()
+            return super().__iter__()
+
+    tree = {"first": Emptying([1]), **{f"t{n}": tl.full(2, n) for n in range(100)}}
+    expected = {"first": [1], **{f"t{n}": np.full(2, n) for n in range(100)}}
+    assert_same_tree(tl.loads(tl.dumps(tree)), expected)
+    assert not tree
+
+
 def test_arrays_that_need_converting_stay_tied():
     swapped = np.arange(3, dtype=">i4")
     first, second, other = round_trip([swapped, swapped[:], swapped[::-1]])
