@@ -18,13 +18,13 @@ typedef struct {
     tl_index index;
 } saved_file;
 
-static void save_random_tensors(saved_file *saved) {
+static void save_random_tensors(saved_file *saved, int64_t least_bytes) {
     static const int64_t stride = 1;
     *saved = (saved_file){.file = tmpfile()};
     CHECK(saved->file);
     saved->medium = (tl_medium){.descriptor = fileno(saved->file), .start = random_below(100)};
     for (int i = 0; i < TENSORS; i++) {
-        saved->sizes[i] = random_below(INT64_C(1) << random_below(21));
+        saved->sizes[i] = least_bytes + random_below(INT64_C(1) << random_below(21));
         saved->arrays[i] =
             (tl_array){random_block(saved->sizes[i]), TL_UINT8, 1, &saved->sizes[i], &stride};
     }
@@ -61,32 +61,43 @@ static void random_requests(const saved_file *saved, tl_read_request *requests, 
     }
 }
 
+static void check_random_reads(int64_t least_bytes, bool apart) {
+    saved_file saved;
+    tl_read_request requests[REQUESTS];
+    int numbers[REQUESTS];
+    tl_error error;
+    save_random_tensors(&saved, least_bytes);
+    random_requests(&saved, requests, numbers, apart);
+    CHECK(!tl_read(&saved.medium, requests, REQUESTS, NULL, &error));
+    for (int i = 0; i < REQUESTS; i++)
+        CHECK(!memcmp(requests[i].to, saved.arrays[numbers[i]].data + requests[i].begin,
+                      (size_t)(requests[i].end - requests[i].begin)));
+
+    int64_t victim = random_below(REQUESTS);
+    while (requests[victim].begin == requests[victim].end) victim = (victim + 1) % REQUESTS;
+    int64_t at =
+        requests[victim].begin + random_below(requests[victim].end - requests[victim].begin);
+    char flipped = (char)(saved.arrays[numbers[victim]].data[at] ^ 1);
+    CHECK(!tl_medium_write(&saved.medium, requests[victim].entry->offset + at, 1, &flipped,
+                           &error));
+    CHECK(tl_read(&saved.medium, requests, REQUESTS, NULL, &error) == TL_ERROR_FORMAT);
+    CHECK(error.item <= victim && numbers[error.item] == numbers[victim]);
+
+    for (int i = 0; i < REQUESTS; i++) free(requests[i].to);
+    discard(&saved);
+}
+
 TEST(any_ranges_read_back_as_written_and_damage_is_found_by_the_first_that_needs_it) {
-    for (int round = 0; round < 40; round++) {
-        saved_file saved;
-        tl_read_request requests[REQUESTS];
-        int numbers[REQUESTS];
-        tl_error error;
-        save_random_tensors(&saved);
-        random_requests(&saved, requests, numbers, round % 2);
-        CHECK(!tl_read(&saved.medium, requests, REQUESTS, NULL, &error));
-        for (int i = 0; i < REQUESTS; i++)
-            CHECK(!memcmp(requests[i].to, saved.arrays[numbers[i]].data + requests[i].begin,
-                          (size_t)(requests[i].end - requests[i].begin)));
+    for (int round = 0; round < 40; round++) check_random_reads(0, round % 2);
+}
 
-        int64_t victim = random_below(REQUESTS);
-        while (requests[victim].begin == requests[victim].end) victim = (victim + 1) % REQUESTS;
-        int64_t at =
-            requests[victim].begin + random_below(requests[victim].end - requests[victim].begin);
-        char flipped = (char)(saved.arrays[numbers[victim]].data[at] ^ 1);
-        CHECK(!tl_medium_write(&saved.medium, requests[victim].entry->offset + at, 1, &flipped,
-                               &error));
-        CHECK(tl_read(&saved.medium, requests, REQUESTS, NULL, &error) == TL_ERROR_FORMAT);
-        CHECK(error.item <= victim && numbers[error.item] == numbers[victim]);
-
-        for (int i = 0; i < REQUESTS; i++) free(requests[i].to);
-        discard(&saved);
+TEST(long_reads_are_verified_whether_they_land_or_stream) {
+    const tl_kernel_table chosen = tl_kernels;
+    for (int streams = 0; streams < 2; streams++) {
+        tl_kernels.streams_outrun_reads = streams;
+        check_random_reads(1 << 20, true);
     }
+    tl_kernels = chosen;
 }
 
 TEST(zip_checksums_agree_and_can_be_continued_and_combined) {
