@@ -7,6 +7,7 @@
 
 enum {
     CAST_BLOCK = 256, /* elements staged at a time */
+    BYTES_AHEAD = 4096,
     STREAM_ROW_BYTES = 128,
     BAND_ROW_BYTES = 512, /* a band is at least this wide */
     BAND_COLUMNS = 128,   /* and this */
@@ -44,6 +45,11 @@ static void cast_block(const tl_copy_plan *plan, char *to, const char *from, int
     tl_kernels.cast(to, plan->to, floats, TL_FLOAT32, count);
 }
 
+void tl_prefetch_later_block(const char *block, int64_t nbytes, int64_t left) {
+    const int64_t end = tl_min(BYTES_AHEAD + nbytes, left);
+    for (int64_t at = BYTES_AHEAD; at < end; at += TL_CACHE_LINE) __builtin_prefetch(block + at);
+}
+
 /* The cast kernels are contiguous: other elements pass through small blocks on the stack. */
 static void cast_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     const tl_copy_plan *plan = context;
@@ -61,6 +67,8 @@ static void cast_line(char **data, const int64_t *count, const int64_t *strides,
             tl_kernels.copy_strided(gathered, plan->from_size, from, strides[1], block,
                                     plan->from_size);
             from = gathered;
+        } else if (plan->stream) {
+            tl_prefetch_later_block(from, block * strides[1], (*count - done) * strides[1]);
         }
         cast_block(plan, in_place ? to : converted, from, block);
         if (!in_place)

@@ -31,4 +31,8 @@ tl_tile_function tl_copy_tile, tl_transpose_tile;
 /* Cuts a loop into the tiles that suit its source, and returns the function for them. */
 tl_tile_function *tl_copy_tiling(tl_loop *loop, const tl_copy_plan *plan);
 
+/* Reading stalls while a staged block streams out, unless a later one has been asked for. `left`
+ * is the number of bytes from `block` to the end of its line. */
+void tl_prefetch_later_block(const char *block, int64_t nbytes, int64_t left);
+
 #endif

@@ -70,6 +70,8 @@ static void map_staged_line(char **data, const int64_t *count, const int64_t *st
         for (int i = 0; i <= plan->function->inputs; i++) {
             const tl_copy_plan *copy = &plan->copy[i];
             char *own = data[i] + done * strides[i];
+            if (i && plan->copy[0].stream && strides[i] == copy->from_size)
+                tl_prefetch_later_block(own, block * strides[i], (*count - done) * strides[i]);
             at[i] = plan->stage[i] ? buffers[i] : own;
             steps[i] = !plan->stage[i] ? strides[i] : i ? copy->to_size : copy->from_size;
             if (i && plan->stage[i]) tl_copy_line(copy, at[i], steps[i], own, strides[i], block);

@@ -5,9 +5,15 @@
 
 enum { BYTES_AHEAD = 4096, MOST_RUNS_AHEAD = BYTES_AHEAD / TL_CACHE_LINE };
 
+/* Short runs go to the second cache, which has room for more misses at a time. */
 TL_ALWAYS_INLINE void prefetch_run(const char *run, int64_t nbytes) {
+    if (nbytes <= TL_CACHE_LINE) {
+        __builtin_prefetch(run, 0, 2);
+        if (nbytes > TL_MAX_ITEMSIZE) __builtin_prefetch(run + nbytes - 1, 0, 2);
+        return;
+    }
     for (int64_t at = 0; at < nbytes; at += TL_CACHE_LINE) __builtin_prefetch(run + at);
-    if (nbytes > TL_MAX_ITEMSIZE) __builtin_prefetch(run + nbytes - 1);
+    __builtin_prefetch(run + nbytes - 1);
 }
 
 /* `piece` is a constant. One move of that size, or two that overlap, cover a short run with no
