@@ -132,12 +132,23 @@ static void transpose_in_bands(const tl_tile *tile, void *context) {
     }
 }
 
+/* In the second cache, writing long rows counts for more than reading long columns. So a tile is
+ * cut down to as few lines of each column as will fill it. */
+static void widen_tiles(tl_loop *loop, int size) {
+    const int64_t columns = loop->axes[loop->ndim - 1].extent;
+    if (columns <= loop->tile_columns || loop->tile_rows * size <= TL_CACHE_LINE) return;
+    loop->tile_columns = tl_min(columns, TL_TILE_BYTES / TL_CACHE_LINE);
+    const int64_t lines = TL_TILE_BYTES / TL_CACHE_LINE / loop->tile_columns;
+    loop->tile_rows = tl_min(loop->tile_rows, lines * TL_CACHE_LINE / size);
+}
+
 tl_tile_function *tl_copy_tiling(tl_loop *loop, const tl_copy_plan *plan) {
     const int size = plan->from_size;
     const tl_loop_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1;
     if (!tl_loop_tile_across(loop, 1, TL_TILE_BYTES / size) || rows->strides[1] != size)
         return tl_copy_tile;
     const bool is_large = plan->stream || rows->extent * columns->extent >= BANDED_BYTES / size;
+    if (!is_large) widen_tiles(loop, size);
     if (!is_large || tl_min(rows->extent, columns->extent) * size < BAND_ROW_BYTES / 2)
         return tl_transpose_tile;
     loop->tile_columns = tl_min(tl_max(BAND_ROW_BYTES / size, BAND_COLUMNS), columns->extent);

@@ -5,7 +5,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-enum { LANE = 16, MAX_CHANNELS = 8, ITEMSIZES = 3 };
+enum { LANE = 16, MAX_CHANNELS = 8, ITEMSIZES = 3, CONFLICTING_STRIDE = 512 };
 
 TL_AVX2 TL_ALWAYS_INLINE __m256i load_lanes(const char *low, const char *high) {
     return _mm256_loadu2_m128i((const __m128i *)high, (const __m128i *)low);
@@ -122,11 +122,18 @@ static bool is_packed_pixels(int64_t channels, int64_t pixels, int64_t stride, i
            stride == channels * itemsize && pixels * itemsize >= 2 * LANE;
 }
 
+/* Items that fill a lane are quicker to copy row by row, unless their columns lie so that they
+ * evict each other from the cache. */
+static bool gains_from_blocks(int64_t from_stride, int itemsize) {
+    return itemsize < LANE || from_stride % CONFLICTING_STRIDE == 0;
+}
+
 TL_AVX2 static void transpose_avx2(char *to, int64_t to_stride, const char *from,
                                    int64_t from_stride, int64_t rows, int64_t columns,
                                    int itemsize) {
     const int size_class = __builtin_ctz((unsigned)itemsize);
-    if (rows * itemsize >= LANE && columns * itemsize >= 2 * LANE) {
+    if (gains_from_blocks(from_stride, itemsize) && rows * itemsize >= LANE &&
+        columns * itemsize >= 2 * LANE) {
         TL_FOR_ITEMSIZE(itemsize, transpose_blocks, to, to_stride, from, from_stride, rows, columns)
     } else if (is_packed_pixels(rows, columns, from_stride, itemsize)) {
         shuffle_channels(to, (lane_layout){to_stride, LANE}, from, (lane_layout){LANE, rows * LANE},

@@ -78,8 +78,8 @@ static void check_random_reads(int64_t least_bytes, bool apart) {
     int64_t at =
         requests[victim].begin + random_below(requests[victim].end - requests[victim].begin);
     char flipped = (char)(saved.arrays[numbers[victim]].data[at] ^ 1);
-    CHECK(!tl_medium_write(&saved.medium, requests[victim].entry->offset + at, 1, &flipped,
-                           &error));
+    CHECK(
+        !tl_medium_write(&saved.medium, requests[victim].entry->offset + at, 1, &flipped, &error));
     CHECK(tl_read(&saved.medium, requests, REQUESTS, NULL, &error) == TL_ERROR_FORMAT);
     CHECK(error.item <= victim && numbers[error.item] == numbers[victim]);
 
