@@ -5,11 +5,11 @@ BIN := .venv/bin
 WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
 
 CORE := $(wildcard csrc/kernels/*.c csrc/core/*.c csrc/io/*.c)
-BINDING := $(wildcard csrc/python/*.c)
+BINDING := $(wildcard csrc/python/*/*.c)
 C_TESTS := $(wildcard tests/c/*.c)
 FUZZERS := $(wildcard tests/fuzz/*.c)
 C_FILES := $(CORE) $(BINDING) $(C_TESTS) $(FUZZERS) tests/cross/write_file.c
-HEADERS := $(wildcard csrc/*/*.h tests/c/*.h)
+HEADERS := $(wildcard csrc/*/*.h csrc/*/*/*.h tests/c/*.h)
 C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
 PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
@@ -134,7 +134,7 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 
-.venv/built: .venv/has-test setup.py pyproject.toml $(CORE) $(BINDING) $(wildcard csrc/*/*.h)
+.venv/built: .venv/has-test setup.py pyproject.toml $(CORE) $(BINDING) $(filter csrc/%,$(HEADERS))
 	CFLAGS="$(WARNINGS) $(CFLAGS)" $(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
 

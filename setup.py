@@ -35,8 +35,8 @@ setup(
     ext_modules=[
         Extension(
             "tensorlib._core",
-            sources=sorted(str(path) for path in SOURCES.glob("*/*.c")),
-            depends=sorted(str(path) for path in SOURCES.glob("*/*.h")),
+            sources=sorted(str(path) for path in SOURCES.rglob("*.c")),
+            depends=sorted(str(path) for path in SOURCES.rglob("*.h")),
             include_dirs=[str(SOURCES)],
             define_macros=[("_GNU_SOURCE", None), ("NDEBUG", None)],
             libraries=["m"],

@@ -19,7 +19,7 @@ from ._core import (
     set_cache_limit, set_num_threads, sign, signbit, sin, sinh, sqrt, square, stack, std, subtract,
     sum, take, tan, tanh, tensor, trunc, var, zeros,
 )  # fmt: skip
-from ._engine.records import Record
+from .io.records import Record
 from ._random import rand, rand_like, randint, randint_like, randn, randn_like, randperm
 from ._seeds import manual_seed
 from .io.saving import dumps, save
@@ -86,7 +86,7 @@ if TYPE_CHECKING:
     )  # fmt: skip
     from ._math.statistics import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
     from ._views import expand_dims, moveaxis, shares_memory, split, unstack
-    from .formats.csv.reading import CsvLayout, read_csv, sniff_csv
+    from .io.csv.reading import CsvLayout, read_csv, sniff_csv
     from .io.lazy import LazyTensor
     from .io.loading import load, loads, verify
     from .io.reader import Reader, open
@@ -100,7 +100,7 @@ else:
         "._creation", "._guard", "._views", ".io.loading", ".io.reader", ".io.writer",
         "._batches", "._math.dtypes", "._math.elementwise",
         "._math.inspection", "._math.manipulation", "._math.products", "._math.searching",
-        "._math.statistics", ".formats.csv.reading",
+        "._math.statistics", ".io.csv.reading",
     )  # fmt: skip
 
     def __getattr__(name: str) -> Any:

@@ -8,9 +8,9 @@ import numpy as np
 
 from . import _core
 from ._core import Tensor
-from ._engine.records import Record
 from .io.lazy import LazyTensor
 from .io.reader import Reader, _LazyList
+from .io.records import Record
 
 # What marks an array that is in memory already, or a table of pandas, Polars or Arrow.
 _IN_MEMORY = ("__dlpack__", "iloc", "__arrow_c_stream__", "__arrow_c_array__")

@@ -94,7 +94,9 @@ def resident_bytes(field="VmRSS:"):
 
 
 def python_command(code):
-    prelude = f"import os, sys; sys.path.append({str(ROOT / 'tests')!r})\n"
+    """The code can import the test's own module, and those that all tests share."""
+    test = ROOT / os.environ.get("PYTEST_CURRENT_TEST", "tests/.").partition("::")[0]
+    prelude = f"import os, sys; sys.path += {[str(ROOT / 'tests'), str(test.parent)]}\n"
     prelude += "import numpy as np, tensorlib as tl\n"
     return [sys.executable, "-c", prelude + textwrap.dedent(code)]
 

@@ -13,22 +13,21 @@ import pytest
 from support import ROOT
 
 import tensorlib
-from tensorlib.formats.table import FORMATS
+from tensorlib.io.formats.table import FORMATS
 
 # Lowest first. A part may use itself and earlier rows, but not its neighbours.
 PYTHON_LAYERS = [
     ["_core"],
     ["_config", "_dtypes", "_fork", "_seeds", "_threads"],
-    ["_streams", "_creation", "_guard", "_views"],
-    ["_engine", "_math", "_random"],
-    ["formats", "fft", "linalg"],
-    ["io"],
+    ["io", "_creation", "_guard", "_views"],
+    ["_math", "_random"],
+    ["fft", "linalg"],
     ["_members"],
     ["_batches", "cli", "dask"],
     ["__init__", "__main__"],
 ]
 C_LAYERS = ["kernels", "core", "io", "python"]
-IMPORT_BY_NAME = {"__init__", "formats.table"}
+IMPORT_BY_NAME = {"__init__", "io.formats.table"}
 
 
 def read_all(folder, pattern):
@@ -52,14 +51,14 @@ def names_imported(module, text):
             package = ["tensorlib", *module.split(".")][: -node.level] if node.level else []
             origin = ".".join(filter(None, [*package, node.module]))
             yield from (f"{origin}.{alias.name}" for alias in node.names)
-    if module == "formats.table":
+    if module == "io.formats.table":
         functions = [
             name
             for row in FORMATS
             for name in (row.reader, row.writer, row.measurer, row.converter)
             if name
         ]
-        yield from (f"tensorlib.formats.{name}" for name in functions)
+        yield from (f"tensorlib.io.formats.{name}" for name in functions)
 
 
 def home_of(name, modules):
@@ -130,14 +129,14 @@ def test_the_extension_calls_up_only_through_its_hooks():
 @pytest.mark.parametrize(
     ("module", "planted", "complaint"),
     [
-        ("formats.npy", "from ..io.loading import load", "formats.npy uses io.loading"),
+        ("io.formats.npy", "from ..._batches import batches", "io.formats.npy uses _batches"),
         ("_threads", "def f():\n    from .io import lazy", "_threads uses io.lazy"),
         ("_random", "if TYPE_CHECKING:\n    import tensorlib.io", "_random uses io.__init__"),
         ("_views", "from . import Tensor", "_views uses __init__"),
         ("_random", "from ._math import bridge", "_random uses _math.bridge"),
         ("_views", "import_module(name)", "_views imports by name"),
         ("io.handle", "from .reader import Reader", "cycle"),
-        ("formats.t7", "from . import table", "cycle"),
+        ("io.formats.t7", "from . import table", "cycle"),
         ("newcomer", "", "newcomer is in no layer"),
     ],
 )
@@ -166,8 +165,8 @@ def test_a_new_format_takes_the_one_module_and_one_row_that_the_docs_show():
         r"(?ms)^```py\n(.*?)^```", (ROOT / "docs/architecture.md").read_text()
     )[-2:]
     package = Path(shutil.copytree(Path(tensorlib.__file__).parent, "site/tensorlib"))
-    (package / "formats/idx.py").write_text(module)
-    table = package / "formats/table.py"
+    (package / "io/formats/idx.py").write_text(module)
+    table = package / "io/formats/table.py"
     table.write_text(table.read_text().replace("FORMATS = (\n", f"FORMATS = (\n{row},"))
     Path("digits").write_bytes(bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, *range(6)]))
     code = """if True:

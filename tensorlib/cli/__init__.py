@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._config import __version__
-from .._streams.urls import located
+from ..io.remote.urls import located
 from .converting import convert
 from .listing import info
 from .terminal import complain

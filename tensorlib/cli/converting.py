@@ -8,17 +8,16 @@ from typing import Any
 
 from .. import _core
 from .._core import Tensor
-from .._engine import trees
-from .._engine.contents import Contents, refuse_manifest
-from .._engine.plans import Parts
-from .._engine.records import Record, metadata_of
-from .._streams.sinks import sink_for
-from ..formats.csv.reading import read_csv
-from ..formats.pt_objects import set_as_record
-from ..formats.table import TEXT_SUFFIXES, TL, Format, for_writing
-from ..io import objects
+from ..io import objects, trees
+from ..io.contents import Contents, refuse_manifest
 from ..io.converting import Conversion
+from ..io.csv.reading import read_csv
 from ..io.encoding import Supply, in_memory, save_encoded
+from ..io.formats.pt_objects import set_as_record
+from ..io.formats.table import TEXT_SUFFIXES, TL, Format, for_writing
+from ..io.plans import Parts
+from ..io.records import Record, metadata_of
+from ..io.sinks import sink_for
 from .terminal import progress_bar, say
 
 

@@ -5,11 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._engine import trees
-from .._engine.contents import Contents, Unheld, entries_of
-from .._engine.entries import Entry
-from .._engine.records import Record
-from ..io import objects
+from ..io import objects, trees
+from ..io.contents import Contents, Unheld, entries_of
+from ..io.entries import Entry
+from ..io.records import Record
 from .terminal import say
 
 _LONGEST_VALUE = 80

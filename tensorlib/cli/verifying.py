@@ -1,11 +1,11 @@
 """tensorlib verify."""
 
 from .._core import FormatError
-from .._engine.contents import Contents, entries_of, explain_all, is_manifest
-from .._engine.entries import Entry
 from .._threads import batched
 from ..io import objects
+from ..io.contents import Contents, entries_of, explain_all, is_manifest
 from ..io.dataset import damage_to_shards
+from ..io.entries import Entry
 from .terminal import complain, progress_bar, say
 
 _VERIFY_STEP = 64 << 20

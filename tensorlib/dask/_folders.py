@@ -13,10 +13,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._core import FormatError
-from .._streams import uploads, versions
-from .._streams.urls import Url
 from ..io.dataset import Folder, Place
 from ..io.reader import open as open_file
+from ..io.remote import uploads, versions
+from ..io.remote.urls import Url
 
 _MARK = ".unfinished"
 

@@ -10,13 +10,13 @@ import numpy as np
 from dask.base import tokenize
 
 from .._core import FormatError
-from .._engine.contents import is_manifest
-from .._streams.files import Path, Readable, name_of
-from .._streams.urls import StorageOptions, located
+from ..io.contents import is_manifest
 from ..io.dataset import Sharded, arrays_in, reading_manifest
+from ..io.files import Path, Readable, name_of
 from ..io.handle import Handle
 from ..io.lazy import LazyTensor
 from ..io.reader import Reader
+from ..io.remote.urls import StorageOptions, located
 from ._trees import put
 
 _Array = np.ndarray[Any, Any]

@@ -11,14 +11,14 @@ import dask.array as da
 import numpy as np
 
 from .. import _core
-from .._engine.compression import Codec
-from .._engine.contents import DATASET_MARK
-from .._streams import sinks, uploads
-from .._streams.files import Path, as_path, name_of
-from .._streams.urls import StorageOptions, Url, located
-from ..formats.table import TL, Compression, for_writing
-from ..io import saving
+from ..io import saving, sinks
+from ..io.compression import Codec
+from ..io.contents import DATASET_MARK
 from ..io.dataset import SHARD_MARK, VERSION, Folder, Place
+from ..io.files import Path, as_path, name_of
+from ..io.formats.table import TL, Compression, for_writing
+from ..io.remote import uploads
+from ..io.remote.urls import StorageOptions, Url, located
 from . import _folders
 from ._trees import Split
 

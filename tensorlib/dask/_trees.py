@@ -6,7 +6,7 @@ from typing import Any
 
 import dask.array as da
 
-from .._engine.trees import members
+from ..io.trees import members
 
 _MAX_NESTING = 250  # that of a .tl file, less what the manifest adds
 _MAX_VALUES = 1 << 30  # each takes at least a byte of a .tl file's index

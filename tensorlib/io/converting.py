@@ -7,13 +7,13 @@ from typing import Any
 
 from .. import _core
 from .._core import FormatError, Tensor
-from .._engine import trees
-from .._engine.contents import Contents
-from .._engine.entries import Entry
-from .._engine.plans import Parts
-from .._engine.runs import contiguous_strides
-from .._streams.files import blame
 from .._threads import batched
+from . import trees
+from .contents import Contents
+from .entries import Entry
+from .files import blame
+from .plans import Parts
+from .runs import contiguous_strides
 
 _PART_BYTES = 16 << 20
 

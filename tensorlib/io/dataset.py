@@ -14,12 +14,12 @@ import numpy as np
 
 from .. import _core
 from .._core import FormatError
-from .._engine.contents import DATASET_MARK
-from .._streams.files import as_path, name_of
-from .._streams.urls import Url
+from .contents import DATASET_MARK
+from .files import as_path, name_of
 from .lazy import LazyTensor
 from .reader import Reader
 from .reader import open as open_file
+from .remote.urls import Url
 
 SHARD_MARK = "tensorlib.shard"  # the metadata key of a shard's own name
 VERSION = "1"

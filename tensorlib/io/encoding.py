@@ -6,12 +6,12 @@ from typing import Any
 
 from .. import _core
 from .._core import Tensor
-from .._engine.compression import Codec
-from .._engine.plans import Parts, Plan
-from .._streams.output import output_to
-from .._streams.sinks import Sink
-from ..formats.table import TL, Compression, Format
-from ..formats.tl_stream import Encoder
+from .compression import Codec
+from .formats.table import TL, Compression, Format
+from .formats.tl_stream import Encoder
+from .output import output_to
+from .plans import Parts, Plan
+from .sinks import Sink
 
 # Gives the elements of the tensors to be saved, in the order asked for.
 Supply = Callable[[list[Tensor]], Iterator[Parts]]

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from .. import _core
 from .._core import FormatError
-from .._engine.contents import Contents, explain
-from .._streams.descriptors import LocalFile
-from .._streams.files import absolute, as_path, blame, name_of
-from .._streams.urls import Url
 from . import objects
+from .contents import Contents, explain
+from .descriptors import LocalFile
+from .files import absolute, as_path, blame, name_of
+from .remote.urls import Url
 
 _FINGERPRINT_BYTES = 1 << 16
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor
-from .._engine.runs import Picks
 from .handle import Handle
+from .runs import Picks
 
 
 class LazyTensor:

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from .._core import Tensor
-from .._engine import trees
-from .._engine.contents import Contents, is_manifest, refuse_manifest, select
-from .._engine.records import state_dict
-from .._streams.files import Path, Readable
-from .._streams.urls import StorageOptions, located
-from . import objects
+from . import objects, trees
+from .contents import Contents, is_manifest, refuse_manifest, select
+from .files import Path, Readable
+from .records import state_dict
+from .remote.urls import StorageOptions, located
 
 Framework = Literal["numpy", "torch"] | None
 

@@ -5,13 +5,13 @@ import tempfile
 from contextlib import suppress
 
 from .._core import Tensor
-from .._engine.contents import Contents
-from .._streams.output import Output
-from .._streams.sources import Source
-from .._streams.temporaries import scratch_file
-from ..formats.tl import TlContents
-from ..formats.tl_stream import Encoder
+from .contents import Contents
 from .converting import StandIns
+from .formats.tl import TlContents
+from .formats.tl_stream import Encoder
+from .output import Output
+from .sources import Source
+from .temporaries import scratch_file
 
 _MOST_READ = 8 << 20  # so little may as well be in memory
 _PART_BYTES = 2 << 20

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 from .. import _core
 from .._core import FormatError
-from .._engine.contents import Contents, explain
-from .._engine.stored import Medium
-from .._streams import sources
-from .._streams.descriptors import LocalFile
-from .._streams.files import as_path, blame, name_of, require_binary
-from .._streams.sources import Source
-from .._streams.urls import Url
-from ..formats.identifying import identify, starts_another
-from ..formats.table import SHARD_INDEX, TL
-from ..formats.tl import TlContents
+from . import sources
+from .contents import Contents, explain
+from .descriptors import LocalFile
+from .files import as_path, blame, name_of, require_binary
+from .formats.identifying import identify, starts_another
+from .formats.table import SHARD_INDEX, TL
+from .formats.tl import TlContents
+from .remote.urls import Url
+from .sources import Source
+from .stored import Medium
 
 Action = Callable[[Contents], Any]
 

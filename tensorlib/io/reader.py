@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from .._core import FormatError
-from .._streams.files import Path, Readable
-from .._streams.urls import StorageOptions, located
+from .files import Path, Readable
 from .handle import Handle
 from .lazy import LazyTensor
+from .remote.urls import StorageOptions, located
 
 # Scanning for a key builds nothing, but takes as long as a fraction of listing them all.
 _SCANS_BEFORE_LISTING = 8

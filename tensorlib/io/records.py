@@ -1,5 +1,61 @@
-"""Stored pickles look these classes up here."""
+"""Stand-ins for objects in a loaded or saved tree. Stored pickles look these classes up here."""
 
-from .._engine.records import KeyDict, KeyList, Record, Size
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-__all__ = ["KeyDict", "KeyList", "Record", "Size"]
+from .. import _core
+
+
+class Record(dict[Any, Any]):
+    """An object of a class that is not loaded: a dict of its fields, and the class's ``type_name``.
+
+    It compares as a dict does. As a key it goes by identity, as the object did.
+    """
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    # How a pickle made the object and gave it its fields, as docs/format.md spells that.
+    _reduction: str | None = None
+
+    def __init__(
+        self, type_name: str, fields: Mapping[Any, Any] | Iterable[tuple[Any, Any]] = ()
+    ) -> None:
+        super().__init__(fields)
+        self.type_name = type_name
+
+    def __repr__(self) -> str:
+        return f"Record({self.type_name!r}, {super().__repr__()})"
+
+
+_core.set_record_type(Record)
+
+
+class Size(tuple[int, ...]):
+    """A tuple that was a torch.Size, and is one again in a PyTorch file."""
+
+    __slots__ = ()
+
+
+class KeyDict(dict[Any, Any]):
+    """A Lua table that is a key in some table, by identity."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+class KeyList(list[Any]):
+    """The same, for one that is keyed 1 to n."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+def state_dict(items: Mapping[Any, Any], metadata: Any) -> OrderedDict[Any, Any]:
+    """PyTorch's ``load_state_dict`` finds each module's version in ``_metadata``."""
+    result = OrderedDict(items)
+    vars(result)["_metadata"] = metadata
+    return result
+
+
+def metadata_of(node: Any) -> Any:
+    """A state dict's ``_metadata``, or None."""
+    return getattr(node, "_metadata", None) if type(node) is OrderedDict else None

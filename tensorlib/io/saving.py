@@ -3,10 +3,10 @@
 from typing import Any
 
 from .. import _core
-from .._streams.files import Path, Writable, as_path
-from .._streams.sinks import Durable, Sink, sink_for, write_all
-from .._streams.urls import StorageOptions, located
-from ..formats.table import TL, Classes, Compression, for_writing, names_of
+from .files import Path, Writable, as_path
+from .formats.table import TL, Classes, Compression, for_writing, names_of
+from .remote.urls import StorageOptions, located
+from .sinks import Durable, Sink, sink_for, write_all
 
 _STREAM_CHUNK = 1 << 20
 

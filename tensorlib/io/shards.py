@@ -5,16 +5,16 @@ import json
 import os
 
 from .._core import FormatError
-from .._engine import trees
-from .._engine.described import Described
-from .._engine.records import metadata_of, state_dict
-from .._engine.stored import Medium
-from .._streams.descriptors import LocalFile
-from .._streams.sources import Source, at_url, whole_file
-from .._streams.urls import Url
-from ..formats.identifying import identify
-from ..formats.json_headers import MAX_HEADER, parse_json
-from ..formats.table import SHARD_INDEX, TL
+from . import trees
+from .described import Described
+from .descriptors import LocalFile
+from .formats.identifying import identify
+from .formats.json_headers import MAX_HEADER, parse_json
+from .formats.table import SHARD_INDEX, TL
+from .records import metadata_of, state_dict
+from .remote.urls import Url
+from .sources import Source, at_url, whole_file
+from .stored import Medium
 
 
 def describe(medium: Medium, path: str | Url | None) -> Described:

@@ -6,13 +6,13 @@ from threading import RLock
 from typing import Any, Self
 
 from .. import _core
-from .._engine.compression import Codec
-from .._streams.files import Path, Writable
-from .._streams.sinks import Durable, sink_for
-from .._streams.urls import StorageOptions, located
-from ..formats.table import TL, Compression, for_writing
-from ..formats.tl_stream import Encoder, Payload
+from .compression import Codec
 from .encoding import encoding
+from .files import Path, Writable
+from .formats.table import TL, Compression, for_writing
+from .formats.tl_stream import Encoder, Payload
+from .remote.urls import StorageOptions, located
+from .sinks import Durable, sink_for
 
 
 class Writer:

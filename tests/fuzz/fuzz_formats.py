@@ -25,11 +25,11 @@ import foreign_files as files
 with atheris.instrument_imports(include=["tensorlib"], enable_loader_override=False):
     import tensorlib as tl
     from tensorlib.cli import listing
-    from tensorlib.formats import npy, npz, pt, pt_writer, safetensors, t7, zip_writer  # noqa: F401
-    from tensorlib.formats.table import for_writing
     from tensorlib.io import objects, shards  # noqa: F401
     from tensorlib.io.converting import Conversion
     from tensorlib.io.encoding import save_encoded
+    from tensorlib.io.formats import npy, npz, pt, pt_writer, safetensors, t7, zip_writer  # noqa: F401
+    from tensorlib.io.formats.table import for_writing
 
 from support import random_tree
 

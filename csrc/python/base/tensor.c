@@ -1,0 +1,286 @@
+/* The life of tensors and pins. Like ndarrays they are invisible to the garbage collector: several
+ * may share one reference to a foreign owner, which the collector would count once for each. */
+#include "python/base/tensor.h"
+
+#include <structmember.h>
+
+#include "core/platform.h"
+#include "kernels/kernels.h"
+
+#if PY_VERSION_HEX < 0x030D0000
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#endif
+
+typedef struct tl_py_lease {
+    tl_storage *storage;
+    struct tl_py_lease *next;
+} lease;
+
+/* The caller sets the dims, and the storage before anything else can fail. */
+static inline tl_tensor *allocate_bare(tl_py_state *state, PyTypeObject *type, tl_dtype dtype,
+                                       int ndim, int64_t offset, int flags) {
+    tl_tensor *self =
+        state->spare_count ? state->spare[--state->spare_count] : PyObject_Malloc(sizeof *self);
+    if (!self) return (tl_tensor *)PyErr_NoMemory();
+    self->dims = ndim <= TL_INLINE_DIMS ? self->inline_dims : PyMem_New(int64_t, 2 * (size_t)ndim);
+    if (!self->dims) {
+        PyObject_Free(self);
+        return (tl_tensor *)PyErr_NoMemory();
+    }
+    PyObject_Init((PyObject *)self, type);
+    self->state = state;
+    self->offset = offset;
+    self->dtype = dtype;
+    self->ndim = (uint8_t)ndim;
+    self->flags = (uint8_t)flags;
+    self->weak_references = NULL;
+    self->leases = NULL;
+    return self;
+}
+
+static inline tl_tensor *allocate(tl_py_state *state, const tl_layout *layout, int flags) {
+    const int ndim = layout->ndim;
+    tl_tensor *self =
+        allocate_bare(state, state->tensor_type, layout->dtype, ndim, layout->offset, flags);
+    for (int axis = 0; self && axis < ndim; axis++) {
+        self->dims[axis] = layout->shape[axis];
+        self->dims[ndim + axis] = layout->strides[axis];
+    }
+    return self;
+}
+
+static void free_object(tl_tensor *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    tl_py_state *state = self->state;
+    if (self->dims != self->inline_dims) PyMem_Free(self->dims);
+    if (!TL_HAS_ASAN && state->spare_count < TL_PY_SPARE_TENSORS)
+        state->spare[state->spare_count++] = self;
+    else
+        PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static void end_loan_without_gil(tl_storage *storage) {
+    PyThreadState *thread = PyEval_SaveThread();
+    tl_storage_end_loan(storage);
+    PyEval_RestoreThread(thread);
+}
+
+/* Only a loan may end without the GIL, so a reference is first traded for one. */
+__attribute__((noinline)) void tl_py_release_large_storage(tl_storage *storage) {
+    const bool is_slow = tl_storage_frees_slowly(storage);
+    if (is_slow) tl_storage_lend(storage);
+    tl_storage_release(storage);
+    if (is_slow) end_loan_without_gil(storage);
+}
+
+/* PyGILState_Check() says yes on any thread once a subinterpreter has been made. */
+static bool holds_gil(void) {
+    if (!Py_IsInitialized()) return false;
+    const PyThreadState *own = PyGILState_GetThisThreadState();
+    return own && own == PyThreadState_GetUnchecked();
+}
+
+void tl_py_end_loan(tl_storage *storage) {
+    if (holds_gil() && tl_storage_frees_slowly(storage))
+        end_loan_without_gil(storage);
+    else
+        tl_storage_end_loan(storage);
+}
+
+static void tensor_dealloc(tl_tensor *self) {
+    if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
+    while (self->leases) {
+        lease *ended = self->leases;
+        self->leases = ended->next;
+        tl_storage_end_lease(ended->storage);
+        PyMem_Free(ended);
+    }
+    tl_py_release_storage(self->storage);
+    free_object(self);
+}
+
+static void pin_dealloc(tl_tensor *self) {
+    self->storage->pins--;
+    tl_py_release_storage(self->storage);
+    free_object(self);
+}
+
+/* Uses up the caller's reference to `storage`, which is NULL if `error` says why. */
+static tl_tensor *first_tensor_on(tl_py_state *state, tl_storage *storage, const tl_layout *layout,
+                                  int flags, const tl_error *error) {
+    if (!storage) return tl_py_raise(state, error);
+    tl_tensor *self = allocate(state, layout, flags);
+    if (self)
+        self->storage = storage;
+    else
+        tl_storage_release(storage);
+    return self;
+}
+
+tl_tensor *tl_py_new(tl_py_state *state, tl_dtype dtype, int ndim, const int64_t *shape,
+                     bool zeroed) {
+    tl_layout layout;
+    tl_error error;
+    if (tl_layout_contiguous(&layout, dtype, ndim, shape, &error))
+        return tl_py_raise(state, &error);
+    tl_storage *storage = tl_storage_new(tl_layout_nbytes(&layout), zeroed, &error);
+    return first_tensor_on(state, storage, &layout, 0, &error);
+}
+
+tl_tensor *tl_py_view(const tl_tensor *base, const tl_layout *layout) {
+    tl_py_state *state = base->state;
+    tl_tensor *self =
+        allocate(state, layout, TL_VIEW | (base->flags & (TL_READONLY | TL_HIDDEN_COPY)));
+    if (!self) return NULL;
+    self->storage = tl_storage_retain(base->storage);
+    /* Only an empty view can point outside its storage. */
+    if ((uint64_t)self->offset > (uint64_t)self->storage->nbytes) self->offset = 0;
+    return self;
+}
+
+tl_tensor *tl_py_alias(const tl_tensor *tensor) {
+    tl_layout layout;
+    tl_py_layout(tensor, &layout);
+    return tl_py_view(tensor, &layout);
+}
+
+tl_tensor *tl_py_pin(const tl_tensor *tensor) {
+    tl_tensor *pin = allocate_bare(tensor->state, tensor->state->pin_type, tensor->dtype,
+                                   tensor->ndim, tensor->offset, tensor->flags);
+    if (!pin) return NULL;
+    for (int i = 0; i < 2 * tensor->ndim; i++) pin->dims[i] = tensor->dims[i];
+    pin->storage = tensor->storage;
+    tl_storage_pin(pin->storage);
+    return pin;
+}
+
+static bool contains(const tl_storage *storage, const char *start, int64_t nbytes) {
+    uintptr_t offset = (uintptr_t)start - (uintptr_t)storage->data;
+    return nbytes <= storage->nbytes && offset <= (uintptr_t)(storage->nbytes - nbytes);
+}
+
+tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool readonly,
+                      tl_storage *ours, tl_owner owner) {
+    static _Alignas(TL_CACHE_LINE) char nowhere[1]; /* an empty tensor may come with no address */
+    const int flags = readonly ? TL_READONLY : 0;
+    layout->offset = 0;
+    tl_array array = tl_array_at(data ? data : nowhere, layout);
+    tl_span span = tl_array_span(&array);
+    tl_error error;
+    if (ours && contains(ours, array.data + span.low, span.high - span.low)) {
+        layout->offset = array.data - ours->data;
+        tl_tensor *view =
+            first_tensor_on(state, tl_storage_retain(ours), layout, flags | TL_VIEW, &error);
+        owner.release(owner.context);
+        return view;
+    }
+    layout->offset = -span.low;
+    owner.is_readonly = readonly;
+    /* Moving must keep the alignment of every view, of whatever dtype. */
+    if ((uintptr_t)(array.data + span.low) % TL_MAX_ITEMSIZE) owner.may_leave = false;
+    tl_storage *storage =
+        tl_storage_wrap(array.data + span.low, span.high - span.low, owner, &error);
+    return first_tensor_on(state, storage, layout, flags, &error);
+}
+
+void tl_py_call_with_gil(void (*release)(void *), void *context) {
+    if (!Py_IsInitialized()) return;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    release(context);
+    PyErr_Restore(type, value, traceback);
+    PyGILState_Release(gil);
+}
+
+static void drop_reference(void *object) { Py_DECREF((PyObject *)object); }
+
+static void release_object(void *object) { tl_py_call_with_gil(drop_reference, object); }
+
+tl_owner tl_py_owner(PyObject *object) {
+    return (tl_owner){.release = release_object, .context = Py_NewRef(object)};
+}
+
+static void take_contents(tl_tensor *to, const tl_tensor *from) {
+    to->storage = from->storage;
+    to->offset = from->offset;
+    to->ndim = from->ndim;
+    memcpy(to->inline_dims, from->inline_dims, sizeof to->inline_dims);
+    to->dims = from->ndim <= TL_INLINE_DIMS ? to->inline_dims : from->dims;
+}
+
+void tl_py_swap_contents(tl_tensor *tensor, tl_tensor *other) {
+    tl_tensor held;
+    take_contents(&held, tensor);
+    take_contents(tensor, other);
+    take_contents(other, &held);
+}
+
+bool tl_py_lease(tl_tensor *tensor) {
+    if (!tensor->leases || tensor->leases->storage != tensor->storage) {
+        lease *added = PyMem_Malloc(sizeof *added);
+        if (!added) return PyErr_NoMemory();
+        *added = (lease){tensor->storage, tensor->leases};
+        tensor->leases = added;
+        tl_storage_lease(tensor->storage);
+    }
+    tl_storage_mark_leased(tensor->storage);
+    return true;
+}
+
+bool tl_py_check_writable(const tl_tensor *tensor) {
+    if (!(tensor->flags & TL_READONLY)) return true;
+    const char *reason =
+        "it is broadcast, a diagonal, or over read-only memory. clone() gives a writable copy";
+    if (tensor->flags & TL_SCALAR)
+        reason =
+            "it is a copy of one element. Assign with t[i] = value, or take the view t[i, ...]";
+    if (tensor->flags & TL_HIDDEN_COPY)
+        reason = "it is a copy of memory that could not be shared, so the write would not reach "
+                 "the original. Use the original itself, as in read(out=original), or take a "
+                 "writable copy with tensor(original)";
+    return tl_py_fail(PyExc_ValueError, "cannot write to a read-only tensor: %s", reason);
+}
+
+/* A pin exports the bytes that it spans. NumPy asks this of an array's base before it makes the
+ * array writable again, and pickles send them out of band. */
+static int pin_getbuffer(tl_tensor *self, Py_buffer *view, int request) {
+    tl_array array = tl_py_array(self);
+    tl_span span = tl_array_span(&array);
+    return PyBuffer_FillInfo(view, (PyObject *)self, array.data + span.low, span.high - span.low,
+                             self->flags & TL_READONLY, request);
+}
+
+static PyObject *tensor_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    return tl_py_fail(PyExc_TypeError, "Tensor cannot be called: use tensorlib.tensor(data), "
+                                       "asarray(data) or empty(shape)");
+}
+
+static bool init(PyObject *module, tl_py_state *state) {
+    PyType_Slot pin_slots[] = {
+        {Py_tp_doc, "Holds a tensor's memory in place while it is exported."},
+        {Py_tp_dealloc, pin_dealloc},
+        {Py_bf_getbuffer, pin_getbuffer},
+        {0},
+    };
+    PyType_Spec spec = {"tensorlib._core.Pin", sizeof(tl_tensor), 0,
+                        Py_TPFLAGS_DISALLOW_INSTANTIATION, pin_slots};
+    return tl_py_add_type(module, &spec, &state->pin_type);
+}
+
+static PyMemberDef members[] = {
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(tl_tensor, weak_references), READONLY, NULL},
+    {0},
+};
+
+static const PyType_Slot slots[] = {
+    {Py_tp_doc, "An n-dimensional array: a shape and strides over a storage that views share."},
+    {Py_tp_new, tensor_new},
+    {Py_tp_dealloc, tensor_dealloc},
+    {Py_tp_hash, PyObject_HashNotImplemented},
+    {Py_tp_members, members},
+    {0},
+};
+
+const tl_py_family tl_py_object_family = {.slots = slots, .init = init};

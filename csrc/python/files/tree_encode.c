@@ -1,0 +1,342 @@
+#include "python/files/tree.h"
+
+#include "python/files/tree_size.h"
+
+#include "io/index.h"
+#include "io/tree.h"
+
+enum { NODES_BETWEEN_SIGNAL_CHECKS = 1 << 16 };
+
+/* A tree that gets this large is measured before any more of it is written out. */
+enum { UNMEASURED_BYTES = 1 << 20 };
+
+enum { ATTRIBUTE = -1 };
+
+typedef struct {
+    PyObject *container;
+    PyObject *key;       /* NULL in a sequence */
+    Py_ssize_t position; /* or ATTRIBUTE, which `key` then names */
+} step;
+
+typedef struct {
+    tl_py_state *state;
+    tl_bytes *tree;
+    tl_py_leaves *leaves;
+    PyObject *convert;    /* or NULL */
+    PyObject *unmeasured; /* the root, until it has been measured */
+    int64_t nodes;
+    int depth;
+    step path[TL_MAX_NESTING];
+} encoder;
+
+static bool encode_value(encoder *e, PyObject *object);
+
+static PyObject *with_step(PyObject *path, const step *next) {
+    if (!next->key) return PyUnicode_FromFormat("%U[%zd]", path, next->position);
+    return PyUnicode_FromFormat(next->position == ATTRIBUTE ? "%U.%U" : "%U[%.200R]", path,
+                                next->key);
+}
+
+/* Raises `type` with the path to the current value, to `depth` levels. Uses up `reason`. */
+static bool fail_at(const encoder *e, int depth, PyObject *type, PyObject *reason) {
+    PyObject *path = reason ? PyUnicode_FromString(depth ? "" : "the object") : NULL;
+    for (int level = 0; path && level < depth; level++)
+        Py_SETREF(path, with_step(path, &e->path[level]));
+    if (path) PyErr_Format(type, "cannot save %U: %S", path, reason);
+    Py_XDECREF(path);
+    Py_XDECREF(reason);
+    return false;
+}
+
+static bool refuse_size(const encoder *e, int depth) {
+    return fail_at(
+        e, depth, PyExc_ValueError,
+        PyUnicode_FromString(
+            "keys, text and numbers may take 1 GiB in all, and shared values are written "
+            "out at each use. Save bulk data as tensors, as frombuffer(data, uint8)"));
+}
+
+static bool measure(encoder *e) {
+    const int64_t size = tl_py_least_tree_size(e->unmeasured);
+    e->unmeasured = NULL;
+    return size >= 0 && (size <= TL_MAX_INDEX_SIZE || refuse_size(e, 0));
+}
+
+static bool emit(encoder *e, tl_node node) {
+    if (e->tree->size + (node.bytes ? node.number : 0) > TL_MAX_INDEX_SIZE)
+        return refuse_size(e, e->depth);
+    tl_node_write(e->tree, node);
+    return !e->tree->out_of_memory || PyErr_NoMemory();
+}
+
+/* Uses up `bytes`, which may be NULL. */
+static bool emit_bytes(encoder *e, tl_node_tag tag, PyObject *bytes) {
+    bool ok = bytes && emit(e, (tl_node){tag, PyBytes_GET_SIZE(bytes), PyBytes_AS_STRING(bytes)});
+    Py_XDECREF(bytes);
+    return ok;
+}
+
+static PyObject *twos_complement(PyObject *subclassed) {
+    PyObject *number = PyNumber_Index(subclassed); /* a plain int, whose methods can be trusted */
+    PyObject *bits = number ? PyObject_CallMethod(number, "bit_length", NULL) : NULL;
+    PyObject *method = bits ? PyObject_GetAttrString(number, "to_bytes") : NULL;
+    PyObject *keywords = method
+                             ? Py_BuildValue("{snsssO}", "length", PyLong_AsSsize_t(bits) / 8 + 1,
+                                             "byteorder", "little", "signed", Py_True)
+                             : NULL;
+    PyObject *bytes = keywords ? PyObject_VectorcallDict(method, NULL, 0, keywords) : NULL;
+    Py_XDECREF(keywords);
+    Py_XDECREF(method);
+    Py_XDECREF(bits);
+    Py_XDECREF(number);
+    return bytes;
+}
+
+static bool encode_int(encoder *e, PyObject *number) {
+    int overflow;
+    int64_t value = PyLong_AsLongAndOverflow(number, &overflow);
+    if (overflow) return emit_bytes(e, TL_NODE_BIG_INT, twos_complement(number));
+    return emit(e, (tl_node){.tag = TL_NODE_INT, .number = value});
+}
+
+/* Lone surrogates are kept: file names that are not UTF-8 come with them. */
+static bool encode_str(encoder *e, PyObject *text) {
+    if (!PyUnicode_IS_ASCII(text))
+        return emit_bytes(e, TL_NODE_STR,
+                          PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass"));
+    return emit(e, (tl_node){TL_NODE_STR, PyUnicode_GET_LENGTH(text), PyUnicode_DATA(text)});
+}
+
+static bool may_enter(const encoder *e, PyObject *container) {
+    for (int level = 0; level < e->depth; level++)
+        if (e->path[level].container == container)
+            return fail_at(e, e->depth, PyExc_ValueError,
+                           PyUnicode_FromString("it contains itself, and a cycle has no end"));
+    if (e->depth < TL_MAX_NESTING) return tl_py_check_stack();
+    return fail_at(e, 1, PyExc_ValueError,
+                   PyUnicode_FromFormat("it is nested more than %d deep", TL_MAX_NESTING));
+}
+
+static bool encode_member(encoder *e, PyObject *container, PyObject *key, Py_ssize_t position,
+                          PyObject *value) {
+    e->path[e->depth++] = (step){container, key, position};
+    bool ok = encode_value(e, value);
+    e->depth--;
+    return ok;
+}
+
+/* Containers are read from a snapshot, since converting a leaf can run code that changes them. */
+static bool encode_sequence(encoder *e, PyObject *sequence, tl_node_tag tag) {
+    PyObject *items = PySequence_Tuple(sequence);
+    bool ok = items && emit(e, (tl_node){.tag = tag, .number = PyTuple_GET_SIZE(items)});
+    for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(items); i++)
+        ok = encode_member(e, sequence, NULL, i, PyTuple_GET_ITEM(items, i));
+    Py_XDECREF(items);
+    return ok;
+}
+
+/* Keys that differ only by a subclass's own equality would collide when loaded. */
+static bool add_plain_item(const encoder *e, PyObject *plain, PyObject *pair) {
+    if (!PyTuple_Check(pair) || PyTuple_GET_SIZE(pair) != 2)
+        return fail_at(e, e->depth, PyExc_TypeError,
+                       PyUnicode_FromString("its items are not pairs"));
+    PyObject *given = PyTuple_GET_ITEM(pair, 0);
+    if (!PyUnicode_Check(given) && !PyLong_Check(given))
+        return fail_at(e, e->depth, PyExc_TypeError,
+                       PyUnicode_FromFormat("its key %.200R is a %.100s, not a str or an int",
+                                            given, Py_TYPE(given)->tp_name));
+    PyObject *key = PyUnicode_Check(given) ? PyUnicode_FromObject(given) : PyNumber_Index(given);
+    int seen = key ? PyDict_Contains(plain, key) : -1;
+    if (seen > 0)
+        fail_at(e, e->depth, PyExc_ValueError,
+                PyUnicode_FromFormat("it has the key %.200R twice", key));
+    bool ok = seen == 0 && PyDict_SetItem(plain, key, PyTuple_GET_ITEM(pair, 1)) == 0;
+    Py_XDECREF(key);
+    return ok;
+}
+
+static bool has_plain_keys(PyObject *dict) {
+    PyObject *key;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, NULL);)
+        if (!PyUnicode_CheckExact(key) && !PyLong_CheckExact(key)) return false;
+    return true;
+}
+
+/* A dict of the same items, whose keys are of exactly str or int. */
+static PyObject *plain_dict(const encoder *e, PyObject *dict) {
+    if (PyDict_CheckExact(dict) && has_plain_keys(dict)) return Py_NewRef(dict);
+    PyObject *items = PyMapping_Items(dict);
+    if (items) Py_SETREF(items, PySequence_Tuple(items));
+    PyObject *plain = items ? PyDict_New() : NULL;
+    for (Py_ssize_t i = 0; plain && i < PyTuple_GET_SIZE(items); i++)
+        if (!add_plain_item(e, plain, PyTuple_GET_ITEM(items, i))) Py_CLEAR(plain);
+    Py_XDECREF(items);
+    return plain;
+}
+
+typedef struct {
+    PyObject *key, *value;
+} item;
+
+/* Strong references. No Python code runs meanwhile, and none can reach them afterwards. */
+static item *snapshot_items(PyObject *dict) {
+    item *items = PyMem_New(item, (size_t)PyDict_GET_SIZE(dict));
+    if (!items) PyErr_NoMemory();
+    PyObject *key, *value;
+    for (Py_ssize_t i = 0, position = 0; items && PyDict_Next(dict, &position, &key, &value); i++)
+        items[i] = (item){Py_NewRef(key), Py_NewRef(value)};
+    return items;
+}
+
+static bool encode_text_attribute(encoder *e, PyObject *record, const char *name,
+                                  bool is_optional) {
+    PyObject *text = PyObject_GetAttrString(record, name);
+    bool ok = text && (PyUnicode_Check(text) ? encode_str(e, text)
+                       : is_optional && text == Py_None
+                           ? emit(e, (tl_node){.tag = TL_NODE_NONE})
+                           : fail_at(e, e->depth, PyExc_TypeError,
+                                     PyUnicode_FromFormat("its %s is no str", name)));
+    Py_XDECREF(text);
+    return ok;
+}
+
+/* None if it has none. A subclass's __getattr__ is not asked, since it may look among the keys. */
+static PyObject *metadata_of(const encoder *e, PyObject *dict) {
+    if (PyDict_CheckExact(dict)) Py_RETURN_NONE;
+    PyObject *metadata = PyObject_GenericGetAttr(dict, e->state->metadata_name);
+    if (metadata || !PyErr_ExceptionMatches(PyExc_AttributeError)) return metadata;
+    PyErr_Clear();
+    Py_RETURN_NONE;
+}
+
+/* Its node and its attributes. */
+static bool begin_dict(encoder *e, PyObject *dict, Py_ssize_t count) {
+    if (e->state->record_type && PyObject_TypeCheck(dict, e->state->record_type))
+        return emit(e, (tl_node){.tag = TL_NODE_RECORD, .number = count}) &&
+               encode_text_attribute(e, dict, "type_name", false) &&
+               encode_text_attribute(e, dict, "_reduction", true);
+    /* PyTorch's schedulers keep a Counter in their state, and call its methods. */
+    if ((PyObject *)Py_TYPE(dict) == e->state->counter_type)
+        return emit(e, (tl_node){.tag = TL_NODE_COUNTER, .number = count});
+    PyObject *metadata = metadata_of(e, dict);
+    bool ok = metadata == Py_None
+                  ? emit(e, (tl_node){.tag = TL_NODE_DICT, .number = count})
+                  : metadata && emit(e, (tl_node){.tag = TL_NODE_STATE_DICT, .number = count}) &&
+                        encode_member(e, dict, e->state->metadata_name, ATTRIBUTE, metadata);
+    Py_XDECREF(metadata);
+    return ok;
+}
+
+static bool encode_dict(encoder *e, PyObject *dict) {
+    PyObject *plain = plain_dict(e, dict);
+    item *items = plain ? snapshot_items(plain) : NULL;
+    const Py_ssize_t count = items ? PyDict_GET_SIZE(plain) : 0;
+    Py_XDECREF(plain);
+    bool ok = items && begin_dict(e, dict, count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        ok = ok && encode_value(e, items[i].key) &&
+             encode_member(e, dict, items[i].key, i, items[i].value);
+        Py_DECREF(items[i].key);
+        Py_DECREF(items[i].value);
+    }
+    PyMem_Free(items);
+    return ok;
+}
+
+static bool encode_leaf(encoder *e, PyObject *object) {
+    int64_t number = tl_py_leaves_add(e->leaves, e->state, object);
+    if (number >= 0)
+        return emit(e,
+                    (tl_node){.tag = TL_NODE_TENSOR, .number = e->leaves->first_number + number});
+    if (number == TL_NOT_A_LEAF)
+        return fail_at(e, e->depth, PyExc_TypeError,
+                       PyUnicode_FromFormat("it is a %.100s. Only tensors, arrays, None, numbers, "
+                                            "str, bytes, dicts, lists and tuples can be saved%s",
+                                            Py_TYPE(object)->tp_name,
+                                            PyObject_HasAttrString(object, "state_dict")
+                                                ? ". Save its state_dict()"
+                                                : ""));
+    /* The last two are how PyTorch declines a sparse, quantised or meta tensor. */
+    bool is_unsupported = PyErr_ExceptionMatches(PyExc_TypeError) ||
+                          PyErr_ExceptionMatches(PyExc_BufferError) ||
+                          PyErr_ExceptionMatches(PyExc_RuntimeError);
+    return is_unsupported && fail_at(e, e->depth, PyExc_TypeError, tl_py_take_exception());
+}
+
+static bool encode_by_type(encoder *e, PyObject *object) {
+    if (object == Py_None) return emit(e, (tl_node){.tag = TL_NODE_NONE});
+    if (PyBool_Check(object))
+        return emit(e, (tl_node){.tag = object == Py_True ? TL_NODE_TRUE : TL_NODE_FALSE});
+    if (PyLong_Check(object)) return encode_int(e, object);
+    if (PyUnicode_Check(object)) return encode_str(e, object);
+    if (PyBytes_Check(object)) return emit_bytes(e, TL_NODE_BYTES, Py_NewRef(object));
+    if (PyDict_Check(object) || PyList_Check(object) || PyTuple_Check(object)) {
+        if (!may_enter(e, object)) return false;
+        if (PyDict_Check(object)) return encode_dict(e, object);
+        return encode_sequence(e, object, PyList_Check(object) ? TL_NODE_LIST : TL_NODE_TUPLE);
+    }
+    /* NumPy's float64 and complex128 are also Python numbers, but they are saved as tensors. */
+    if (PyFloat_Check(object) && !PyArray_IsScalar(object, Generic)) {
+        double value = PyFloat_AS_DOUBLE(object);
+        return emit(e, (tl_node){TL_NODE_FLOAT, sizeof value, (const char *)&value});
+    }
+    if (PyComplex_Check(object) && !PyArray_IsScalar(object, Generic)) {
+        double parts[2] = {PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object)};
+        return emit(e, (tl_node){TL_NODE_COMPLEX, sizeof parts, (const char *)parts});
+    }
+    return encode_leaf(e, object);
+}
+
+static bool is_builtin(PyObject *object) {
+    return PyUnicode_CheckExact(object) || PyLong_CheckExact(object) ||
+           PyFloat_CheckExact(object) || PyDict_CheckExact(object) || PyList_CheckExact(object) ||
+           PyTuple_CheckExact(object);
+}
+
+static bool encode_value(encoder *e, PyObject *object) {
+    if (++e->nodes % NODES_BETWEEN_SIGNAL_CHECKS == 0 && PyErr_CheckSignals() < 0) return false;
+    if (e->tree->size > UNMEASURED_BYTES && e->unmeasured && !measure(e)) return false;
+    if (tl_py_is_tensor(e->state, object)) return encode_leaf(e, object);
+    if (!e->convert || is_builtin(object)) return encode_by_type(e, object);
+    PyObject *converted = PyObject_CallOneArg(e->convert, object);
+    bool ok = converted && encode_by_type(e, converted);
+    Py_XDECREF(converted);
+    return ok;
+}
+
+bool tl_py_encode_tree(tl_py_state *state, PyObject *object, tl_bytes *tree, tl_py_leaves *leaves) {
+    return tl_py_encode_converted(state, object, NULL, tree, leaves);
+}
+
+bool tl_py_encode_converted(tl_py_state *state, PyObject *object, PyObject *convert, tl_bytes *tree,
+                            tl_py_leaves *leaves) {
+    encoder e;
+    e.state = state;
+    e.tree = tree;
+    e.leaves = leaves;
+    e.convert = convert;
+    e.unmeasured = object;
+    e.nodes = e.depth = 0;
+    return encode_value(&e, object);
+}
+
+bool tl_py_encode_metadata(tl_py_state *state, PyObject *metadata, tl_bytes *section) {
+    if (metadata == Py_None) return true;
+    if (!PyDict_Check(metadata))
+        return PyErr_Format(PyExc_TypeError, "metadata must be a dict of strings, not a %.100s",
+                            Py_TYPE(metadata)->tp_name);
+    PyObject *plain = PyObject_CallOneArg((PyObject *)&PyDict_Type, metadata), *key, *value;
+    bool ok = plain != NULL;
+    for (Py_ssize_t position = 0; ok && PyDict_Next(plain, &position, &key, &value);)
+        ok =
+            (PyUnicode_Check(key) && PyUnicode_Check(value)) ||
+            PyErr_Format(PyExc_TypeError,
+                         "metadata must be a dict of strings, but has %.200R: %.200R. Other values "
+                         "can go in the saved object",
+                         key, value);
+    tl_py_leaves none = {0};
+    ok = ok && (PyDict_GET_SIZE(plain) == 0 || tl_py_encode_tree(state, plain, section, &none));
+    tl_py_leaves_clear(&none);
+    Py_XDECREF(plain);
+    return ok;
+}

@@ -1,0 +1,11 @@
+#ifndef TL_PYTHON_ELEMENTWISE_H
+#define TL_PYTHON_ELEMENTWISE_H
+
+#include "python/math/function_table.h"
+#include "python/methods/out.h"
+
+/* Applies a function to anything that asarray() takes, and finishes `out`. */
+PyObject *tl_py_apply(tl_py_state *state, tl_py_function function, PyObject *const *inputs,
+                      tl_py_out *out);
+
+#endif

@@ -1,0 +1,147 @@
+#include "python/math/ufuncs.h"
+
+#include "core/functions.h"
+
+enum { SLOW_COST = 6 };
+
+#define DESCRIBE(name, ufunc, inputs, traits, doc) {#name, #ufunc, inputs, traits},
+const tl_py_function_info tl_py_functions[TL_FUNCTION_COUNT] = {TL_EACH_FUNCTION(DESCRIBE)};
+
+PyObject *tl_py_ufunc(tl_py_state *state, tl_py_function function) {
+    const tl_py_function_info *info = &tl_py_functions[function];
+    PyObject *home = function == TL_FN_clip ? PyImport_ImportModule("numpy._core.umath")
+                                            : Py_NewRef(state->numpy); /* np.clip wraps its ufunc */
+    PyObject *ufunc = home ? PyObject_GetAttrString(home, info->ufunc) : NULL;
+    Py_XDECREF(home);
+    const int inputs = info->inputs - ((info->traits & TL_CHOOSES) != 0);
+    if (ufunc && !(Py_IS_TYPE(ufunc, &PyUFunc_Type) && ((PyUFuncObject *)ufunc)->nin == inputs &&
+                   ((PyUFuncObject *)ufunc)->nout == 1 && !((PyUFuncObject *)ufunc)->core_enabled))
+        Py_SETREF(ufunc, tl_py_fail(PyExc_TypeError, "NumPy's %s has been replaced", info->ufunc));
+    return ufunc;
+}
+
+/* bfloat16 promotes as float16 does, except beside float16. */
+static PyObject *spelling_of(tl_py_state *state, int type, bool has_float16) {
+    switch (type) {
+    case TL_PYTHON_INT: return (PyObject *)&PyLong_Type;
+    case TL_PYTHON_FLOAT: return (PyObject *)&PyFloat_Type;
+    case TL_PYTHON_COMPLEX: return (PyObject *)&PyComplex_Type;
+    case TL_BFLOAT16: return (PyObject *)state->descrs[has_float16 ? TL_FLOAT32 : TL_FLOAT16];
+    default: return (PyObject *)state->descrs[type];
+    }
+}
+
+/* Sets the dtypes of the loop that NumPy would use. Those that tensors lack are TL_NO_DTYPE. */
+static bool resolve(tl_py_state *state, PyUFuncObject *ufunc, const int *types, uint32_t present,
+                    tl_dtype *dtypes) {
+    PyObject *given = PyTuple_New(ufunc->nargs);
+    if (!given) return false;
+    for (int i = 0; i < ufunc->nargs; i++)
+        PyTuple_SET_ITEM(given, i,
+                         Py_NewRef(i < ufunc->nin
+                                       ? spelling_of(state, types[i], present >> TL_FLOAT16 & 1)
+                                       : Py_None));
+    PyObject *found = PyObject_CallMethod((PyObject *)ufunc, "resolve_dtypes", "(O)", given);
+    for (int i = 0; found && i < ufunc->nargs; i++)
+        dtypes[i] = tl_py_dtype_of((PyArray_Descr *)PyTuple_GET_ITEM(found, i));
+    Py_DECREF(given);
+    Py_XDECREF(found);
+    return found;
+}
+
+static bool has_dtype(int type_number, tl_dtype dtype) {
+    PyArray_Descr *descr = PyArray_DescrFromType(type_number);
+    const bool matches = descr && tl_py_dtype_of(descr) == dtype;
+    Py_XDECREF(descr);
+    return matches;
+}
+
+static void borrow_loop(const PyUFuncObject *ufunc, tl_function *function) {
+    for (int loop = 0; loop < ufunc->ntypes && ufunc->functions; loop++) {
+        bool matches = true;
+        for (int i = 0; matches && i < ufunc->nargs; i++)
+            matches = function->dtypes[i] != TL_NO_DTYPE &&
+                      has_dtype(ufunc->types[loop * ufunc->nargs + i], function->dtypes[i]);
+        if (!matches) continue;
+        function->loop = (tl_inner_loop *)ufunc->functions[loop];
+        function->context = ufunc->data ? ufunc->data[loop] : NULL;
+        return;
+    }
+}
+
+static bool is_arithmetic(const tl_py_function_info *info, tl_arithmetic *operation) {
+    static const tl_py_function FUNCTIONS[] = {[TL_ADD] = TL_FN_add,
+                                               [TL_SUBTRACT] = TL_FN_subtract,
+                                               [TL_MULTIPLY] = TL_FN_multiply,
+                                               [TL_DIVIDE] = TL_FN_divide};
+    for (*operation = TL_ADD; *operation <= TL_DIVIDE; ++*operation)
+        if (info == &tl_py_functions[FUNCTIONS[*operation]]) return true;
+    return false;
+}
+
+static bool make_recipe(tl_py_state *state, const tl_py_function_info *info, PyUFuncObject *ufunc,
+                        const int *types, tl_py_recipe *recipe) {
+    const int skipped = info->inputs - ufunc->nin; /* where()'s condition */
+    uint32_t present = 0;
+    for (int i = skipped; i < info->inputs; i++) present |= 1u << types[i];
+    tl_dtype dtypes[TL_MAX_OPERANDS] = {TL_BOOL};
+    if (!resolve(state, ufunc, types + skipped, present, dtypes + skipped)) return false;
+
+    const bool is_bfloat16 = present >> TL_BFLOAT16 & 1;
+    const tl_dtype half = is_bfloat16 ? TL_BFLOAT16 : TL_FLOAT16;
+    *recipe = (tl_py_recipe){.function = {.inputs = info->inputs, .cost = 1}};
+    recipe->result = dtypes[info->inputs] == TL_FLOAT16 ? half : dtypes[info->inputs];
+    for (int i = 0; i <= info->inputs; i++) {
+        const bool widens = dtypes[i] == TL_FLOAT16 && (is_bfloat16 || info->traits & TL_WIDENS);
+        const bool rounds = !is_bfloat16 || info->traits & (TL_COMPARES | TL_CHOOSES);
+        recipe->function.dtypes[i] = widens ? TL_FLOAT32 : dtypes[i];
+        if (i < info->inputs)
+            recipe->numbers[i] = widens && rounds ? half : recipe->function.dtypes[i];
+    }
+    if (info->traits & TL_SLOW) recipe->function.cost = SLOW_COST;
+    recipe->may_raise = info->traits & TL_MAY_RAISE && recipe->result != TL_NO_DTYPE &&
+                        tl_dtypes[recipe->result].kind == 'i' &&
+                        (types[1] == TL_PYTHON_INT || tl_dtypes[types[1]].kind == 'i');
+    tl_arithmetic operation;
+    if (info->traits & TL_CHOOSES)
+        recipe->function = tl_choice_function(recipe->result);
+    else if (recipe->result == TL_FLOAT16 && is_arithmetic(info, &operation))
+        recipe->function = tl_half_function(operation);
+    else if (!(info->traits & TL_NEEDS_BFLOAT16 && recipe->result == TL_BFLOAT16))
+        borrow_loop(ufunc, &recipe->function);
+    return true;
+}
+
+static void free_recipe(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, NULL)); }
+
+/* The list of capsules owns the recipes. */
+static const tl_py_recipe *add_recipe(tl_py_state *state, tl_py_function function,
+                                      const int *types) {
+    const tl_py_function_info *info = &tl_py_functions[function];
+    for (int i = 0; i < info->inputs; i++)
+        if (types[i] < TL_DTYPE_COUNT && tl_is_float8(types[i]))
+            return tl_py_refuse_float8(types[i]);
+    const bool copies = info->traits & TL_KEEPS_INTEGERS && tl_is_integer(types[0]);
+    PyObject *ufunc = tl_py_ufunc(state, copies ? TL_FN_positive : function), *capsule = NULL;
+    tl_py_recipe *recipe = ufunc ? PyMem_Malloc(sizeof *recipe) : NULL;
+    if (ufunc && !recipe) PyErr_NoMemory();
+    if (recipe && !(capsule = PyCapsule_New(recipe, NULL, free_recipe))) PyMem_Free(recipe);
+    const bool ok = capsule && make_recipe(state, info, (PyUFuncObject *)ufunc, types, recipe) &&
+                    PyList_Append(state->recipe_owners, capsule) == 0 &&
+                    PyList_Append(state->recipe_owners, ufunc) == 0;
+    Py_XDECREF(capsule);
+    Py_XDECREF(ufunc);
+    return ok ? recipe : NULL;
+}
+
+const tl_py_recipe *tl_py_find_recipe(tl_py_state *state, tl_py_function function,
+                                      const int *types) {
+    size_t place = 0, places = 1;
+    for (int i = 0; i < tl_py_functions[function].inputs; i++, places *= TL_OPERAND_TYPES)
+        place = place * TL_OPERAND_TYPES + (size_t)types[i];
+    if (!state->recipes[function] &&
+        !(state->recipes[function] = PyMem_Calloc(places, sizeof(tl_py_recipe *))))
+        return (tl_py_recipe *)PyErr_NoMemory();
+    const tl_py_recipe **known = &state->recipes[function][place];
+    return *known ? *known : (*known = add_recipe(state, function, types));
+}

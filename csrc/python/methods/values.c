@@ -1,0 +1,131 @@
+/* Tensors as Python numbers, lists and text. NumPy does the work, on a view. */
+#include "python/base/hooks.h"
+#include "python/exchange/convert.h"
+
+static PyObject *through_ndarray(tl_tensor *self, PyObject *(*function)(PyObject *)) {
+    PyObject *array = tl_py_to_ndarray(self);
+    if (array) Py_SETREF(array, function(array));
+    return array;
+}
+
+static PyObject *list_of(PyObject *array) { return PyArray_ToList((PyArrayObject *)array); }
+
+static PyObject *first_of(PyObject *array) {
+    return PyArray_GETITEM((PyArrayObject *)array, PyArray_BYTES((PyArrayObject *)array));
+}
+
+/* The one element as a Python number. `exception` is what `operation` raises if there is none. */
+static PyObject *only_element(tl_tensor *self, const char *operation, PyObject *exception,
+                              bool needs_0d) {
+    if (!tl_py_descr(self->state, self->dtype)) return NULL; /* may run code, so it comes first */
+    if (needs_0d ? self->ndim == 0 : tl_py_count(self) == 1) return through_ndarray(self, first_of);
+    return tl_py_fail(exception, "%s needs a tensor %s, not shape %s", operation,
+                      needs_0d ? "of 0 dimensions" : "of exactly one element",
+                      tl_py_shape_text(self).text);
+}
+
+static PyObject *convert_scalar(tl_tensor *self, const char *operation, PyTypeObject *type) {
+    PyObject *number = only_element(self, operation, PyExc_TypeError, true);
+    if (number && !Py_IS_TYPE(number, type))
+        Py_SETREF(number, PyObject_CallOneArg((PyObject *)type, number));
+    return number;
+}
+
+static PyObject *to_int(tl_tensor *self) { return convert_scalar(self, "int()", &PyLong_Type); }
+
+static PyObject *to_float(tl_tensor *self) {
+    return convert_scalar(self, "float()", &PyFloat_Type);
+}
+
+static PyObject *to_complex(tl_tensor *self, PyObject *unused) {
+    return convert_scalar(self, "complex()", &PyComplex_Type);
+}
+
+static PyObject *to_index(tl_tensor *self) {
+    const char kind = tl_dtypes[self->dtype].kind;
+    if (kind == 'i' || kind == 'u') return convert_scalar(self, "an index", &PyLong_Type);
+    return tl_py_fail(PyExc_TypeError, "a tensor of %s cannot be used as an integer",
+                      tl_dtypes[self->dtype].name);
+}
+
+static int to_bool(tl_tensor *self) {
+    PyObject *number = only_element(self, "a truth value", PyExc_ValueError, false);
+    int truth = number ? PyObject_IsTrue(number) : -1;
+    Py_XDECREF(number);
+    return truth;
+}
+
+static PyObject *tolist(tl_tensor *self, PyObject *unused) {
+    return through_ndarray(self, list_of);
+}
+
+static PyObject *item(tl_tensor *self, PyObject *position) {
+    if (!PyTuple_GET_SIZE(position)) return only_element(self, "item()", PyExc_ValueError, false);
+    PyObject *array = tl_py_to_ndarray(self);
+    if (array) Py_SETREF(array, PyObject_CallMethod(array, "item", "O", position));
+    return array;
+}
+
+static PyObject *round_method(tl_tensor *self, TL_PY_ARGS) {
+    static const tl_py_signature signature = {"__round__", 0, 1, {"ndigits"}};
+    PyObject *digits;
+    if (!tl_py_parse(&signature, args, nargs, kwnames, &digits)) return NULL;
+    if (!tl_py_given(digits)) {
+        PyObject *number = only_element(self, "round() without ndigits", PyExc_TypeError, true);
+        if (number && PyComplex_Check(number))
+            Py_SETREF(number,
+                      tl_py_fail(PyExc_TypeError, "cannot round a complex number to an int"));
+        if (number) Py_SETREF(number, PyObject_CallMethod(number, "__round__", NULL));
+        return number;
+    }
+    return tl_py_call_hook(self->state, "round", (PyObject *)self, &digits, 1, NULL);
+}
+
+static PyObject *to_str(tl_tensor *self) { return through_ndarray(self, PyObject_Str); }
+
+static PyObject *format(tl_tensor *self, PyObject *spec) {
+    if (!PyUnicode_Check(spec))
+        return PyErr_Format(PyExc_TypeError, "a format must be a str, not %R", spec);
+    if (PyUnicode_GetLength(spec) == 0) return to_str(self);
+    PyObject *number = only_element(self, "a number format", PyExc_TypeError, true);
+    if (number) Py_SETREF(number, PyObject_Format(number, spec));
+    return number;
+}
+
+/* NumPy prints a subclass under its own name, and indents to match. */
+static PyObject *to_repr(tl_tensor *self) {
+    tl_py_state *state = self->state;
+    if (!state->repr_class) {
+        PyObject *made =
+            PyObject_CallFunction((PyObject *)&PyType_Type, "s(O){}", "tensor", &PyArray_Type);
+        if (!made) return NULL;
+        Py_XSETREF(state->repr_class, made);
+    }
+    PyObject *array = tl_py_to_ndarray(self);
+    if (array) Py_SETREF(array, PyObject_CallMethod(array, "view", "O", state->repr_class));
+    if (array) Py_SETREF(array, PyObject_Repr(array));
+    return array;
+}
+
+static const PyMethodDef methods[] = {
+    {"tolist", TL_PY_NOARGS(tolist),
+     "tolist($self, /)\n--\n\nThe elements as nested lists of Python numbers."},
+    {"item", TL_PY_CAST(item), METH_VARARGS,
+     "item($self, /, *index)\n--\n\nThe only element, or the one at an index, as a Python number."},
+    {"__complex__", TL_PY_NOARGS(to_complex), "__complex__($self, /)\n--\n\n"},
+    {"__round__", TL_PY_FAST(round_method), "__round__($self, ndigits=None, /)\n--\n\n"},
+    {"__format__", TL_PY_ONEARG(format), "__format__($self, spec, /)\n--\n\n"},
+    {0},
+};
+
+static const PyType_Slot slots[] = {
+    {Py_nb_bool, to_bool},
+    {Py_nb_int, to_int},
+    {Py_nb_float, to_float},
+    {Py_nb_index, to_index},
+    {Py_tp_repr, to_repr},
+    {Py_tp_str, to_str},
+    {0},
+};
+
+const tl_py_family tl_py_values_family = {.methods = methods, .slots = slots};

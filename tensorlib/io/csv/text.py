@@ -1,0 +1,180 @@
+"""Turns any file into text that the parser can read by position, in an ASCII-based encoding."""
+
+import codecs
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from typing import IO, Any
+
+from ..._core import FormatError
+from .. import sources
+from ..compression import raise_if_out_of_memory
+from ..files import as_path, require_binary
+from ..remote.reading import RemoteStream
+from ..remote.urls import Url
+from ..sources import Source
+from ..temporaries import scratch_file
+from . import encodings
+
+_HEAD_SIZE = 64 << 10
+_SPOOL_ABOVE = 16 << 20
+
+# Past this size, gzip may expand only so many times. Its own limit is about 1,030.
+_ANY_EXPANSION_UP_TO = 256 << 20
+_MAX_EXPANSION = 500
+
+
+class Text:
+    """The text so far. What comes from a stream is gathered on demand, on disk if it is long."""
+
+    def __init__(
+        self, content: Source | Iterator[bytes], encoding: str | None, cleanup: ExitStack
+    ) -> None:
+        self.encoding = encoding  # None if it is UTF-8 or an unknown code page
+        self._cleanup = cleanup
+        self._spool: IO[bytes] | None = None
+        self.is_whole = isinstance(content, Source)
+        self._source = content if isinstance(content, Source) else Source(bytearray(), 0, 0)
+        self._pieces = iter(()) if isinstance(content, Source) else content
+
+    def __len__(self) -> int:
+        return self._source.end - self._source.start
+
+    def source(self, start: int, end: int) -> tuple[Any, int, int]:
+        """A part of the text, as the parser takes it."""
+        return self._source.data, self._source.start + start, self._source.start + end
+
+    def gather(self, size: float) -> None:
+        """Makes the text longer than ``size`` bytes, or else whole."""
+        while len(self) <= size and not self.is_whole:
+            piece = next(self._pieces, None)
+            if piece is None:
+                self.is_whole = True
+            else:
+                self._append(piece)
+
+    def _append(self, piece: bytes) -> None:
+        data, size = self._source.data, self._source.end
+        if self._spool is None and size + len(piece) > _SPOOL_ABOVE:
+            self._spool = self._cleanup.enter_context(io.BufferedRandom(scratch_file()))
+            self._spool.write(data)
+        if self._spool is None:
+            data += piece
+        else:
+            self._spool.write(piece)
+            self._spool.flush()
+        self._source = Source(self._spool or data, 0, size + len(piece))
+
+    def read(self, start: int, size: int) -> bytes:
+        self.gather(start + size)
+        data, start, end = self.source(start, len(self))
+        size = max(min(size, end - start), 0)
+        if hasattr(data, "fileno"):
+            return os.pread(data.fileno(), size, start)
+        return bytes(memoryview(data)[start : start + size])
+
+    def decode(self, data: bytes, errors: str = "replace") -> str:
+        return data.decode(encodings.as_parsed(self.encoding), errors)
+
+    def line_at(self, position: int) -> int:
+        """The number, from 1, of the line that a byte is on."""
+        return 1 + sum(_count_lines(piece) for _, piece in self._pieces_up_to(position))
+
+    def start_of_line(self, skipped: int) -> int:
+        """Where the text goes on after so many lines."""
+        for start, piece in self._pieces_up_to(float("inf") if skipped else 0):
+            if (count := _count_lines(piece)) >= skipped:
+                return start + list(re.finditer(rb"\r\n?|\n", piece))[skipped - 1].end()
+            skipped -= count
+        return len(self) if skipped else 0
+
+    def _pieces_up_to(self, end: float) -> Iterator[tuple[int, bytes]]:
+        """No piece ends between a CR and its LF."""
+        start = 0
+        while piece := self.read(start, int(min(end - start, _HEAD_SIZE))):
+            if len(piece) > 1:
+                piece = piece.removesuffix(b"\r")
+            yield start, piece
+            start += len(piece)
+
+
+def _count_lines(piece: bytes) -> int:
+    pairs = piece.count(b"\r\n") if b"\r" in piece else 0
+    return piece.count(b"\n") + piece.count(b"\r") - pairs
+
+
+def open_text(file: Any, encoding: str | None, operation: str, cleanup: ExitStack) -> Text:
+    if isinstance(file, io.TextIOBase):
+        strings = iter(lambda: file.read(_HEAD_SIZE), "")
+        head, rest = _split_head(string.encode(errors="surrogatepass") for string in strings)
+        encodings.check_is_text(head)
+        return Text(chain([head.removeprefix(codecs.BOM_UTF8)], rest), "utf-8", cleanup)
+    if (path := as_path(file)) is not None:
+        file = cleanup.enter_context(io.FileIO(path))
+    elif isinstance(file, Url):
+        file = RemoteStream(file)
+    require_binary(file, "read", operation)
+
+    source = sources.in_place(file)
+    head, rest = _split_head(iter(lambda: sources.read_up_to(file, _HEAD_SIZE), b""))
+    if head.startswith(b"\x1f\x8b"):
+        source = None
+        head, rest = _split_head(_inflate(chain([head], rest)))
+    encoding = encodings.choose(head, encoding)
+    if not encodings.is_parsed_as_is(encoding):
+        source = None
+        head, rest = _split_head(encodings.to_utf8(chain([head], rest), str(encoding)))
+    mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    encodings.check_is_text(head[mark:])
+    if source is None or source.end - source.start < len(head):  # as in /proc, where sizes are 0
+        return Text(chain([head[mark:]], rest), encoding, cleanup)
+    file.seek(source.end)
+    return Text(source.after(mark), encoding, cleanup)
+
+
+def _split_head(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    head = b""
+    while len(head) < _HEAD_SIZE and (piece := next(pieces, None)) is not None:
+        head += piece
+    return head, pieces
+
+
+class _Joined(io.RawIOBase):
+    """Pieces as one stream. ``taken`` counts the bytes read."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._piece, self.taken = pieces, io.BytesIO(), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (size := self._piece.readinto(buffer)):
+            self._piece = io.BytesIO(next(self._pieces, b""))
+            size = self._piece.readinto(buffer)
+        self.taken += size
+        return size
+
+
+def _inflate(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    import gzip
+    import zlib
+
+    packed = _Joined(pieces)
+    file = gzip.GzipFile(fileobj=io.BufferedReader(packed))
+    try:
+        while data := file.read(_HEAD_SIZE):
+            if file.tell() > max(_ANY_EXPANSION_UP_TO, _MAX_EXPANSION * packed.taken):
+                raise FormatError(
+                    f"the gzip data expands over {_MAX_EXPANSION} times, to more than "
+                    f"{_ANY_EXPANSION_UP_TO >> 20} MiB. If that is right, pass gzip.open(path)"
+                )
+            yield data
+    except EOFError:
+        raise FormatError("the file is cut short: its gzip data has no end") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise_if_out_of_memory(error)
+        raise FormatError(f"the gzip data is damaged: {error}") from None

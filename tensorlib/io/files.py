@@ -1,0 +1,66 @@
+"""What may be given as a file."""
+
+import io
+import os
+import stat
+from typing import Any, Protocol
+
+from .remote.urls import Url
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes] | Url
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+
+
+class Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+def as_path(file: Any) -> str | None:
+    if type(file) is str:
+        return file
+    try:
+        return os.fsdecode(file)
+    except TypeError:
+        return None
+
+
+def absolute(path: str) -> str:
+    """Unlike ``os.path.abspath`` it keeps ``..``, which may follow a link."""
+    return path if path[:1] == "/" else f"{os.getcwd().rstrip('/')}/{path}"
+
+
+def name_of(file: object) -> str:
+    """How messages refer to a path or file object."""
+    return as_path(file) or as_path(getattr(file, "name", None)) or f"<{type(file).__name__}>"
+
+
+def blame(error: OSError, file: object) -> None:
+    """Makes the error name the file, unless it names one. A failed read() names none."""
+    if error.errno and error.filename is None:
+        error.filename = name_of(file)
+
+
+def require_binary(file: object, method: str, operation: str) -> None:
+    if isinstance(file, io.TextIOBase):
+        raise TypeError(f"{operation}: {name_of(file)} is open as text. Open it in binary mode")
+    if not hasattr(file, method):
+        raise TypeError(
+            f"{operation} takes a path or a binary file object, not {type(file).__name__}"
+        )
+
+
+def regular_file_size(file: Any) -> int | None:
+    """The size, if the object's bytes are exactly those of the regular file at its descriptor.
+
+    Wrappers such as GzipFile have a descriptor too, so only the built-in classes qualify.
+    """
+    is_buffered = type(file) in (io.BufferedReader, io.BufferedRandom)
+    if type(file.raw if is_buffered else file) is not io.FileIO:
+        return None
+    if is_buffered:
+        file.flush()
+    status = os.fstat(file.fileno())
+    return status.st_size if stat.S_ISREG(status.st_mode) else None

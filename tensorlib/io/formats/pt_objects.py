@@ -1,0 +1,120 @@
+"""Which objects a PyTorch file may be given, and how a pickle makes one from its Record."""
+
+import re
+from collections import OrderedDict
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import trees
+from ..records import Record, Size, metadata_of
+from .pickles import PARTS
+
+_TORCH_DTYPE = r"torch\.(?:bool|(?:q?u?int|b?float|complex|bits)\d\w*)"
+
+# Making one of these runs no code that its arguments choose. So they can be passed on unasked.
+_KNOWN = re.compile(
+    rf"""{_TORCH_DTYPE} | torch\.(?:Size|device)
+    | builtins\.(?:set|frozenset|x?range|slice) | collections\.(?:OrderedDict|deque)
+    | pathlib\.(?:_local\.)?(?:Pure)?(?:Posix|Windows)?Path
+    | datetime\.(?:date|time|datetime|timedelta|timezone) | decimal\.Decimal | uuid\.UUID
+    | argparse\.Namespace | types\.SimpleNamespace""",
+    re.VERBOSE | re.ASCII,
+)
+
+_MEMBERS_OF_SETS = (type(None), bool, int, float, complex, str, bytes, frozenset, Record)
+
+
+class Reduction(NamedTuple):
+    """What ``__reduce__`` gives. ``maker`` is "name", "call" or "new"."""
+
+    type_name: str
+    maker: str
+    callee: Record | None = None
+    arguments: tuple[Any, ...] = ()
+    keywords: dict[Any, Any] | None = None
+    appended: list[Any] | None = None
+    items: dict[Any, Any] | None = None
+    state: Any = None
+
+
+def is_known(record: Record) -> bool:
+    if record.type_name == "numpy.dtype":
+        return _is_plain_dtype(record)
+    return _KNOWN.fullmatch(record.type_name) is not None
+
+
+def _is_plain_dtype(record: Record) -> bool:
+    """NumPy trusts a dtype's state, and can crash on one that it would not have written."""
+    match record.get("__args__"), record.get("__state__"):
+        case (str(code), False, True), (3, "<" | ">" | "|" as order, *_) as state:
+            if re.fullmatch(r"[biufcSU][0-9]{1,6}", code) and len(record) == 2:
+                with suppress(TypeError):
+                    return repr(state) == repr(np.dtype(order + code).__reduce__()[2])
+    return not record
+
+
+def reduction_of(record: Record) -> Reduction | None:
+    """None if the record does not tell, or contradicts itself."""
+    name = record.type_name
+    if name == "collections.OrderedDict" and record._reduction == "call items":
+        return Reduction(name, "call", items=record)  # whatever its keys are
+    maker, *ways = (record._reduction or _usual_maker(record)).split() or [""]
+    fields = {key: value for key, value in record.items() if key not in PARTS}
+    state = record.get("__state__")
+    if {"attributes", "slots"} & {*ways} or (fields and "items" not in ways):
+        if state is not None:
+            return None
+        state = (None, fields) if "slots" in ways else fields
+    parts = Reduction(
+        name,
+        maker,
+        record.get("__callee__"),
+        record.get("__args__", ()),
+        record.get("__kwargs__"),
+        record.get("__items__"),
+        fields if "items" in ways else None,
+        state,
+    )
+    is_sound = (
+        (maker in ("call", "new") or (maker == "name" and not record))
+        and re.fullmatch(r"[^\s.]+(?:\.[^\s.]+)+", name)
+        and isinstance(parts.callee, Record | None)
+        and type(parts.arguments) is tuple
+        and isinstance(parts.keywords, dict | None)
+        and isinstance(parts.appended, list | None)
+    )
+    return parts if is_sound else None
+
+
+def _usual_maker(record: Record) -> str:
+    if re.fullmatch(_TORCH_DTYPE, record.type_name):
+        return "name"
+    return "call" if "__args__" in record and "__kwargs__" not in record else "new"
+
+
+def as_record(value: Any) -> Any:
+    """The Record of a container that a PyTorch file tells from its base type, or the value."""
+    kind = type(value)
+    if kind is OrderedDict and metadata_of(value) is None:
+        record = Record("collections.OrderedDict", value)
+        record._reduction = "call items"
+        return record
+    if kind is Size or (kind.__module__, kind.__name__) == ("torch", "Size"):
+        return Record("torch.Size", {"__args__": (tuple(value),)})
+    return set_as_record(value)
+
+
+def set_as_record(value: Any) -> Any:
+    if type(value) not in (set, frozenset) or not all(map(_stays_hashable, value)):
+        return value
+    members = sorted(value, key=trees.shown)  # so that equal input gives equal bytes
+    return Record(f"builtins.{type(value).__name__}", {"__args__": (members,)})
+
+
+def _stays_hashable(member: Any) -> bool:
+    """A NumPy scalar would come back as a tensor."""
+    if type(member) in (tuple, Size):
+        return all(map(_stays_hashable, member))
+    return type(member) in _MEMBERS_OF_SETS

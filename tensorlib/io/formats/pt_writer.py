@@ -1,0 +1,193 @@
+"""Writes what ``torch.load(weights_only=True)`` reads. Each tensor gets a storage of its own.
+
+That loader takes few opcodes, so the pickle is put together here.
+"""
+
+import pickle as op
+import struct
+from collections import Counter, OrderedDict
+from typing import Any
+
+from ..._core import Tensor
+from .. import trees
+from ..plans import Plan
+from ..records import Record, metadata_of
+from ..runs import contiguous_strides
+from .pickles import OLD_MODULES
+from .pt import STORAGE_CLASSES
+from .pt_objects import Reduction, is_known, reduction_of
+from .zip_writer import Member, ZipPlan
+
+_CLASS_OF = {dtype: name for name, dtype in STORAGE_CLASSES.items()}
+_OLD_NAME_OF = {module: old for old, module in OLD_MODULES.items()}
+_LONGEST_INT = 255
+_MOST_NAMED = 50
+
+
+def plan(tree: Any, *, classes: frozenset[str] = frozenset()) -> Plan:
+    pickler = _Pickler(classes)
+    pickler.value(tree)
+    if pickler.unnamed:
+        (name, place), *_ = pickler.unnamed.items()
+        raise TypeError(
+            f"cannot save {place}: it stands for {trees.brief(name)}, whose code torch.load would "
+            f"run. If you trust the source, pass classes={list(pickler.unnamed)[:_MOST_NAMED]} "
+            "(to convert, --class). Converting to .tl keeps any Record"
+        )
+    return ZipPlan(
+        [
+            Member(b"archive/data.pkl", bytes(op.PROTO + b"\2" + pickler.data + op.STOP)),
+            Member(b"archive/byteorder", b"little"),
+            *(Member(b"archive/data/%d" % n, b"", t) for n, t in enumerate(pickler.tensors)),
+            Member(b"archive/version", b"3\n"),
+        ]
+    )
+
+
+class _Pickler:
+    def __init__(self, classes: frozenset[str]) -> None:
+        self._classes = classes
+        self.unnamed: dict[str, str] = {}  # where each class that may not be written first comes
+        self.data = bytearray()
+        self.tensors: list[Tensor] = []
+        self._memo: dict[int | str, bytes] = {}  # by a tensor's id, or a global's name
+        self._path: list[Any] = []
+
+    def value(self, node: Any) -> None:
+        match node:
+            case None:
+                self.data += op.NONE
+            case bool():
+                self.data += op.NEWTRUE if node else op.NEWFALSE
+            case int():
+                self._integer(node)
+            case float():
+                self.data += op.BINFLOAT + struct.pack(">d", node)
+            case complex():
+                self._call("__builtin__ complex", node.real, node.imag)
+            case str():
+                encoded = node.encode("utf-8", "surrogatepass")
+                self.data += op.BINUNICODE + struct.pack("<I", len(encoded)) + encoded
+            case bytes():
+                self._call("_codecs encode", node.decode("latin-1"), "latin1")
+            case Tensor():
+                self._tensor(node)
+            case Record():
+                self._object(self._take_apart(node))
+            case OrderedDict():
+                self._object(
+                    Reduction(
+                        "collections.OrderedDict",
+                        "call",
+                        items=node,
+                        state={"_metadata": metadata_of(node)},
+                    )
+                )
+            case Counter():
+                self._global("collections Counter")
+                self._members(
+                    node, op.MARK + op.EMPTY_DICT + op.MARK, op.SETITEMS + op.TUPLE + op.REDUCE
+                )
+            case dict():
+                self._members(node, op.EMPTY_DICT + op.MARK, op.SETITEMS)
+            case list():
+                self._members(node, op.EMPTY_LIST + op.MARK, op.APPENDS)
+            case _:
+                self._members(node, op.MARK, op.TUPLE)
+
+    def _take_apart(self, record: Record) -> Reduction:
+        name = record.type_name
+        if not (name in self._classes or is_known(record) or name in self.unnamed):
+            self.unnamed[name] = trees.place_text(self._path)
+        if (reduction := reduction_of(record)) is None:
+            raise TypeError(
+                f"cannot save {trees.place_text(self._path)}: its Record does not tell how to make "
+                f"{trees.brief(name)} again. Converting to .tl keeps any Record"
+            )
+        return reduction
+
+    def _object(self, parts: Reduction) -> None:
+        if parts.callee is None:
+            module, _, name = parts.type_name.rpartition(".")
+            self._global(f"{_OLD_NAME_OF.get(module, module)} {name}")
+        else:
+            self.value(parts.callee)
+        if parts.maker == "name":
+            return
+        self.value(parts.arguments)
+        if parts.keywords:
+            self.value(parts.keywords)
+        self.data += (
+            op.NEWOBJ_EX if parts.keywords else op.NEWOBJ if parts.maker == "new" else op.REDUCE
+        )
+        if parts.appended:
+            self._members(parts.appended, op.MARK, op.APPENDS)
+        if parts.items:
+            self._members(parts.items, op.MARK, op.SETITEMS)
+        if parts.state is not None:
+            self.value(parts.state)
+            self.data += op.BUILD
+
+    def _members(self, container: Any, opening: bytes, closing: bytes) -> None:
+        self.data += opening
+        for key, member in trees.members(container):
+            self._path.append(key)
+            if isinstance(container, dict):
+                self.value(key)
+            self.value(member)
+            self._path.pop()
+        self.data += closing
+
+    def _integer(self, number: int) -> None:
+        if 0 <= number < 256:
+            self.data += op.BININT1 + bytes([number])
+            return
+        size = number.bit_length() // 8 + 1
+        if size > _LONGEST_INT:
+            raise ValueError(
+                f"cannot save {trees.place_text(self._path)}: "
+                f"PyTorch reads ints of at most {_LONGEST_INT} bytes. .tl holds any"
+            )
+        self.data += op.LONG1 + bytes([size]) + number.to_bytes(size, "little", signed=True)
+
+    def _recall(self, key: int | str) -> bool:
+        if key in self._memo:
+            self.data += op.LONG_BINGET + self._memo[key]
+        return key in self._memo
+
+    def _remember(self, key: int | str) -> None:
+        self._memo[key] = struct.pack("<I", len(self._memo))
+        self.data += op.LONG_BINPUT + self._memo[key]
+
+    def _global(self, name: str) -> None:
+        if not self._recall(name):
+            self.data += op.GLOBAL + name.replace(" ", "\n").encode() + b"\n"
+            self._remember(name)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        self._global(name)
+        self.value(arguments)
+        self.data += op.REDUCE
+
+    def _tensor(self, t: Tensor) -> None:
+        if self._recall(id(t)):
+            return
+        # Newer dtypes have no storage class, and lie in a storage of bytes.
+        name = t.dtype.name
+        kind = _CLASS_OF.get(name)
+        self._global(f"torch._utils _rebuild_tensor_v{2 if kind else 3}")
+        self.data += op.MARK + op.MARK
+        self.value("storage")
+        self._global(f"torch {kind}Storage" if kind else "torch.storage UntypedStorage")
+        for fact in (str(len(self.tensors)), "cpu", t.size if kind else t.nbytes):
+            self.value(fact)
+        self.data += op.TUPLE + op.BINPERSID
+        strides = contiguous_strides(tuple(max(extent, 1) for extent in t.shape), 1)
+        for argument in (0, t.shape, tuple(strides), False):
+            self.value(argument)
+        self._call("collections OrderedDict")
+        if not kind:
+            self._global(f"torch {name}")
+        self.data += op.TUPLE + op.REDUCE
+        self._remember(id(t))
+        self.tensors.append(t)

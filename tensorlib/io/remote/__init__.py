@@ -1,0 +1,1 @@
+"""Files at URLs, read and written through fsspec."""
