@@ -131,7 +131,7 @@ def test_the_extension_calls_up_only_through_its_hooks():
     [
         ("io.formats.npy", "from ..._batches import batches", "io.formats.npy uses _batches"),
         ("_threads", "def f():\n    from .io import lazy", "_threads uses io.lazy"),
-        ("_random", "if TYPE_CHECKING:\n    import tensorlib.io", "_random uses io.__init__"),
+        ("_views", "if TYPE_CHECKING:\n    import tensorlib.io", "_views uses io.__init__"),
         ("_views", "from . import Tensor", "_views uses __init__"),
         ("_random", "from ._math import bridge", "_random uses _math.bridge"),
         ("_views", "import_module(name)", "_views imports by name"),
