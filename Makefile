@@ -105,11 +105,15 @@ stress-plain: .venv/built
 FUZZ_OPTIONS ?= -max_total_time=600
 PYTHON_FUZZ_OPTIONS ?= $(FUZZ_OPTIONS)
 FUZZ_FLAGS := -artifact_prefix=build/fuzz/ -timeout=10 -verbosity=0 -print_final_stats=1
-fuzz: $(addprefix fuzz-,tl csv sniffer npy zip safetensors shards pickle t7)
+fuzz: $(addprefix fuzz-,table tl csv sniffer npy zip safetensors shards pickle t7)
 
-fuzz-tl: .venv/built build/fuzz/fuzz_reader
+fuzz-table: build/fuzz/fuzz_table
+	@mkdir -p build/fuzz/table
+	build/fuzz/fuzz_table $(FUZZ_FLAGS) -max_len=256 $(FUZZ_OPTIONS) build/fuzz/table
+
+fuzz-tl: .venv/built build/fuzz/fuzz_tl
 	$(BIN)/python tests/fuzz/write_seeds.py build/fuzz/tl
-	build/fuzz/fuzz_reader $(FUZZ_FLAGS) -max_len=4096 $(FUZZ_OPTIONS) build/fuzz/tl
+	build/fuzz/fuzz_tl $(FUZZ_FLAGS) -max_len=4096 $(FUZZ_OPTIONS) build/fuzz/tl
 
 fuzz-csv: .venv/built build/fuzz/fuzz_csv
 	$(BIN)/python tests/fuzz/write_csv_seeds.py build/fuzz/csv

@@ -13,7 +13,7 @@ import pytest
 from support import ROOT
 
 import tensorlib
-from tensorlib.io.formats.table import FORMATS
+from tensorlib.io.formats import NAMES
 
 # Lowest first. A part may use itself and earlier rows, but not its neighbours.
 PYTHON_LAYERS = [
@@ -27,7 +27,7 @@ PYTHON_LAYERS = [
     ["__init__", "__main__"],
 ]
 C_LAYERS = ["kernels", "core", "io", "python"]
-IMPORT_BY_NAME = {"__init__", "io.formats.table"}
+IMPORT_BY_NAME = {"__init__", "io.formats.__init__"}
 
 
 def read_all(folder, pattern):
@@ -51,14 +51,8 @@ def names_imported(module, text):
             package = ["tensorlib", *module.split(".")][: -node.level] if node.level else []
             origin = ".".join(filter(None, [*package, node.module]))
             yield from (f"{origin}.{alias.name}" for alias in node.names)
-    if module == "io.formats.table":
-        functions = [
-            name
-            for row in FORMATS
-            for name in (row.reader, row.writer, row.measurer, row.converter)
-            if name
-        ]
-        yield from (f"tensorlib.io.formats.{name}" for name in functions)
+    if module == "io.formats.__init__":
+        yield from (f"tensorlib.io.formats.{name}" for name in NAMES)
 
 
 def home_of(name, modules):
@@ -135,8 +129,8 @@ def test_the_extension_calls_up_only_through_its_hooks():
         ("_views", "from . import Tensor", "_views uses __init__"),
         ("_random", "from ._math import bridge", "_random uses _math.bridge"),
         ("_views", "import_module(name)", "_views imports by name"),
-        ("io.handle", "from .reader import Reader", "cycle"),
-        ("io.formats.t7", "from . import table", "cycle"),
+        ("io.lazy", "from .reader import Reader", "cycle"),
+        ("io.formats.t7", "from . import identify", "cycle"),
         ("newcomer", "", "newcomer is in no layer"),
     ],
 )
@@ -160,14 +154,13 @@ def test_a_planted_include_is_found(path, header, complaint):
     assert any(found.startswith(complaint) for found in c_violations(sources))
 
 
-def test_a_new_format_takes_the_one_module_and_one_row_that_the_docs_show():
-    module, row = re.findall(
-        r"(?ms)^```py\n(.*?)^```", (ROOT / "docs/architecture.md").read_text()
-    )[-2:]
+def test_a_new_format_takes_the_one_short_module_that_the_docs_show():
+    [module] = re.findall(r"(?ms)^```py\n(.*?)^```", (ROOT / "docs/architecture.md").read_text())
+    assert module.count("\n") < 20
     package = Path(shutil.copytree(Path(tensorlib.__file__).parent, "site/tensorlib"))
     (package / "io/formats/idx.py").write_text(module)
-    table = package / "io/formats/table.py"
-    table.write_text(table.read_text().replace("FORMATS = (\n", f"FORMATS = (\n{row},"))
+    names = package / "io/formats/__init__.py"
+    names.write_text(names.read_text().replace("NAMES = (", 'NAMES = ("idx", '))
     Path("digits").write_bytes(bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, *range(6)]))
     code = """if True:
         import tensorlib as tl, tensorlib.cli

@@ -9,7 +9,7 @@
 #include "core/allocator.h"
 #include "io/csv_rows.h"
 #include "io/csv_values.h"
-#include "io/medium.h"
+#include "io/source.h"
 
 enum { TL_CSV_CHUNK = 256 << 10, TL_CSV_MAX_ROW = 256 << 20, TL_CSV_MAX_THREADS = 32 };
 
@@ -61,7 +61,7 @@ typedef struct {
 } tl_csv_reader;
 
 /* Sets `rows`. */
-tl_status tl_csv_count(tl_csv_reader *reader, const tl_medium *medium, tl_interrupt *interrupt,
+tl_status tl_csv_count(tl_csv_reader *reader, const tl_source *source, tl_interrupt *interrupt,
                        tl_error *error);
 
 /* False if the text is too short for so many rows of this width. tl_csv_parse is then sure to fail,
@@ -75,7 +75,7 @@ static inline int64_t tl_csv_width(const tl_csv_table *table) {
 }
 
 /* Writes rows x tl_csv_width() elements to `to`, unless it is NULL, and sets `filled`. */
-tl_status tl_csv_parse(tl_csv_reader *reader, const tl_medium *medium, char *to,
+tl_status tl_csv_parse(tl_csv_reader *reader, const tl_source *source, char *to,
                        tl_interrupt *interrupt, tl_error *error);
 
 void tl_csv_free(tl_csv_reader *reader);
@@ -87,7 +87,7 @@ typedef struct {
     const char *start, *end;
 } tl_csv_window;
 
-tl_status tl_csv_window_load(tl_csv_window *window, const tl_medium *medium, int64_t position,
+tl_status tl_csv_window_load(tl_csv_window *window, const tl_source *source, int64_t position,
                              int64_t size, tl_error *error);
 
 static inline int64_t tl_csv_position(const tl_csv_window *window, const char *at) {

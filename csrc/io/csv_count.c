@@ -15,12 +15,12 @@ enum { MAX_GUESSED_ROW = 4 << 20, NO_GUESS = -1 };
 
 typedef struct {
     tl_csv_reader *reader;
-    const tl_medium *medium;
+    const tl_source *source;
     int64_t first_chunk;
     tl_csv_window windows[TL_CSV_MAX_THREADS];
 } count_job;
 
-tl_status tl_csv_window_load(tl_csv_window *window, const tl_medium *medium, int64_t position,
+tl_status tl_csv_window_load(tl_csv_window *window, const tl_source *source, int64_t position,
                              int64_t size, tl_error *error) {
     if (window->block.nbytes < size + TL_TEXT_PADDING) {
         tl_block_free(&window->block);
@@ -31,13 +31,13 @@ tl_status tl_csv_window_load(tl_csv_window *window, const tl_medium *medium, int
     window->start = window->block.data;
     window->end = window->start + size;
     memset(window->block.data + size, '\n', TL_TEXT_PADDING);
-    return tl_medium_read(medium, position, size, window->block.data, error);
+    return tl_source_read(source, position, size, window->block.data, error);
 }
 
 static tl_status load(const count_job *job, tl_csv_window *window, int64_t position, int64_t size,
                       tl_error *error) {
     size = tl_min(size, job->reader->table.size - position);
-    return tl_csv_window_load(window, job->medium, position, size, error);
+    return tl_csv_window_load(window, job->source, position, size, error);
 }
 
 /* The rows that start before this belong to the chunk, or to an earlier one. */
@@ -115,7 +115,7 @@ static tl_status settle_chunk(count_job *job, tl_error *error) {
     return tl_fail(error, TL_ERROR_FORMAT, "a row is too long");
 }
 
-tl_status tl_csv_count(tl_csv_reader *reader, const tl_medium *medium, tl_interrupt *interrupt,
+tl_status tl_csv_count(tl_csv_reader *reader, const tl_source *source, tl_interrupt *interrupt,
                        tl_error *error) {
     const tl_csv_table *table = &reader->table;
     const int64_t total = tl_ceil_div(table->size, table->chunk_size);
@@ -123,7 +123,7 @@ tl_status tl_csv_count(tl_csv_reader *reader, const tl_medium *medium, tl_interr
     if (!reader->chunks) return tl_fail_memory(error, total * (int64_t)sizeof *reader->chunks);
 
     tl_decimal_init();
-    count_job job = {.reader = reader, .medium = medium};
+    count_job job = {.reader = reader, .source = source};
     const int threads = (int)tl_min(tl_pool_threads(), TL_CSV_MAX_THREADS);
     tl_status status = TL_OK;
     while (!status && reader->chunk_count < total && reader->rows < table->max_rows) {

@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     const tl_csv_table *table;
     const tl_csv_chunk *chunks;
-    const tl_medium *medium;
+    const tl_source *source;
     char *to;
     tl_dtype wide_dtype;
     tl_csv_range range;
@@ -188,7 +188,7 @@ static tl_status fill_chunk(const parse_job *job, workspace *seat, const tl_csv_
     const int64_t width = tl_csv_width(table), row_nbytes = width * tl_itemsize(table->dtype);
     const int64_t nbytes = (workspace_values(job) + job->imaginary) * (int64_t)sizeof(tl_number);
     if ((!seat->values.data && tl_block_allocate(&seat->values, nbytes, false, error)) ||
-        tl_csv_window_load(&seat->window, job->medium, chunk->start, chunk->end - chunk->start,
+        tl_csv_window_load(&seat->window, job->source, chunk->start, chunk->end - chunk->start,
                            error))
         return error->status;
 
@@ -237,10 +237,10 @@ static int32_t *find_runs(const tl_csv_table *table) {
     return runs;
 }
 
-tl_status tl_csv_parse(tl_csv_reader *reader, const tl_medium *medium, char *to,
+tl_status tl_csv_parse(tl_csv_reader *reader, const tl_source *source, char *to,
                        tl_interrupt *interrupt, tl_error *error) {
     const tl_csv_table *table = &reader->table;
-    parse_job job = {table, reader->chunks, medium, to, .range = tl_csv_range_of(table->dtype)};
+    parse_job job = {table, reader->chunks, source, to, .range = tl_csv_range_of(table->dtype)};
     job.format = format_of(&table->dialect, &job.range);
     job.wide_dtype = table->dtype == TL_UINT64 ? TL_UINT64 : TL_INT64;
     if (job.format.is_real) job.wide_dtype = TL_FLOAT64;

@@ -3,13 +3,7 @@
 #include "io/tree.h"
 #include "kernels/kernels.h"
 
-enum {
-    NEWEST_VERSION = 2,
-    PAYLOAD_ALIGNMENT = 64,
-    OBJECT_ALIGNMENT = 8,
-    MIN_BLOCK_SHIFT = 8,
-    MAX_BLOCK_SHIFT = 22
-};
+enum { NEWEST_VERSION = 2, PAYLOAD_ALIGNMENT = 64, OBJECT_ALIGNMENT = 8 };
 
 /* A reader must know every section with an odd number, and skips unknown even ones. */
 enum {
@@ -34,76 +28,83 @@ _Static_assert(sizeof(header_fields) == TL_HEADER_SIZE, "the header has no paddi
 #define malformed(error, ...)                                                                      \
     tl_fail(error, TL_ERROR_FORMAT, "the index is malformed: " __VA_ARGS__)
 
+static int64_t end_of_payloads(const tl_index *index) {
+    return TL_HEADER_SIZE + index->payload_bytes;
+}
+
 int tl_index_padding(const tl_index *index, tl_dtype dtype, int64_t nbytes) {
     int64_t alignment = nbytes < PAYLOAD_ALIGNMENT ? tl_itemsize(dtype) : PAYLOAD_ALIGNMENT;
-    return nbytes ? (int)(-tl_index_tables_offset(index) & (alignment - 1)) : 0;
+    return nbytes ? (int)(-end_of_payloads(index) & (alignment - 1)) : 0;
 }
 
 /* What the index says of a tensor; the rest follows from where it comes. */
 typedef struct {
     int dtype, codec, block_shift, ndim;
     const int64_t *shape;
-    int64_t stored; /* only if coded */
-} description;
+    int64_t nbytes, size; /* once it is measured */
+} entry;
 
-/* Puts an entry, whose other fields are set, after those before it. Table offsets count from the
- * first table. */
-static inline tl_status place(tl_index *index, tl_entry *entry, tl_error *error) {
-    if (entry->nbytes > MAX_LENGTH - index->element_bytes)
-        return tl_fail(error, TL_ERROR_VALUE,
-                       "the tensors take more than the limit of 2**60 bytes");
-    const int row_size = entry->codec == TL_CODEC_RAW ? TL_CHECKSUM_SIZE : TL_CODED_ROW_SIZE;
-    const int padding = tl_index_padding(index, entry->dtype, entry->nbytes);
-    entry->padding = (uint8_t)padding;
-    entry->offset = tl_index_tables_offset(index) + padding;
-    entry->table_offset = index->table_bytes;
-    index->element_bytes += entry->nbytes;
-    index->payload_bytes += padding + entry->stored;
-    index->table_bytes += tl_entry_blocks(entry) * row_size;
+static tl_status measure(entry *tensor, tl_error *error) {
+    if (tl_shape_nbytes(tensor->dtype, tensor->ndim, tensor->shape, &tensor->nbytes, error))
+        return error->status;
+    if (tensor->codec == TL_CODEC_RAW) tensor->size = tensor->nbytes;
+    if (tensor->size < tl_block_count(tensor->nbytes, tensor->block_shift) ||
+        tensor->size > tensor->nbytes)
+        return malformed(error, "a tensor has an impossible compressed size");
     return TL_OK;
 }
 
-static tl_status add(tl_index *index, const description *tensor, tl_error *error) {
-    int64_t nbytes;
-    if (tl_shape_nbytes(tensor->dtype, tensor->ndim, tensor->shape, &nbytes, error))
+/* Puts a tensor after those before it. Its checksums' position counts from the first of all. */
+static tl_status place(tl_index *index, const entry *tensor, tl_error *error) {
+    if (tensor->nbytes > MAX_LENGTH - index->element_bytes)
+        return tl_fail(error, TL_ERROR_VALUE,
+                       "the tensors take more than the limit of 2**60 bytes");
+    const int padding = tl_index_padding(index, tensor->dtype, tensor->nbytes);
+    const tl_payload payload = {.position = end_of_payloads(index) + padding,
+                                .size = tensor->size,
+                                .nbytes = tensor->nbytes,
+                                .checksum = index->checksum_bytes,
+                                .codec = (uint8_t)tensor->codec,
+                                .checksum_kind = TL_CHECKSUM_BLOCKS,
+                                .block_shift = (uint8_t)tensor->block_shift,
+                                .padding = (uint8_t)padding};
+    const tl_row row = {.payload = tl_table_count(&index->table),
+                        .nbytes = tensor->nbytes,
+                        .dtype = (uint8_t)tensor->dtype,
+                        .ndim = (uint8_t)tensor->ndim};
+    if (tl_table_add_payload(&index->table, &payload, error) ||
+        tl_table_add_row(&index->table, row, tensor->shape, error))
         return error->status;
-    const int64_t stored = tensor->codec == TL_CODEC_RAW ? nbytes : tensor->stored;
-    if (stored < tl_block_count(nbytes, tensor->block_shift) || stored > nbytes)
-        return malformed(error, "a tensor has an impossible compressed size");
-    tl_entry *entry =
-        tl_entries_add(&index->entries, tensor->ndim, tensor->shape, tensor->codec, error);
-    if (!entry) return TL_ERROR_MEMORY;
-    entry->dtype = (uint8_t)tensor->dtype;
-    entry->block_shift = (uint8_t)tensor->block_shift;
-    entry->nbytes = nbytes;
-    entry->stored = stored;
-    if (!place(index, entry, error)) return TL_OK;
-    index->entries.entries.size -= sizeof *entry;
-    return error->status;
+    index->element_bytes += tensor->nbytes;
+    index->payload_bytes += padding + tensor->size;
+    index->checksum_bytes += tl_checksums_size(&payload);
+    return TL_OK;
 }
 
-/* Returns where the tables end, which is where the index starts. */
-static int64_t settle_tables(tl_index *index) {
-    for (int64_t number = 0; number < tl_entries_count(&index->entries); number++)
-        tl_entry_at(&index->entries, number)->table_offset += tl_index_tables_offset(index);
-    return tl_index_tables_offset(index) + index->table_bytes;
+/* The checksums follow the last payload. Returns where they end, and the index starts. */
+static int64_t place_checksums(tl_index *index) {
+    for (int64_t number = 0; number < tl_table_count(&index->table); number++)
+        tl_table_payload(&index->table, number)->checksum += end_of_payloads(index);
+    return end_of_payloads(index) + index->checksum_bytes;
 }
 
 tl_status tl_index_add(tl_index *index, tl_dtype dtype, int ndim, const int64_t *shape,
                        tl_codec codec, int64_t stored, tl_error *error) {
-    const int shift = codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_CODED_BLOCK_SHIFT;
-    return add(index, &(description){dtype, codec, shift, ndim, shape, stored}, error);
+    const int shift = codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_ZSTD_BLOCK_SHIFT;
+    entry tensor = {dtype, codec, shift, ndim, shape, .size = stored};
+    return measure(&tensor, error) ? error->status : place(index, &tensor, error);
 }
 
-static void encode_entries(tl_bytes *section, const tl_entries *table) {
-    tl_bytes_append_varint(section, (uint64_t)tl_entries_count(table));
-    for (int64_t number = 0; number < tl_entries_count(table); number++) {
-        const tl_entry *entry = tl_entry_at(table, number);
+static void encode_entries(tl_bytes *section, const tl_table *table) {
+    tl_bytes_append_varint(section, (uint64_t)tl_table_count(table));
+    for (int64_t number = 0; number < tl_table_count(table); number++) {
+        const tl_row *row = tl_table_row(table, number);
+        const tl_payload *payload = tl_table_payload(table, number);
         tl_bytes_append(
-            section, (uint8_t[]){entry->dtype, entry->codec, entry->block_shift, entry->ndim}, 4);
-        for (int axis = 0; axis < entry->ndim; axis++)
-            tl_bytes_append_varint(section, (uint64_t)tl_entry_shape(table, entry)[axis]);
-        if (entry->codec != TL_CODEC_RAW) tl_bytes_append_varint(section, (uint64_t)entry->stored);
+            section, (uint8_t[]){row->dtype, payload->codec, payload->block_shift, row->ndim}, 4);
+        for (int axis = 0; axis < row->ndim; axis++)
+            tl_bytes_append_varint(section, (uint64_t)tl_row_dims(table, row)[axis]);
+        if (payload->codec) tl_bytes_append_varint(section, (uint64_t)payload->size);
     }
 }
 
@@ -127,12 +128,12 @@ static void append_padding(tl_bytes *encoded, int64_t length) {
 tl_status tl_index_encode(tl_index *index, const tl_bytes *tree, const tl_bytes *metadata,
                           char header[TL_HEADER_SIZE], tl_error *error) {
     tl_bytes tensors = {0}, *encoded = &index->encoded;
-    encode_entries(&tensors, &index->entries);
+    encode_entries(&tensors, &index->table);
     append_section(encoded, SECTION_TENSORS, &tensors);
     append_section(encoded, SECTION_METADATA, metadata);
     append_section(encoded, SECTION_TREE, tree);
     tl_bytes_free(&tensors);
-    const int64_t index_offset = settle_tables(index);
+    const int64_t index_offset = place_checksums(index);
     append_padding(encoded, index_offset + encoded->size + TL_CHECKSUM_SIZE);
     uint32_t checksum = tl_kernels.crc32c(0, encoded->data, encoded->size);
     tl_bytes_append(encoded, &checksum, sizeof checksum);
@@ -186,49 +187,48 @@ tl_status tl_header_length(const char *header, int64_t available, int64_t *lengt
     return TL_OK;
 }
 
-static tl_status parse_entry(tl_index *index, tl_cursor *section, tl_error *error) {
-    int64_t shape[TL_MAX_DIMS];
-    description entry = {.shape = shape};
-    entry.dtype = tl_cursor_byte(section);
-    entry.codec = tl_cursor_byte(section);
-    entry.block_shift = tl_cursor_byte(section);
-    entry.ndim = tl_cursor_byte(section);
-    if (entry.dtype >= TL_DTYPE_COUNT || entry.codec >= TL_CODEC_COUNT)
+static tl_status parse_entry(tl_cursor *section, entry *tensor, int64_t *shape, tl_error *error) {
+    *tensor = (entry){.shape = shape};
+    tensor->dtype = tl_cursor_byte(section);
+    tensor->codec = tl_cursor_byte(section);
+    tensor->block_shift = tl_cursor_byte(section);
+    tensor->ndim = tl_cursor_byte(section);
+    if (tensor->dtype >= TL_DTYPE_COUNT || tensor->codec > TL_CODEC_ZSTD)
         return tl_fail(error, TL_ERROR_FORMAT,
                        "a tensor has the unknown %s number %d. A newer tensorlib may know it",
-                       entry.dtype >= TL_DTYPE_COUNT ? "dtype" : "codec",
-                       entry.dtype >= TL_DTYPE_COUNT ? entry.dtype : entry.codec);
-    if (entry.ndim > TL_MAX_DIMS) return malformed(error, "a tensor has %d dimensions", entry.ndim);
-    for (int axis = 0; axis < entry.ndim; axis++) shape[axis] = tl_cursor_size(section, INT64_MAX);
-    if (entry.codec != TL_CODEC_RAW) entry.stored = tl_cursor_size(section, INT64_MAX);
+                       tensor->dtype >= TL_DTYPE_COUNT ? "dtype" : "codec",
+                       tensor->dtype >= TL_DTYPE_COUNT ? tensor->dtype : tensor->codec);
+    if (tensor->ndim > TL_MAX_DIMS)
+        return malformed(error, "a tensor has %d dimensions", tensor->ndim);
+    for (int axis = 0; axis < tensor->ndim; axis++)
+        shape[axis] = tl_cursor_size(section, INT64_MAX);
+    if (tensor->codec != TL_CODEC_RAW) tensor->size = tl_cursor_size(section, INT64_MAX);
     if (section->failed) return malformed(error, "its list of tensors ends too soon");
-    if (entry.block_shift < MIN_BLOCK_SHIFT || entry.block_shift > MAX_BLOCK_SHIFT)
-        return malformed(error, "a tensor has blocks of 2**%d bytes", entry.block_shift);
-    tl_status status = add(index, &entry, error);
+    if (tensor->block_shift < TL_MIN_BLOCK_SHIFT || tensor->block_shift > TL_MAX_BLOCK_SHIFT)
+        return malformed(error, "a tensor has blocks of 2**%d bytes", tensor->block_shift);
+    const tl_status status = measure(tensor, error);
     if (status != TL_ERROR_VALUE) return status;
-    return malformed(error, "a tensor of shape %s is too big", tl_tuple(entry.ndim, shape).text);
+    return malformed(error, "a tensor of shape %s is too big", tl_tuple(tensor->ndim, shape).text);
 }
 
 static tl_status parse_entries(tl_index *index, tl_cursor section, tl_error *error) {
-    int64_t count = tl_cursor_size(&section, (section.end - section.at) / 4);
-    tl_bytes *entries = &index->entries.entries;
-    if (!tl_bytes_reserve(entries, count * (int64_t)sizeof(tl_entry)))
-        return tl_fail_memory(error, count * (int64_t)sizeof(tl_entry));
-    for (int64_t number = 0; number < count;) {
-        const char *start = section.at;
-        if (parse_entry(index, &section, error)) return error->status;
-        /* Files of very many tensors tend to repeat one description, which needs no second check.
-         */
-        const tl_entry model = *tl_entry_at(&index->entries, number++);
-        const int64_t size = section.at - start;
-        for (; number < count && section.end - section.at >= size &&
-               memcmp(start, section.at, (size_t)size) == 0;
-             section.at += size) {
-            tl_entry *entry = tl_entry_at(&index->entries, number++);
-            *entry = model;
-            entries->size += sizeof *entry;
-            if (place(index, entry, error)) return malformed(error, "its tensors are too big");
+    const int64_t count = tl_cursor_size(&section, (section.end - section.at) / 4);
+    if (tl_table_reserve(&index->table, count, error)) return error->status;
+    int64_t shape[TL_MAX_DIMS];
+    entry tensor;
+    const char *last = NULL;
+    for (int64_t number = 0, size = 0; number < count; number++) {
+        /* Files of very many tensors tend to repeat one entry, which needs no second check. */
+        if (last && section.end - section.at >= size && !memcmp(last, section.at, (size_t)size)) {
+            section.at += size;
+        } else {
+            last = section.at;
+            if (parse_entry(&section, &tensor, shape, error)) return error->status;
+            size = section.at - last;
         }
+        const tl_status status = place(index, &tensor, error);
+        if (status == TL_ERROR_VALUE) return malformed(error, "its tensors are too big");
+        if (status) return status;
     }
     if (section.failed || section.at != section.end)
         return malformed(error, "its list of tensors has the wrong length");
@@ -277,19 +277,22 @@ static tl_status parse_index(tl_index *index, uint32_t version, int64_t index_of
     if (split_sections((tl_cursor){encoded->data, encoded->data + size, false}, sections, error) ||
         parse_entries(index, sections[SECTION_TENSORS], error))
         return error->status;
-    if (settle_tables(index) != index_offset)
+    if (place_checksums(index) != index_offset)
         return malformed(error, "its tensors do not add up to the size of the file");
+    for (int64_t number = 0; number < tl_table_count(&index->table); number++)
+        if (tl_payload_check(tl_table_payload(&index->table, number), index_offset, error))
+            return error->status;
     index->tree = sections[SECTION_TREE];
     index->metadata = sections[SECTION_METADATA];
     if (check_metadata(index->metadata, error)) return error->status;
-    return tl_tree_check(index->tree, version, tl_entries_count(&index->entries), error);
+    return tl_tree_check(index->tree, version, tl_table_count(&index->table), error);
 }
 
-tl_status tl_index_read(tl_index *index, const tl_medium *medium, int64_t available,
+tl_status tl_index_read(tl_index *index, const tl_source *source, int64_t available,
                         tl_error *error) {
     char header[TL_HEADER_SIZE];
     header_fields fields;
-    if (tl_medium_read(medium, 0, tl_min(available, TL_HEADER_SIZE), header, error) ||
+    if (tl_source_read(source, 0, tl_min(available, TL_HEADER_SIZE), header, error) ||
         parse_header(header, available, &fields, error))
         return error->status;
     index->length = (int64_t)fields.length;
@@ -300,12 +303,12 @@ tl_status tl_index_read(tl_index *index, const tl_medium *medium, int64_t availa
     const int64_t index_offset = (int64_t)fields.index_offset, size = index->length - index_offset;
     if (!tl_bytes_reserve(&index->encoded, size)) return tl_fail_memory(error, size);
     index->encoded.size = size;
-    if (tl_medium_read(medium, index_offset, size, index->encoded.data, error))
+    if (tl_source_read(source, index_offset, size, index->encoded.data, error))
         return error->status;
     return parse_index(index, fields.version, index_offset, error);
 }
 
 void tl_index_free(tl_index *index) {
-    tl_entries_free(&index->entries);
+    tl_table_free(&index->table);
     tl_bytes_free(&index->encoded);
 }

@@ -1,248 +1,383 @@
 #include "io/read.h"
 
+#include <stdlib.h>
+
 #include "core/allocator.h"
 #include "core/platform.h"
 #include "core/pool.h"
-#include "io/spans.h"
 #include "kernels/kernels.h"
 
-enum { MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024, LONG_SPAN = 128 << 10 };
+enum { MAX_READERS = 16 };
 
-enum { UNCACHED_BYTES = 16 << 20 }; /* so much would not have stayed in the cache anyway */
+/* A result this large would not stay in the cache, so its longer parts bypass that. */
+enum { STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024 };
+
+/* A shorter request is quicker to copy out of a buffer than to read straight into its target. */
+enum { WORTH_READING_IN_PLACE = 4096 };
+
+enum { LONG_SPAN = 128 << 10 }; /* on average, for the kernel to be told to read ahead */
 
 enum { FETCH_BYTES = 64 << 20, MOST_FETCHED_SPANS = 1024 }; /* from a remote file at one time */
 
 /* Checksums that lie this close together are read in one call, instead of one for each span. */
-enum { TABLE_BYTES_PER_SPAN = 1024, MOST_TABLE_BYTES = 4 << 20 };
+enum { CHECKSUM_BYTES_PER_SPAN = 1024, MOST_CHECKSUM_BYTES = 4 << 20 };
 
+/* A span's bytes are in `ranges`, which follow each other. Those that are not in a target are also
+ * at their place in `bytes`. */
 typedef struct {
-    const tl_medium *medium;
-    const tl_read_request *requests;
-    tl_spans spans;
-    int64_t delivered;
-    bool lands; /* bytes may be read straight into their targets */
-    char *scratch;
-    char *table; /* the checksums of all spans, or NULL */
-
-    /* Of a remote file: two ranges, already filled, for each span from `first_fetched` on. */
-    tl_range *fetched;
-    int64_t first_fetched;
-} read_job;
-
-/* A span's bytes and checksums, and how far into the latter it has been verified. */
-typedef struct {
+    const tl_plan *plan;
     const tl_read_span *span;
-    const char *bytes, *table;
-    int64_t verified;
-    bool has_landings; /* what has landed in a target is missing from `bytes` */
+    const char *bytes, *checksums;
+    const tl_range *ranges;
+    int range_count;  /* 0 if all are in `bytes` */
+    int64_t verified; /* the position of the first checksum that has not been compared */
 } loaded_span;
 
-static bool has_landed(const loaded_span *loaded, const tl_read_request *request) {
-    return loaded->has_landings && tl_is_worth_landing(request);
+static bool is_in_place(const loaded_span *loaded, const tl_request *request) {
+    return loaded->range_count && request->to &&
+           request->end - request->begin >= WORTH_READING_IN_PLACE;
 }
 
-static bool streams(const read_job *job, int64_t size) {
-    return job->delivered >= STREAM_BYTES && size >= STREAM_PIECE;
+/* The part of a request that lies in a span, by its position in the source. */
+static tl_range part_in(const tl_read_span *span, const tl_request *request) {
+    const int64_t start = request->payload->position + request->begin;
+    const int64_t from = tl_max(start, span->start);
+    const int64_t size = tl_min(start + (request->end - request->begin), span->end) - from;
+    const bool is_copied = request->to && !request->unpacker && size > 0;
+    return (tl_range){from, size, is_copied ? request->to + (from - start) : NULL};
 }
 
-static tl_status check_block(const loaded_span *loaded, const tl_entry *entry, int64_t block,
-                             uint32_t found, tl_error *error) {
-    const int64_t padding = entry->offset - entry->padding - loaded->span->start;
-    if (block == 0 && tl_check_padding(entry, loaded->bytes + padding, error)) return error->status;
-    uint32_t expected;
-    int64_t position = entry->table_offset + block * TL_CHECKSUM_SIZE;
-    memcpy(&expected, loaded->table + (position - loaded->span->table_start), sizeof expected);
-    return found == expected ? TL_OK : tl_fail_block(entry, block, error);
+static bool streams(const loaded_span *loaded, int64_t size) {
+    return loaded->plan->nbytes >= STREAM_BYTES && size >= STREAM_PIECE;
 }
 
-static void deliver(const read_job *job, char *to, const char *from, int64_t size) {
-    if (to && streams(job, size))
-        tl_kernels.stream(to, from, size);
-    else if (to)
-        memcpy(to, from, (size_t)size);
+static void copy_out(const loaded_span *loaded, tl_range part) {
+    const char *from = loaded->bytes + (part.position - loaded->span->start);
+    if (part.to && streams(loaded, part.size))
+        tl_kernels.stream(part.to, from, part.size);
+    else if (part.to)
+        memcpy(part.to, from, (size_t)part.size);
 }
 
-static tl_status serve_block(const read_job *job, loaded_span *loaded,
-                             const tl_read_request *request, int64_t block, tl_error *error) {
-    const tl_entry *entry = request->entry;
-    const int64_t block_begin = block << entry->block_shift;
-    const int64_t block_end = tl_min((block + 1) << entry->block_shift, entry->nbytes);
-    const int64_t begin = tl_max(block_begin, request->begin);
-    const int64_t size = tl_min(block_end, request->end) - begin;
-    char *to = request->to ? request->to + (begin - request->begin) : NULL;
-    const char *bytes = loaded->bytes + (entry->offset + block_begin - loaded->span->start);
-
-    const bool takes_all = to && size == block_end - block_begin;
-    uint32_t found;
-    if (takes_all && has_landed(loaded, request)) { /* only whole blocks land */
-        found = tl_kernels.crc32c(0, to, size);
-    } else if (block < tl_block_at(entry, loaded->verified)) { /* a span grows without gaps */
-        deliver(job, to, bytes + (begin - block_begin), size);
-        return TL_OK;
-    } else if (takes_all) {
-        found = tl_kernels.copy_crc32c(to, bytes, size, streams(job, size));
-    } else {
-        found = tl_kernels.crc32c(0, bytes, block_end - block_begin);
-        deliver(job, to, bytes + (begin - block_begin), size);
-    }
-    loaded->verified = entry->table_offset + (block + 1) * TL_CHECKSUM_SIZE;
-    return check_block(loaded, entry, block, found, error);
+static tl_status fail_block(const tl_payload *payload, int64_t block, tl_error *error) {
+    const int64_t begin = block << payload->block_shift;
+    const int64_t end = tl_min((block + 1) << payload->block_shift, payload->nbytes);
+    return tl_fail(error, TL_ERROR_FORMAT, "checksum mismatch in {tensor}, bytes %lld-%lld",
+                   (long long)begin, (long long)end - 1);
 }
 
-static void serve_plain(const read_job *job, const loaded_span *loaded,
-                        const tl_read_request *request) {
-    const int64_t begin = tl_max(request->begin, loaded->span->start);
-    const int64_t end = tl_min(request->end, loaded->span->end);
-    if (begin >= end) return;
-    char *to = request->to ? request->to + (begin - request->begin) : NULL;
-    const char *from =
-        has_landed(loaded, request) ? to : loaded->bytes + (begin - loaded->span->start);
-    if (request->sum) {
-        const uint32_t crc = tl_kernels.crc32(0, from, end - begin);
-        atomic_fetch_xor_explicit(&request->sum->value,
-                                  tl_crc32_shift(crc, request->sum->end - end),
-                                  memory_order_relaxed);
-    }
-    if (from != to) deliver(job, to, from, end - begin);
-}
-
-static tl_status serve(const read_job *job, loaded_span *loaded, const tl_read_request *request,
-                       tl_error *error) {
-    const tl_entry *entry = request->entry;
-    if (!tl_entry_has_checksums(entry)) {
-        serve_plain(job, loaded, request);
-        return TL_OK;
-    }
-    int64_t block = tl_max(tl_first_block(request), tl_block_at(entry, loaded->span->table_start));
-    int64_t end = tl_min(tl_end_block(request), tl_block_at(entry, loaded->span->table_end));
-    for (; block < end; block++)
-        if (serve_block(job, loaded, request, block, error)) return error->status;
+static tl_status check_padding(const tl_payload *payload, const char *padding, tl_error *error) {
+    for (int i = 0; i < payload->padding; i++)
+        if (padding[i]) return tl_fail(error, TL_ERROR_FORMAT, "damaged padding before {tensor}");
     return TL_OK;
 }
 
-static tl_status load_span(const read_job *job, int64_t number, int seat, loaded_span *loaded,
-                           tl_error *error) {
-    const tl_read_span *here =
-        (const tl_read_span *)job->spans.list.data + job->first_fetched + number;
-    *loaded = (loaded_span){.span = here, .verified = here->table_start};
-    if (job->fetched) {
-        loaded->bytes = job->fetched[2 * number].to;
-        loaded->table = job->fetched[2 * number + 1].to;
+/* Verifies a block, and copies out the `part` of it that a request wants. */
+static tl_status serve_block(loaded_span *loaded, const tl_request *request, int64_t block,
+                             tl_range part, tl_error *error) {
+    const tl_payload *payload = request->payload;
+    const int64_t begin = block << payload->block_shift;
+    const int64_t size = tl_min(INT64_C(1) << payload->block_shift, payload->nbytes - begin);
+    const int64_t checksum_at = payload->checksum + block * TL_CHECKSUM_SIZE;
+    const char *bytes = loaded->bytes + (payload->position + begin - loaded->span->start);
+    const bool takes_all = part.to && part.size == size;
+    uint32_t found, expected;
+    if (takes_all && is_in_place(loaded, request)) { /* only whole blocks are read in place */
+        found = tl_kernels.crc32c(0, part.to, size);
+    } else if (checksum_at < loaded->verified) {
+        copy_out(loaded, part);
         return TL_OK;
+    } else if (takes_all) {
+        found = tl_kernels.copy_crc32c(part.to, bytes, size, streams(loaded, size));
+    } else {
+        found = tl_kernels.crc32c(0, bytes, size);
+        copy_out(loaded, part);
     }
-    const int64_t size = here->end - here->start;
-    char *scratch = job->medium->memory ? NULL : job->scratch + seat * job->spans.largest;
-    tl_range ranges[TL_MOST_JOINED_RANGES];
-    const int count = job->lands ? tl_span_landings(here, job->requests, scratch, ranges) : 0;
-    loaded->has_landings = count > 0;
-    loaded->bytes = scratch;
-    if (count ? tl_medium_read_joined(job->medium, ranges, count, error)
-              : tl_medium_view(job->medium, here->start, size, scratch, &loaded->bytes, error))
-        return error->status;
-    if (job->table) loaded->table = job->table + (here->table_start - job->spans.table_start);
-    if (job->table || !tl_entry_has_checksums(job->requests[here->first_request].entry))
-        return TL_OK;
-    return tl_medium_view(job->medium, here->table_start, here->table_end - here->table_start,
-                          scratch ? scratch + size : NULL, &loaded->table, error);
+    loaded->verified = checksum_at + TL_CHECKSUM_SIZE;
+    if (block == 0 && check_padding(payload, bytes - payload->padding, error)) return error->status;
+    memcpy(&expected, loaded->checksums + (checksum_at - loaded->span->checksums_start),
+           sizeof expected);
+    return found == expected ? TL_OK : fail_block(payload, block, error);
 }
 
-static tl_status read_span(void *context, int64_t number, int seat, tl_error *error) {
-    const read_job *job = context;
-    loaded_span loaded;
-    if (load_span(job, number, seat, &loaded, error)) return error->status;
-    const tl_read_span *here = loaded.span;
+static tl_status serve_blocks(loaded_span *loaded, const tl_request *request, tl_range rest,
+                              tl_error *error) {
+    const tl_payload *payload = request->payload;
+    for (int64_t block = (rest.position - payload->position) >> payload->block_shift; rest.size;) {
+        const int64_t block_end = payload->position + ((block + 1) << payload->block_shift);
+        const int64_t size = tl_min(rest.size, block_end - rest.position);
+        if (serve_block(loaded, request, block++, (tl_range){rest.position, size, rest.to}, error))
+            return error->status;
+        rest = (tl_range){block_end, rest.size - size, rest.to ? rest.to + size : NULL};
+    }
+    return TL_OK;
+}
+
+static void add_to_sum(const loaded_span *loaded, const tl_request *request, tl_range part) {
+    const tl_read_span *span = loaded->span;
+    const tl_range whole = {span->start, span->end - span->start, (char *)loaded->bytes};
+    const int64_t end = part.position + part.size;
+    uint32_t crc = 0;
+    for (const tl_range *range = loaded->range_count ? loaded->ranges : &whole; part.position < end;
+         range++) {
+        const int64_t size = tl_min(range->position + range->size, end) - part.position;
+        if (size <= 0) continue;
+        crc = tl_kernels.crc32(crc, range->to + (part.position - range->position), size);
+        part.position += size;
+    }
+    crc = tl_crc32_shift(crc, request->payload->position + request->payload->nbytes - end);
+    atomic_fetch_xor_explicit(request->sum, crc, memory_order_relaxed);
+}
+
+static tl_status serve(loaded_span *loaded, const tl_request *request, tl_error *error) {
+    const tl_payload *payload = request->payload;
+    const tl_range part = part_in(loaded->span, request);
+    if (part.size <= 0) return TL_OK;
+    if (request->sum) add_to_sum(loaded, request, part);
+    if (payload->checksum_kind == TL_CHECKSUM_BLOCKS && !payload->codec) {
+        if (serve_blocks(loaded, request, part, error)) return error->status;
+    } else if (!is_in_place(loaded, request)) {
+        copy_out(loaded, part);
+    }
+    if (!request->unpacker) return TL_OK;
+    const int64_t begin = part.position - (payload->position + request->begin);
+    return tl_unpack(request->unpacker, request->to,
+                     loaded->bytes + (part.position - loaded->span->start), begin,
+                     begin + part.size, error);
+}
+
+static tl_status serve_all(loaded_span *loaded, tl_error *error) {
+    const tl_read_span *span = loaded->span;
     tl_status status = TL_OK;
-    for (int64_t i = here->first_request; i <= here->last_request && !status; i++) {
-        if (job->requests[i].begin == job->requests[i].end) continue;
-        status = serve(job, &loaded, &job->requests[i], error);
-        if (status) error->item = i;
+    for (int64_t i = span->first_request; i <= span->last_request && !status; i++) {
+        const tl_request *request = tl_plan_request(loaded->plan, i);
+        status = serve(loaded, request, error);
+        if (status == TL_ERROR_FORMAT) error->item = request->row;
     }
     tl_kernels.fence();
     return status;
 }
 
-/* Fills the scratch space with as many of the spans that are left as fit. Returns how many, or -1.
- */
-static int64_t fetch_spans(read_job *job, int64_t left, int64_t room, tl_error *error) {
-    const tl_read_span *next = (const tl_read_span *)job->spans.list.data + job->first_fetched;
-    int64_t count = 0, used = 0;
-    for (; count < tl_min(left, MOST_FETCHED_SPANS) && used + job->spans.largest <= room; next++) {
-        const bool has_table = tl_entry_has_checksums(job->requests[next->first_request].entry);
-        tl_range *pair = &job->fetched[2 * count++];
-        pair[0] = (tl_range){next->start, next->end - next->start, job->scratch + used};
-        pair[1] = (tl_range){next->table_start, has_table ? next->table_end - next->table_start : 0,
-                             pair[0].to + pair[0].size};
-        used += pair[0].size + pair[1].size;
+tl_status tl_read_decompressed(const tl_plan *plan, int64_t span, const char *bytes,
+                               tl_error *error) {
+    return serve_all(&(loaded_span){plan, tl_plan_span(plan, span), .bytes = bytes}, error);
+}
+
+/* The part of a request that can be read in place: all but blocks whose checksums need more. */
+static tl_range whole_blocks_in(const tl_read_span *span, tl_request request) {
+    const tl_payload *payload = request.payload;
+    const int shift = payload->checksum_kind == TL_CHECKSUM_BLOCKS ? payload->block_shift : 0;
+    const int64_t skipped = -request.begin & ((INT64_C(1) << shift) - 1);
+    if (request.end < payload->nbytes) request.end = request.end >> shift << shift;
+    if (request.begin + skipped >= request.end) return (tl_range){0};
+    request.begin += skipped;
+    request.to += skipped;
+    return part_in(span, &request);
+}
+
+/* Divides a span into ranges that go to targets, and gaps that go to their place in `scratch`.
+ * Returns how many there are, or 0 if that cannot be done, as when requests overlap. */
+static int divide(const tl_plan *plan, const tl_read_span *span, char *scratch,
+                  tl_range ranges[TL_MOST_JOINED_RANGES]) {
+    int count = 0;
+    int64_t placed = span->start, requested = 0;
+    for (int64_t i = span->first_request; i <= span->last_request; i++) {
+        const tl_request *request = tl_plan_request(plan, i);
+        const tl_range part = part_in(span, request);
+        if (request->sum || part.size <= 0) continue;
+        if (request->unpacker || part.position < requested) return 0;
+        requested = part.position + part.size;
+        if (!request->to || request->end - request->begin < WORTH_READING_IN_PLACE) continue;
+        const tl_range own = whole_blocks_in(span, *request);
+        if (own.size <= 0) continue;
+        if (count + 3 > TL_MOST_JOINED_RANGES) return 0; /* a gap, this, and the tail */
+        if (placed < own.position)
+            ranges[count++] =
+                (tl_range){placed, own.position - placed, scratch + (placed - span->start)};
+        ranges[count++] = own;
+        placed = own.position + own.size;
     }
-    return tl_medium_read_each(job->medium, job->fetched, 2 * count, error) ? -1 : count;
+    if (placed < span->end)
+        ranges[count++] = (tl_range){placed, span->end - placed, scratch + (placed - span->start)};
+    return count;
+}
+
+typedef struct {
+    const tl_plan *plan;
+    const tl_source *source;
+    int64_t first;      /* the span of task 0 */
+    int64_t largest;    /* bytes of a span and its checksums, in whole cache lines */
+    char *scratch;      /* that many for each thread */
+    tl_range checksums; /* around those of all spans. `to` is set if they have been read */
+    tl_range *fetched;  /* of a remote file: the bytes and the checksums of each task */
+} read_job;
+
+static tl_range bytes_of(const tl_read_span *span, char *to) {
+    return (tl_range){span->start, span->read_end - span->start, to};
+}
+
+static tl_range checksums_of(const tl_read_span *span, char *to) {
+    return (tl_range){span->checksums_start, span->checksums_end - span->checksums_start, to};
+}
+
+static tl_status load_from_file(const read_job *job, char *scratch, tl_range *ranges,
+                                loaded_span *loaded, tl_error *error) {
+    const tl_range all = bytes_of(loaded->span, scratch);
+    const tl_range checksums = checksums_of(loaded->span, scratch + all.size);
+    loaded->bytes = scratch;
+    loaded->ranges = ranges;
+    loaded->range_count = divide(job->plan, loaded->span, scratch, ranges);
+    if (loaded->range_count ? tl_source_read_joined(job->source, ranges, loaded->range_count, error)
+                            : tl_source_read_each(job->source, &all, 1, error))
+        return error->status;
+    if (job->checksums.to && checksums.size) {
+        loaded->checksums = job->checksums.to + (checksums.position - job->checksums.position);
+        return TL_OK;
+    }
+    loaded->checksums = checksums.to;
+    return tl_source_read_each(job->source, &checksums, 1, error);
+}
+
+static tl_status read_span(void *context, int64_t task, int thread, tl_error *error) {
+    const read_job *job = context;
+    const tl_source *source = job->source;
+    loaded_span loaded = {job->plan, .span = tl_plan_span(job->plan, job->first + task)};
+    tl_range ranges[TL_MOST_JOINED_RANGES];
+    if (job->fetched) {
+        loaded.bytes = job->fetched[2 * task].to;
+        loaded.checksums = job->fetched[2 * task + 1].to;
+    } else if (source->memory) {
+        loaded.bytes = source->memory + source->start + loaded.span->start;
+        loaded.checksums = source->memory + source->start + loaded.span->checksums_start;
+    } else if (load_from_file(job, job->scratch + thread * job->largest, ranges, &loaded, error)) {
+        return error->status;
+    }
+    return serve_all(&loaded, error);
 }
 
 /* The calling thread fetches many spans at once, and then all threads verify and deliver them. */
-static tl_status read_remotely(read_job *job, tl_job tasks, tl_error *error) {
-    const int64_t total = tasks.count, most = tl_min(total, MOST_FETCHED_SPANS);
-    const int64_t room = tl_min(most * job->spans.largest, FETCH_BYTES + job->spans.largest);
+static tl_status read_remote(read_job *job, tl_job tasks, tl_error *error) {
+    const int64_t end = job->first + tasks.count, most = tl_min(tasks.count, MOST_FETCHED_SPANS);
+    const int64_t room = tl_min(most * job->largest, FETCH_BYTES + job->largest);
     const int64_t ranges_size = 2 * most * (int64_t)sizeof(tl_range);
     tl_block block;
     if (tl_block_allocate(&block, ranges_size + room, false, error)) return error->status;
     job->fetched = (tl_range *)block.data;
-    job->scratch = block.data + ranges_size;
     tl_status status = TL_OK;
-    for (; !status && job->first_fetched < total; job->first_fetched += tasks.count) {
-        tasks.count = fetch_spans(job, total - job->first_fetched, room, error);
-        status = tasks.count < 0 ? error->status : tl_pool_run(&tasks, error);
+    for (; !status && job->first < end; job->first += tasks.count) {
+        int64_t used = 0;
+        for (tasks.count = 0;
+             tasks.count < tl_min(end - job->first, most) && used + job->largest <= room;) {
+            const tl_read_span *span = tl_plan_span(job->plan, job->first + tasks.count);
+            tl_range *pair = &job->fetched[2 * tasks.count++];
+            pair[0] = bytes_of(span, block.data + ranges_size + used);
+            pair[1] = checksums_of(span, pair[0].to + pair[0].size);
+            used += pair[0].size + pair[1].size;
+        }
+        status = tl_source_read_each(job->source, job->fetched, 2 * tasks.count, error);
+        if (!status) status = tl_pool_run(&tasks, error);
     }
     tl_block_free(&block);
     return status;
 }
 
-static int64_t shared_table_size(const read_job *job, int64_t span_count) {
-    if (!tl_entry_has_checksums(job->requests->entry)) return 0;
-    const int64_t size = job->spans.table_end - job->spans.table_start;
-    return size <= tl_min(span_count * TABLE_BYTES_PER_SPAN, MOST_TABLE_BYTES) ? size : 0;
-}
-
-/* A new page is in the cache once the system has zeroed it, so streaming gains only on used ones.
- * One request stands for all, since a load's targets are allocated together. */
-static bool streams_are_faster(const read_job *job, const tl_read_request *sample) {
-    return tl_kernels.streams_outrun_reads && job->delivered >= UNCACHED_BYTES && sample->to &&
-           tl_page_is_resident(sample->to + (sample->end - sample->begin) / 2);
-}
-
-static tl_status read_locally(read_job *job, tl_job tasks, tl_error *error) {
-    if (job->medium->memory || !tasks.count) return tl_pool_run(&tasks, error);
-    const tl_read_span *middle = (const tl_read_span *)job->spans.list.data + tasks.count / 2;
-    job->lands = !streams_are_faster(job, &job->requests[middle->first_request]);
-    const int64_t room = tasks.threads * job->spans.largest;
-    const int64_t table_size = shared_table_size(job, tasks.count);
+/* Copying from a mapping would be faster, but another program could then crash the load by
+ * truncating the file. */
+static tl_status read_file(read_job *job, tl_job tasks, tl_error *error) {
+    const int64_t room = tasks.threads * job->largest;
+    if (job->checksums.size > tl_min(tasks.count * CHECKSUM_BYTES_PER_SPAN, MOST_CHECKSUM_BYTES))
+        job->checksums.size = 0;
     tl_block scratch;
-    if (tl_block_allocate(&scratch, room + table_size, false, error)) return error->status;
+    if (tl_block_allocate(&scratch, room + job->checksums.size, false, error)) return error->status;
     job->scratch = scratch.data;
-    tl_status status = TL_OK;
-    if (table_size) {
-        job->table = scratch.data + room;
-        status = tl_medium_read(job->medium, job->spans.table_start, table_size, job->table, error);
-    }
-    if (job->delivered >= tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
-        tl_file_expect_long_reads(job->medium->descriptor);
+    job->checksums.to = job->checksums.size ? scratch.data + room : NULL;
+    if (job->plan->nbytes >= tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
+        tl_file_expect_long_reads(job->source->descriptor);
+    tl_status status = tl_source_read_each(job->source, &job->checksums, 1, error);
     if (!status) status = tl_pool_run(&tasks, error);
     tl_block_free(&scratch);
     return status;
 }
 
-tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
+tl_status tl_read(const tl_plan *plan, int64_t first, int64_t end, const tl_source *source,
                   tl_interrupt *interrupt, tl_error *error) {
-    read_job job = {.medium = medium, .requests = requests};
-    for (int64_t number = 0; number < count; number++)
-        job.delivered += requests[number].end - requests[number].begin;
-    job.spans = tl_plan_spans(requests, count, job.delivered);
-    tl_bytes *list = &job.spans.list;
+    if (first == end) return TL_OK;
+    read_job job = {plan, source, .first = first};
+    int64_t lowest = INT64_MAX, highest = 0;
+    for (const tl_read_span *span = tl_plan_span(plan, first); span < tl_plan_span(plan, end);
+         span++) {
+        const int64_t size = bytes_of(span, NULL).size + checksums_of(span, NULL).size;
+        job.largest = tl_max(job.largest, tl_round_up(size, TL_CACHE_LINE));
+        lowest = tl_min(lowest, span->checksums_start);
+        highest = tl_max(highest, span->checksums_end);
+    }
+    job.checksums = (tl_range){lowest, highest - lowest, NULL};
 
-    tl_job tasks = {read_span, &job, list->size / (int64_t)sizeof(tl_read_span), 1, interrupt};
-    tasks.threads =
-        (int)tl_min(tl_min(tl_threads_for(tasks.count), MAX_READERS), tl_max(tasks.count, 1));
-    const tl_status status =
-        list->out_of_memory ? tl_fail_memory(error, list->size)
-                            : (medium->fetch ? read_remotely : read_locally)(&job, tasks, error);
-    tl_bytes_free(list);
+    tl_job tasks = {read_span, &job, end - first, 1, interrupt};
+    tasks.threads = (int)tl_min(tl_min(tl_threads_for(tasks.count), MAX_READERS), tasks.count);
+    if (source->memory) return tl_pool_run(&tasks, error);
+    return (source->fetch ? read_remote : read_file)(&job, tasks, error);
+}
+
+static const tl_payload *payload_of(const tl_plan *plan, const tl_zstd_block *block,
+                                    int64_t *number) {
+    const tl_payload *payload = tl_span_request(plan, block->span)->payload;
+    *number = (tl_plan_span(plan, block->span)->start - payload->position) >> payload->block_shift;
+    return payload;
+}
+
+static tl_range range_of_checksums(const tl_plan *plan, tl_zstd_block *block) {
+    int64_t number;
+    const tl_payload *payload = payload_of(plan, block, &number);
+    const int64_t count = number ? 2 : 1;
+    block->checksums[0].end = 0;
+    return (tl_range){payload->checksum + (number + 1 - count) * TL_ZSTD_CHECKSUM_SIZE,
+                      count * TL_ZSTD_CHECKSUM_SIZE, (char *)&block->checksums[2 - count]};
+}
+
+/* Sets the ranges of the padding, which only a first block has, and of the block. */
+static tl_status locate(const tl_plan *plan, tl_zstd_block *block, tl_range *pair,
+                        tl_error *error) {
+    int64_t number;
+    const tl_payload *payload = payload_of(plan, block, &number);
+    const tl_read_span *span = tl_plan_span(plan, block->span);
+    const uint64_t start = block->checksums[0].end, end = block->checksums[1].end;
+    const bool is_last = span->end == payload->position + payload->nbytes;
+    if (start >= end || end > (uint64_t)payload->size ||
+        (is_last && end != (uint64_t)payload->size) ||
+        end - start > (uint64_t)(span->end - span->start))
+        return fail_block(payload, number, error);
+    block->size = (int64_t)(end - start);
+    pair[0] = (tl_range){payload->position - payload->padding, number ? 0 : payload->padding,
+                         block->padding};
+    pair[1] = (tl_range){payload->position + (int64_t)start, block->size, block->to};
+    return TL_OK;
+}
+
+static tl_status verify(const tl_plan *plan, const tl_zstd_block *block, tl_error *error) {
+    int64_t number;
+    const tl_payload *payload = payload_of(plan, block, &number);
+    if (number == 0 && check_padding(payload, block->padding, error)) return error->status;
+    return tl_kernels.crc32c(0, block->to, block->size) == block->checksums[1].checksum
+               ? TL_OK
+               : fail_block(payload, number, error);
+}
+
+/* All the checksums are read first and then all the blocks, so a remote file is asked twice. */
+tl_status tl_read_zstd_blocks(const tl_plan *plan, tl_zstd_block *blocks, int64_t count,
+                              const tl_source *source, tl_error *error) {
+    if (count <= 0) return TL_OK;
+    tl_range *ranges = malloc(2 * (size_t)count * sizeof *ranges);
+    if (!ranges) return tl_fail_memory(error, 2 * count * (int64_t)sizeof *ranges);
+    for (int64_t i = 0; i < count; i++) ranges[i] = range_of_checksums(plan, &blocks[i]);
+    tl_status status = tl_source_read_each(source, ranges, count, error);
+    for (int64_t i = 0; !status && i < count; i++)
+        if ((status = locate(plan, &blocks[i], &ranges[2 * i], error)))
+            error->item = tl_span_request(plan, blocks[i].span)->row;
+    if (!status) status = tl_source_read_each(source, ranges, 2 * count, error);
+    for (int64_t i = 0; !status && i < count; i++)
+        if ((status = verify(plan, &blocks[i], error)))
+            error->item = tl_span_request(plan, blocks[i].span)->row;
+    free(ranges);
     return status;
 }

@@ -1,36 +1,37 @@
-/* The read engine: moves stored bytes into memory on all cores, verifying each block.
+/* Carries out a plan: moves stored bytes into their targets on all cores, verifying them on the
+ * way.
  *
- * Requests that lie side by side in the file are merged into one read, and long ones are split, so
- * a million small tensors and one huge one both go at the speed of the page cache. */
+ * On damage `error->item` is the first row that it touches, and "{tensor}" in the message stands
+ * for that row's name. Bytes may be verified in their targets, so nobody else may write there
+ * meanwhile, and after any failure the targets hold nothing useful. */
 #ifndef TL_IO_READ_H
 #define TL_IO_READ_H
 
-#include <stdatomic.h>
+#include "io/plan.h"
+#include "io/source.h"
 
-#include "io/entries.h"
-#include "io/medium.h"
-
-/* What some bytes contribute to the CRC-32 of a stretch that goes on to `end`. The contributions of
- * all its parts, combined by XOR, are its checksum. */
-typedef struct {
-    int64_t end;
-    _Atomic uint32_t value; /* zero to begin with */
-} tl_partial_crc32;
-
-/* Bytes [begin, end) of a raw entry's elements. */
-typedef struct {
-    const tl_entry *entry;
-    int64_t begin, end;
-    char *to;              /* NULL to verify only */
-    tl_partial_crc32 *sum; /* may be NULL. Only for an entry without checksums of its own */
-} tl_read_request;
-
-/* An entry without checksums must be the only one, and cover its file.
- *
- * Requests merge only if they come in file order. On damage `error->item` is the position of the
- * first request that it touches. Bytes may be verified in their targets, so nobody else may write
- * there meanwhile, and after any failure they hold no useful bytes. */
-tl_status tl_read(const tl_medium *medium, const tl_read_request *requests, int64_t count,
+/* Reads spans [first, end), which are all raw, and of this source. */
+tl_status tl_read(const tl_plan *plan, int64_t first, int64_t end, const tl_source *source,
                   tl_interrupt *interrupt, tl_error *error);
+
+/* The caller decompresses the other spans. This takes the bytes of one, up to its `read_end`. */
+tl_status tl_read_decompressed(const tl_plan *plan, int64_t span, const char *bytes,
+                               tl_error *error);
+
+typedef struct {
+    int64_t span;
+    char *to;     /* has room for the span's bytes, which a stored block never exceeds */
+    int64_t size; /* is set */
+
+    struct __attribute__((packed)) {
+        uint64_t end;
+        uint32_t checksum;
+    } checksums[2]; /* of the block before, and of this one */
+    char padding[UINT8_MAX];
+} tl_zstd_block;
+
+/* Reads and verifies the stored blocks of zstd spans of this source. */
+tl_status tl_read_zstd_blocks(const tl_plan *plan, tl_zstd_block *blocks, int64_t count,
+                              const tl_source *source, tl_error *error);
 
 #endif

@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .._core import TensorInfo
 from ..io import objects, trees
-from ..io.contents import Contents, Unheld, entries_of
-from ..io.entries import Entry
+from ..io.contents import Contents
 from ..io.records import Record
+from ..io.trees import Unsupported
 from .terminal import say
 
 _LONGEST_VALUE = 80
@@ -18,35 +19,35 @@ _LISTED_NUMBERS = 8
 
 def info(path: str, as_json: bool) -> None:
     def report(contents: Contents) -> None:
-        root, nbytes = contents.outline(), sum(entry.nbytes for entry in entries_of(contents))
-        format, size, count = contents.format, _file_nbytes(contents), len(contents)
+        nbytes = sum(info.nbytes for info in contents.table)
+        format, size, count = contents.format, _file_nbytes(contents), len(contents.table)
         if as_json:
             facts = {"format": format, "file_nbytes": size, "tensors": count, "nbytes": nbytes}
             head = json.dumps(facts | {"metadata": contents.metadata})
-            print(f'{head[:-1]}, "root": {"".join(_as_json(root, contents.codec))}}}')
+            print(f'{head[:-1]}, "root": {"".join(_as_json(contents))}}}')
             return
         say(f"{path}: {format}, {_size(size)}; {count:,} tensors, {_size(nbytes)}")
         for key, value in contents.metadata.items():
             say(f"metadata {key}: {value}")
-        for line in _lines(root, contents.codec):
+        for line in _lines(contents):
             say(line)
 
     objects.apply(report, path, "info", which="every")
 
 
-def _lines(root: Any, codec: str) -> Iterator[str]:
+def _lines(contents: Contents) -> Iterator[str]:
     seen, hidden = set(), 0
-    for path, node, is_repeat in trees.walk(root, with_metadata=False):
+    for path, node, is_repeat in trees.walk(contents.tree(), with_metadata=False):
         if hidden:
             hidden -= 1
             continue
-        if isinstance(node, Entry):
+        if isinstance(node, TensorInfo):
             text = f"{node.dtype} {node.shape}  {_size(node.nbytes)}"
-            text += f"  {codec} {_size(node.stored_nbytes)}" if node.is_compressed else ""
-            text += "  tied" if node.number in seen else ""
-            seen.add(node.number)
-        elif isinstance(node, Unheld):
-            text = f"has {node.dtype}, which cannot be loaded"
+            text += f"  {node.codec} {_size(node.size)}" if node.codec else ""
+            text += "  tied" if contents.number_of(node) in seen else ""
+            seen.add(contents.number_of(node))
+        elif isinstance(node, Unsupported):
+            text = f"has {node.reason}, which cannot be loaded"
         elif isinstance(node, trees.CONTAINERS):
             kind = node.type_name if isinstance(node, Record) else _type_name(node)
             text = f"{_cut(kind)} of {len(node):,}{'  as above' if is_repeat else ''}"
@@ -73,7 +74,7 @@ def _type_name(node: Any) -> str:
     return next((kind for kind in trees.CONTAINERS if isinstance(node, kind)), type(node)).__name__
 
 
-def _as_json(root: Any, codec: str) -> Iterator[str]:
+def _as_json(contents: Contents) -> Iterator[str]:
     """In pieces, because a tree may nest deeper than the json module can."""
     parents: list[Any] = []
     is_first, long_values = True, set()
@@ -85,13 +86,13 @@ def _as_json(root: Any, codec: str) -> Iterator[str]:
         long_values.add(id(value))
         return is_known
 
-    for path, node, is_repeat in trees.walk(root, with_metadata=False):
+    for path, node, is_repeat in trees.walk(contents.tree(), with_metadata=False):
         yield "]}" * (len(parents) - len(path)) + ("" if is_first else ", ")
         del parents[len(path) :]
         facts = {}
         if parents and isinstance(parents[-1], dict):
             facts["key"] = trees.brief(path[-1]) if comes_again(path[-1]) else _plain(path[-1])
-        text = json.dumps(facts | _facts(node, codec, is_repeat or comes_again(node)))
+        text = json.dumps(facts | _facts(node, contents, is_repeat or comes_again(node)))
         is_first = isinstance(node, trees.CONTAINERS) and len(node) > 0 and not is_repeat
         if is_first:
             parents.append(node)
@@ -99,13 +100,14 @@ def _as_json(root: Any, codec: str) -> Iterator[str]:
     yield "]}" * len(parents)
 
 
-def _facts(node: Any, codec: str, is_repeat: bool) -> dict[str, Any]:
-    if isinstance(node, Entry):
-        facts = {"type": "tensor", "number": node.number, "dtype": node.dtype.name}
-        facts |= {"shape": node.shape, "nbytes": node.nbytes, "stored_nbytes": node.stored_nbytes}
-        return facts | {"compression": codec if node.is_compressed else None}
-    if isinstance(node, Unheld):
-        return {"type": "unsupported", "reason": node.dtype}
+def _facts(node: Any, contents: Contents, is_repeat: bool) -> dict[str, Any]:
+    if isinstance(node, TensorInfo):
+        facts = {"type": "tensor", "number": contents.number_of(node), "dtype": node.dtype.name}
+        stored = node.size if node.codec else node.nbytes
+        facts |= {"shape": node.shape, "nbytes": node.nbytes, "stored_nbytes": stored}
+        return facts | {"compression": node.codec}
+    if isinstance(node, Unsupported):
+        return {"type": "unsupported", "reason": node.reason}
     kind: dict[str, Any] = {"type": _type_name(node)}
     if isinstance(node, Record):
         kind = {"type": "Record", "type_name": node.type_name}
@@ -124,7 +126,7 @@ def _plain(value: Any) -> Any:
 
 
 def _file_nbytes(contents: Contents) -> int:
-    return contents.length + sum(shard.end for shard in contents.sources[1:])
+    return contents.length + sum(shard.size for shard in contents.sources[1:])
 
 
 def _size(nbytes: int) -> str:

@@ -23,4 +23,5 @@ def complain(problem: object) -> int:
 
 
 def progress_bar(total: int) -> "tqdm[NoReturn]":
+    tqdm.monitor_interval = 0  # or a thread would outlive the bar
     return tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None)

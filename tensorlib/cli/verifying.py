@@ -1,11 +1,10 @@
 """tensorlib verify."""
 
-from .._core import FormatError
+from .._core import FormatError, TensorInfo
 from .._threads import batched
 from ..io import objects
-from ..io.contents import Contents, entries_of, explain_all, is_manifest
+from ..io.contents import Contents
 from ..io.dataset import damage_to_shards
-from ..io.entries import Entry
 from .terminal import complain, progress_bar, say
 
 _VERIFY_STEP = 64 << 20
@@ -17,7 +16,7 @@ def verify(path: str) -> int:
 
     def check(contents: Contents) -> bool:
         problems.extend(_damage(contents))
-        return is_manifest(contents)
+        return contents.is_manifest
 
     try:
         if objects.apply(check, path, "verify", which="every"):
@@ -34,21 +33,20 @@ def verify(path: str) -> int:
 
 def _damage(contents: Contents) -> list[str]:
     """One message for each damaged tensor."""
-    entries = entries_of(contents)
+    table = contents.table
     errors: list[FormatError] = []
-    with progress_bar(sum(entry.stored_nbytes for entry in entries)) as progress:
-        for batch in batched(((entry, entry.stored_nbytes) for entry in entries), _VERIFY_STEP):
-            if len(batch) == 1 or _error_in(contents, batch):
-                errors += filter(None, (_error_in(contents, [entry]) for entry in batch))
-            progress.update(sum(entry.stored_nbytes for entry in batch))
+    with progress_bar(sum(info.nbytes for info in table)) as progress:
+        for batch in batched(((info, info.nbytes) for info in table), _VERIFY_STEP):
+            if len(batch) == 1 or _error_in(batch):
+                errors += filter(None, (_error_in([info]) for info in batch))
+            progress.update(sum(info.nbytes for info in batch))
     contents.verify_rest()
-    contents.tree(entries)
-    return explain_all(errors, contents)
+    return [str(contents.explain(error)) for error in errors]
 
 
-def _error_in(contents: Contents, batch: list[Entry]) -> FormatError | None:
+def _error_in(batch: list[TensorInfo]) -> FormatError | None:
     try:
-        contents.verify([entry.number for entry in batch])
+        batch[0].table.verify([info.number for info in batch])
     except FormatError as error:
         return error.with_traceback(None)
     return None

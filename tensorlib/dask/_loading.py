@@ -10,11 +10,9 @@ import numpy as np
 from dask.base import tokenize
 
 from .._core import FormatError
-from ..io.contents import is_manifest
 from ..io.dataset import Sharded, arrays_in, reading_manifest
 from ..io.files import Path, Readable, name_of
-from ..io.handle import Handle
-from ..io.lazy import LazyTensor
+from ..io.lazy import Handle, LazyTensor
 from ..io.reader import Reader
 from ..io.remote.urls import StorageOptions, located
 from ._trees import put
@@ -32,14 +30,14 @@ def load(
     the chunks that were saved, and a file's tensors are cut into whole rows.
     """
     file = located(file, storage_options)
-    handle = Handle(file)
+    handle = Handle.open(file)
     contents = handle.contents
-    stored = [_from_file(LazyTensor(handle, number), chunks) for number in range(len(contents))]
+    stored = [_from_file(LazyTensor(handle, n), chunks) for n in range(len(contents.table))]
     try:
-        tree = contents.tree(stored)
+        tree = contents.build(contents.root, stored)
     except FormatError as error:
         raise FormatError(f"{name_of(file)}: {error}") from None
-    if not is_manifest(contents):
+    if not contents.is_manifest:
         return tree
     with reading_manifest(file):
         tree = tree["tree"]

@@ -11,12 +11,13 @@ import dask.array as da
 import numpy as np
 
 from .. import _core
-from ..io import saving, sinks
-from ..io.compression import Codec
+from ..io import replacing, saving
+from ..io.compression import Zstd
 from ..io.contents import DATASET_MARK
 from ..io.dataset import SHARD_MARK, VERSION, Folder, Place
 from ..io.files import Path, as_path, name_of
-from ..io.formats.table import TL, Compression, for_writing
+from ..io.formats import for_writing
+from ..io.formats.base import Compression
 from ..io.remote import uploads
 from ..io.remote.urls import StorageOptions, Url, located
 from . import _folders
@@ -42,8 +43,8 @@ def save(
     place, split = _place(located(file, storage_options)), Split(obj)
     manifest = {"tree": split.rest}
     metadata = {**(metadata or {}), DATASET_MARK: VERSION}
-    _core.Image(manifest, metadata)  # bad input is refused before any work is done
-    Codec.named(compression)
+    _core.Builder(metadata, False).add(manifest, False)  # refuses bad input before any work
+    Zstd.named(compression)
     arrays = split.arrays()
     dtypes = [_core.dtype(array.dtype.newbyteorder("=")).name for array, _ in arrays]
     if isinstance(place, Url):
@@ -69,8 +70,8 @@ def save(
                 for (_, paths), dtype, blocks in zip(arrays, dtypes, shapes, strict=True)
             ]
             if durable and isinstance(place, str):
-                sinks.sync_folder(f"{place}.shards")
-                sinks.sync_folder(os.path.dirname(place))
+                replacing.sync_folder(f"{place}.shards")
+                replacing.sync_folder(os.path.dirname(place))
             previous = _folders.named_by(place)
         except BaseException:
             _folders.remove(folder)
@@ -110,7 +111,7 @@ def _place(file: Any) -> Place:
     path = as_path(file)
     if path is None and not isinstance(file, Url):
         raise TypeError(f"dask.save takes the object, then a path or URL, not {name_of(file)}")
-    if for_writing(name_of(file), None, needs_tl=True) is not TL:
+    if for_writing(name_of(file), None, needs_tl=True).name != "tl":
         raise ValueError(f"dask.save writes only .tl, which {name_of(file)} does not name")
     return file if path is None else os.path.realpath(path)
 

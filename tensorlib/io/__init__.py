@@ -1,1 +1,1 @@
-"""save, load, open and Writer, for any format."""
+"""save, load, open and Writer, for any format. docs/architecture.md follows each through here."""

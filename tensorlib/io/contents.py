@@ -1,129 +1,172 @@
-"""What every format gives load, open, verify and the command."""
+"""Contents: what every format gives load, open, verify and the command."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any
 
-from .._core import FormatError, Tensor
+from .._core import FormatError, Table, TensorInfo
+from . import compression as compression  # which tells tables how to decompress
 from . import trees
-from .entries import Entry
-from .runs import Picks
+from .records import metadata_of
 from .sources import Source
+from .trees import Unsupported
 
 Key = str | int
+Node = Any  # stands for one value of the tree
 
 DATASET_MARK = "tensorlib.dataset"  # the metadata key of a manifest's version
 
 
-class Contents(Protocol):
-    """One saved object. Tensors go by number, and values by position; the root is at 0.
+class Contents:
+    """One saved object: a tree whose tensors are the rows of a table.
 
-    A FormatError about one tensor has its number as ``entry``, and says "{tensor}" for its path.
+    ``root`` is a tree of plain values, with a TensorInfo or an Unsupported for each tensor.
+    ``length`` is how much of the source the object takes, if that may not be all. ``members`` has,
+    by name, all that the file keeps a checksum of. ``simplified`` names the first thing, if any,
+    that the file has and the tree does not keep.
     """
 
-    format: str
-    codec: str  # of the tensors that are compressed
-    verifies_slices: bool
-    length: int  # in the first source
-    sources: list[Source]
+    def __init__(
+        self,
+        format: str,
+        source: Source,
+        root: Node,
+        *,
+        length: int | None = None,
+        metadata: dict[str, str] | None = None,
+        members: dict[str, TensorInfo] | None = None,
+        simplified: str | None = None,
+    ) -> None:
+        self.format, self.sources, self.root = format, [source], root
+        self.length = source.size if length is None else length
+        self.metadata, self.members, self.simplified = metadata or {}, members or {}, simplified
+        self.table = self._make_table()
 
-    @property
-    def metadata(self) -> dict[str, str]: ...
+    def _make_table(self) -> Table:
+        root = self.root
+        if type(root) is dict and trees.has_plain_keys(root) and trees.are_tensors(root.values()):
+            return Table(root.values())
+        infos = []
+        for path, node, _ in trees.walk(root):
+            if type(node) is TensorInfo:
+                infos.append(node)
+            if len(path) > trees.MAX_NESTING:
+                raise trees.too_deep()
+        return Table(infos)
 
-    def __len__(self) -> int:
-        """The number of tensors."""
+    def build(self, node: Node, leaves: Any) -> Any:
+        """A node's value, with ``leaves[n]`` for row n."""
+        return trees.Copier(self.table.numbers, leaves, self._refusal).copy(node)
 
-    def describe(self, number: int) -> Entry: ...
+    def tree(self) -> Any:
+        """The whole tree, with a TensorInfo or an Unsupported for each tensor."""
+        return self.root
 
-    def read(self, numbers: list[int] | None) -> list[Tensor]:
-        """The listed tensors, or all."""
+    def number_of(self, info: TensorInfo) -> int:
+        """The row of a leaf of that tree."""
+        return self.table.numbers[info]
 
-    def map(self, numbers: list[int] | None, /) -> Sequence[Tensor | None]:
-        """None for each that cannot be used where it lies."""
+    def peek(self, node: Node) -> tuple[type | None, int, bool]:
+        """dict, list or None; the length; and whether open() should make a lazy view of it."""
+        if not isinstance(node, dict | list | tuple):
+            return None, 0, False
+        is_plain = type(node) in (list, tuple) or (
+            isinstance(node, dict)
+            and type(node) in (dict, OrderedDict)
+            and trees.has_plain_keys(node)
+        )
+        # A view would lose a Record's name, the identity of keys, and the end of a cycle.
+        is_lazy = is_plain and _has_tensors_and_no_way_back(node)
+        return dict if isinstance(node, dict) else list, len(node), is_lazy
 
-    def verify(self, numbers: list[int] | None) -> None: ...
+    def children(self, node: Node) -> dict[Key, Node]:
+        return node if isinstance(node, dict) else dict(enumerate(node))
+
+    def find(self, node: Node, key: str) -> Node:
+        """One child of a dict, without listing them all. Raises KeyError."""
+        return node[key]
+
+    def state_metadata(self, node: Node) -> Node | None:
+        """The node of a state dict's ``_metadata``."""
+        return metadata_of(node)
+
+    def select(self, keys: Iterable[Key]) -> tuple[dict[Any, Node], list[int]]:
+        """The nodes of some top-level keys, and the rows in them.
+
+        A state dict's ``_metadata`` comes along, under ``trees.METADATA``.
+        """
+        if self.peek(self.root)[0] is not dict:
+            raise TypeError("keys= needs a file that holds a dict")
+        children = dict(self.children(self.root))
+        try:
+            nodes: dict[Any, Node] = {key: children[key] for key in keys}
+        except KeyError as error:
+            error.add_note("It was asked for with keys=, but is no top-level key of the file.")
+            raise
+        if (metadata := self.state_metadata(self.root)) is not None:
+            nodes[trees.METADATA] = metadata
+        seen: dict[int, bool] = defaultdict(bool)
+        for node in nodes.values():
+            self.build(node, seen)
+        return nodes, sorted(seen)
 
     def verify_rest(self) -> None:
-        """Checks what has a checksum, but is part of neither the tree nor a tensor."""
+        """Checks the tree, and the members that hold no tensor."""
+        self.build(self.root, range(len(self.table)))
+        with_tensors = {(info.source, info.position) for info in self.table.numbers}
+        for name, member in self.members.items():
+            if (member.source, member.position) not in with_tensors:
+                try:
+                    Table([member]).verify(None)
+                except FormatError as error:
+                    raise named(error, f"member {trees.brief(name)}", member.source.label) from None
 
-    def fill(self, entry: Entry, picks: list[Picks], target: Tensor) -> None:
-        """Reads a part of a tensor into a target that has as many axes, and is not empty."""
+    def require_unchanged(self) -> None:
+        if any(source.has_changed() for source in self.sources):
+            raise FormatError("the file has changed while it was being read")
 
-    def tree(self, leaves: Any, position: int = 0, /) -> Any:
-        """A value, with ``leaves[n]`` for tensor number n."""
+    @property
+    def is_manifest(self) -> bool:
+        """True if the data is in the shards of a dataset."""
+        return self.format == "tl" and DATASET_MARK in self.metadata
 
-    def outline(self) -> Any:
-        """The root, with an Entry for each tensor, and an Unheld for each that cannot be loaded."""
+    def refuse_manifest(self) -> None:
+        if self.is_manifest:
+            raise FormatError("it is the manifest of a sharded dataset. Use tensorlib.dask.load")
 
-    def peek(self, position: int, /) -> tuple[type | None, int, bool]:
-        """dict, list or None; the length; and whether open() should make a lazy view of it."""
+    @cached_property
+    def paths(self) -> Sequence[str]:
+        """The first path to each row."""
+        paths: dict[int, str] = {}
+        for path, node, _ in trees.walk(self.tree()):
+            if isinstance(node, TensorInfo) and (number := self.number_of(node)) not in paths:
+                paths[number] = trees.path_text(path)
+        return [paths.get(number, f"tensor {number}") for number in range(len(self.table))]
 
-    def find(self, position: int, key: str, /) -> int | None:
-        """Where a dict has a key's value."""
+    def explain(self, error: FormatError) -> FormatError:
+        """The table knows a tensor by its row. This puts its path in the message."""
+        row = getattr(error, "row", None)
+        if row is None:
+            return error
+        return named(error, self.paths[row], self.table[row].source.label)
 
-    def find_metadata(self, position: int, /) -> int | None:
-        """Where a state dict has its ``_metadata``."""
-
-    def members(self, position: int, /) -> dict[Key, int]:
-        """Where each member of a container is."""
-
-
-class Unheld:
-    """Stands for a tensor of a dtype or kind that tensorlib does not hold, so the rest can load."""
-
-    def __init__(self, dtype: str) -> None:
-        self.dtype = dtype
-
-
-def is_manifest(contents: Contents) -> bool:
-    """True if the data is in the shards of a dataset."""
-    return contents.format == "tl" and DATASET_MARK in contents.metadata
-
-
-def refuse_manifest(contents: Contents) -> None:
-    if is_manifest(contents):
-        raise FormatError("it is the manifest of a sharded dataset. Use tensorlib.dask.load")
-
-
-def entries_of(contents: Contents) -> list[Entry]:
-    return [contents.describe(number) for number in range(len(contents))]
-
-
-def select(contents: Contents, keys: Iterable[Key]) -> tuple[dict[Any, int], list[int]]:
-    """Where the values of some top-level keys are, and the numbers of the tensors in them.
-
-    A state dict's ``_metadata`` comes along, under ``trees.METADATA``.
-    """
-    if contents.peek(0)[0] is not dict:
-        raise TypeError("keys= needs a file that holds a dict")
-    members = contents.members(0)
-    try:
-        positions: dict[Any, int] = {key: members[key] for key in keys}
-    except KeyError as error:
-        error.add_note("It was asked for with keys=, but is no top-level key of the file.")
-        raise
-    if (metadata := contents.find_metadata(0)) is not None:
-        positions[trees.METADATA] = metadata
-    seen: dict[int, bool] = defaultdict(bool)
-    for position in positions.values():
-        contents.tree(seen, position)
-    return positions, sorted(seen)
+    def _refusal(self, leaf: Unsupported) -> FormatError:
+        path = next(path for path, node, _ in trees.walk(self.root) if node is leaf)
+        advice = ". keys= or open() can read the rest" if path else ""
+        return FormatError(
+            f"{trees.path_text(path)} has {leaf.reason}, which tensorlib does not hold{advice}"
+        )
 
 
-def explain_all(errors: list[FormatError], contents: Contents) -> list[str]:
-    """The engine knows a tensor by its number. This puts the first path to it in each message."""
-    numbers = [getattr(error, "entry", None) for error in errors]
-    wanted, paths = set(numbers) - {None}, dict[int | None, str]()
-    for path, node, _ in trees.walk(contents.outline() if wanted else None):
-        if isinstance(node, Entry) and node.number in wanted and node.number not in paths:
-            paths[node.number] = trees.path_text(path)
-    return [
-        str(error)
-        if number is None
-        else str(error).replace("{tensor}", paths.get(number, f"tensor {number}"))
-        for error, number in zip(errors, numbers, strict=True)
-    ]
+def named(error: FormatError, name: str, label: str = "") -> FormatError:
+    return FormatError(label + str(error).replace("{tensor}", name))
 
 
-def explain(error: FormatError, contents: Contents) -> str:
-    return explain_all([error], contents)[0]
+def _has_tensors_and_no_way_back(container: Any) -> bool:
+    has_tensors = False
+    for _, node, is_repeat in trees.walk(container):
+        if is_repeat and node is container:
+            return False
+        has_tensors |= isinstance(node, trees.LEAVES)
+    return has_tensors

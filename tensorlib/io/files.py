@@ -2,7 +2,6 @@
 
 import io
 import os
-import stat
 from typing import Any, Protocol
 
 from .remote.urls import Url
@@ -50,17 +49,3 @@ def require_binary(file: object, method: str, operation: str) -> None:
         raise TypeError(
             f"{operation} takes a path or a binary file object, not {type(file).__name__}"
         )
-
-
-def regular_file_size(file: Any) -> int | None:
-    """The size, if the object's bytes are exactly those of the regular file at its descriptor.
-
-    Wrappers such as GzipFile have a descriptor too, so only the built-in classes qualify.
-    """
-    is_buffered = type(file) in (io.BufferedReader, io.BufferedRandom)
-    if type(file.raw if is_buffered else file) is not io.FileIO:
-        return None
-    if is_buffered:
-        file.flush()
-    status = os.fstat(file.fileno())
-    return status.st_size if stat.S_ISREG(status.st_mode) else None

@@ -1,16 +1,92 @@
-"""LazyTensor: turns an index into the positions that it takes along each axis."""
+"""LazyTensor, and the open file that it reads from."""
 
 import math
-import operator
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .. import _core
-from .._core import Tensor
-from .handle import Handle
-from .runs import Picks
+from .._core import FormatError, Tensor, TensorInfo
+from . import objects
+from .contents import Contents
+from .files import blame, name_of
+from .remote.urls import Url
+from .slices import Picks, parse_index, read_slice
+from .sources import changed_since_opened
+
+_Result = TypeVar("_Result")
+
+
+class Handle:
+    """An open file, as all of its lazy tensors and containers share it.
+
+    Reads are by position, so threads and forked children share one freely.
+    """
+
+    def __init__(self, name: str, contents: Contents) -> None:
+        self.name = name
+        self._contents: Contents | None = contents
+
+    @classmethod
+    def open(cls, file: Any) -> "Handle":
+        return cls(name_of(file), objects.keep_open(file, "open"))
+
+    def close(self) -> None:
+        self._contents = None
+
+    @property
+    def closed(self) -> bool:
+        return self._contents is None
+
+    @property
+    def contents(self) -> Contents:
+        contents = self._contents
+        if contents is None:
+            raise ValueError(f"{self.name} is closed")
+        return contents
+
+    def read(self, number: int, reading: Callable[[TensorInfo], _Result]) -> _Result:
+        """Reads from a row, and makes sure that its file is still the one that was opened."""
+        contents = self.contents
+        info = contents.table[number]
+        try:
+            result = reading(info)
+        except FormatError as error:
+            self._check_unchanged(contents, info)
+            raise FormatError(f"{self.name}: {contents.explain(error)}") from None
+        except OSError as error:
+            blame(error, self.name)
+            raise
+        self._check_unchanged(contents, info)
+        return result
+
+    def _check_unchanged(self, contents: Contents, info: TensorInfo) -> None:
+        if any(source.has_changed() for source in {contents.sources[0], info.source}):
+            raise changed_since_opened(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        first, *shards = sources = self.contents.sources
+        place = first.address()
+        if shards and isinstance(place, str):  # they lie beside the index's name, even a link's
+            folder, name = os.path.split(first.place)
+            place = os.path.join(os.path.realpath(folder), name)
+        return _reopen, (place, [source.fingerprint() for source in sources])
+
+
+def _reopen(place: str | Url, fingerprints: list[Any]) -> Handle:
+    handle = Handle.open(place)
+    if [source.fingerprint() for source in handle.contents.sources] != fingerprints:
+        raise changed_since_opened(handle.name)
+    return handle
+
+
+def _reopen_tensor(name: str, format: str, path: str, label: str, info: TensorInfo) -> "LazyTensor":
+    """A tensor travels with its row, so that a worker need not parse the file's index."""
+    contents = Contents(format, info.source, info)
+    contents.paths, info.source.label = [path], label
+    return LazyTensor(Handle(name, contents), 0)
 
 
 class LazyTensor:
@@ -20,19 +96,20 @@ class LazyTensor:
     array of row numbers, or a mask of rows.
     """
 
-    __slots__ = ("_entry", "_handle")
+    __slots__ = ("_dtype", "_handle", "_number", "_shape")
 
     def __init__(self, handle: Handle, number: int) -> None:
-        self._handle = handle
-        self._entry = handle.contents.describe(number)
+        info = handle.contents.table[number]  # not kept, as it would keep the file open
+        self._handle, self._number = handle, number
+        self._shape, self._dtype = info.shape, info.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._entry.shape
+        return self._shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._entry.dtype
+        return self._dtype
 
     @property
     def ndim(self) -> int:
@@ -44,7 +121,7 @@ class LazyTensor:
 
     @property
     def nbytes(self) -> int:
-        return self._entry.nbytes
+        return self.size * self._dtype.itemsize
 
     def __len__(self) -> int:
         if not self.shape:
@@ -71,12 +148,14 @@ class LazyTensor:
         return f"LazyTensor(shape={self.shape}, dtype={self.dtype})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LazyTensor, (self._handle, self._entry.number)
+        contents = self._handle.contents
+        info, path = contents.table[self._number], contents.paths[self._number]
+        return _reopen_tensor, (self._handle.name, contents.format, path, info.source.label, info)
 
     def __getitem__(self, index: Any) -> Tensor:
         if index is ... or (type(index) is slice and self.shape and _is_everything(index)):
             return self._whole()
-        picks, shape = _parse(index, self.shape)
+        picks, shape = parse_index(index, self.shape)
         result = _core.empty([len(along) for along in picks], self.dtype)
         self._fill(result, picks)
         return result.resize_(shape)
@@ -112,66 +191,15 @@ class LazyTensor:
         return np.asarray(self[...].numpy(), dtype)
 
     def _whole(self) -> Tensor:
-        return self._handle.read(lambda contents: contents.read([self._entry.number]))[0]
+        return self._handle.read(self._number, lambda info: info.table.read([info.number]))[0]
 
     def _fill(self, target: Tensor, picks: list[Picks]) -> None:
         """``target`` has an axis for each of ours."""
         if target.size == 0:
             _ = self._handle.contents  # which refuses if the file is closed
             return
-        self._handle.read(lambda contents: contents.fill(self._entry, picks, target))
+        self._handle.read(self._number, lambda info: read_slice(info, picks, target))
 
 
 def _is_everything(index: slice) -> bool:
     return index.start is index.stop is index.step is None
-
-
-def _parse(index: Any, shape: tuple[int, ...]) -> tuple[list[Picks], tuple[int, ...]]:
-    """What is taken along each axis, and the shape of the result."""
-    items = list(_core.plain(index if isinstance(index, tuple) else (index,)))
-    rows = None
-    if items and shape and not isinstance(items[0], slice | int) and np.ndim(items[0]) > 0:
-        rows, items[0] = _row_numbers(items[0], shape[0]), slice(None)
-    items = list(map(_basic, items))
-    # A tensor of this shape that takes no memory checks the index, and gives the usual errors.
-    result_shape = _core.broadcast_to(False, shape)[tuple(items)].shape
-    items = [item for item in items if item is not None]
-    at = next((i for i, item in enumerate(items) if item is ...), len(items))
-    del items[at : at + 1]
-    items[at:at] = [slice(None)] * (len(shape) - len(items))
-    picks: list[Picks] = [_range_of(item, n) for item, n in zip(items, shape, strict=True)]
-    if rows is None:
-        return picks, result_shape
-    return [rows.ravel(), *picks[1:]], (*rows.shape, *result_shape[1:])
-
-
-def _basic(item: Any) -> Any:
-    if type(item) is int or item is None or item is ... or isinstance(item, slice):
-        return item
-    if np.ndim(item) > 0 or np.asarray(item).dtype == np.bool:
-        raise IndexError("only the first index of a LazyTensor can be a list, array or mask")
-    return operator.index(item) if np.asarray(item).dtype.kind in "iu" else item
-
-
-def _range_of(item: Any, extent: int) -> range:
-    if isinstance(item, slice):
-        taken = range(extent)[item]
-        return taken if len(taken) > 1 else range(taken.start, taken.start + len(taken))
-    position = operator.index(item) % extent
-    return range(position, position + 1)
-
-
-def _row_numbers(item: Any, extent: int) -> np.ndarray[Any, Any]:
-    rows = np.asarray(item)
-    if rows.dtype == np.bool:
-        if rows.shape != (extent,):
-            raise IndexError(f"a mask of shape {rows.shape} does not match {extent} rows")
-        return np.flatnonzero(rows)
-    if rows.size == 0:
-        return rows.astype(np.int64)
-    if rows.dtype.kind not in "iu":
-        raise IndexError(f"row numbers must be integers, not {rows.dtype}")
-    for extreme in (int(rows.min()), int(rows.max())):
-        if not -extent <= extreme < extent:
-            raise IndexError(f"index {extreme} is out of bounds for axis 0 with size {extent}")
-    return rows.astype(np.int64) % extent

@@ -1,14 +1,21 @@
 """load, loads and verify."""
 
+import fcntl
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
-from .._core import Tensor
+from .._core import Table, Tensor
 from . import objects, trees
-from .contents import Contents, is_manifest, refuse_manifest, select
+from .contents import Contents
 from .files import Path, Readable
+from .formats import tl
+from .formats.base import Options
 from .records import state_dict
 from .remote.urls import StorageOptions, located
+from .sinks import Spool
+
+_MOST_READ_INSTEAD_OF_MAPPED = 8 << 20
 
 Framework = Literal["numpy", "torch"] | None
 
@@ -61,21 +68,49 @@ def verify(file: Path | Readable, *, storage_options: StorageOptions = None) -> 
 
 
 def _verify(contents: Contents) -> bool:
-    contents.verify(None)
+    contents.table.verify(None)
     contents.verify_rest()
-    contents.tree(range(len(contents)))
-    return is_manifest(contents)
+    return contents.is_manifest
 
 
-def _mapped(contents: Contents, numbers: list[int] | None) -> list[Tensor]:
-    tensors: list[Any] = list(contents.map(numbers))
-    if missing := [at for at, t in enumerate(tensors) if t is None]:
-        from .mapping import map_copies
-
-        copies = map_copies(contents, [numbers[at] for at in missing] if numbers else missing)
+def _mapped(table: Table, numbers: list[int] | None) -> list[Tensor]:
+    tensors: list[Any] = table.map(numbers)
+    missing = [at for at, t in enumerate(tensors) if t is None]
+    if missing:
+        copies = _mapped_copies(table, [numbers[at] for at in missing] if numbers else missing)
         for at, copy in zip(missing, copies, strict=True):
             tensors[at] = copy
     return tensors
+
+
+def _mapped_copies(table: Table, numbers: list[int]) -> list[Tensor]:
+    """Maps tensors that cannot be used where they lie, by way of an aligned copy on disk."""
+    infos = [table[number] for number in numbers]
+    if sum(info.nbytes for info in infos) <= _MOST_READ_INSTEAD_OF_MAPPED:
+        return table.read(numbers)
+    import tempfile
+
+    problem = (
+        "cannot map tensors that are misaligned, big-endian or otherwise unusable where they lie. "
+        f"They would be copied to {tempfile.gettempdir()}, but"
+    )
+    ways_out = (
+        "Set TMPDIR to another folder, use open(), or make a file that maps as it is with "
+        "'tensorlib convert'"
+    )
+    spool = Spool()
+    spool.part_bytes //= 8  # the point of mapping is to take little memory
+    spool.open(0)
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(spool.source().data, fcntl.F_GET_SEALS)  # which only files in memory have
+        raise ValueError(f"{problem} that is in memory. {ways_out}")
+    try:
+        tl.write(infos, spool, Options())
+    except OSError as error:
+        if error.filename:  # which is the source's
+            raise
+        raise OSError(error.errno, f"{problem}: {error.strerror}. {ways_out}") from None
+    return _mapped(tl.TlContents(spool.source()).table, None)
 
 
 def converter(framework: Framework) -> Callable[[Tensor], Any] | None:
@@ -96,14 +131,14 @@ def _loader(keys: Iterable[str | int] | None, mmap: bool, framework: Framework) 
     convert = converter(framework)
 
     def load_object(contents: Contents) -> Any:
-        refuse_manifest(contents)
-        positions, numbers = (None, None) if wanted is None else select(contents, wanted)
-        tensors = _mapped(contents, numbers) if mmap else contents.read(numbers)
+        contents.refuse_manifest()
+        nodes, numbers = (None, None) if wanted is None else contents.select(wanted)
+        tensors = _mapped(contents.table, numbers) if mmap else contents.table.read(numbers)
         leaves = list(map(convert, tensors)) if convert else tensors
-        if positions is None or numbers is None:
-            return contents.tree(leaves)
+        if nodes is None or numbers is None:
+            return contents.build(contents.root, leaves)
         by_number = dict(zip(numbers, leaves, strict=True))
-        picked = {key: contents.tree(by_number, position) for key, position in positions.items()}
+        picked = {key: contents.build(node, by_number) for key, node in nodes.items()}
         if trees.METADATA not in picked:
             return picked
         metadata = picked.pop(trees.METADATA)

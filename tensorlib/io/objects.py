@@ -1,22 +1,21 @@
 """Finds the saved objects in a path, a file object or a buffer, and applies an action to them."""
 
 import io
+import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, Literal
 
 from .. import _core
 from .._core import FormatError
-from . import sources
-from .contents import Contents, explain
-from .descriptors import LocalFile
+from . import formats, sources
+from .contents import Contents
 from .files import as_path, blame, name_of, require_binary
-from .formats.identifying import identify, starts_another
-from .formats.table import SHARD_INDEX, TL
-from .formats.tl import TlContents
+from .formats import tl
+from .formats.base import Format
 from .remote.urls import Url
-from .sources import Source
-from .stored import Medium
+from .sinks import Spool
+from .sources import LocalFile, Source
 
 Action = Callable[[Contents], Any]
 
@@ -91,13 +90,12 @@ class _Search:
         """The source is a whole file, so nothing but further objects may follow the first."""
         while True:
             contents = self._contents(source)
-            end = source.start + contents.length
-            if end == source.end:
+            if contents.length == source.size:
                 return self._act(contents)
-            previous, source = source, source.after(contents.length)
-            if not starts_another(source.head(), previous.head()):
+            previous, source = source, source.part(contents.length)
+            if not formats.starts_another(source.head(), previous.head()):
                 raise FormatError(
-                    f"the file is damaged: {source.end - end} stray bytes follow its last object. "
+                    f"the file is damaged: {source.size} stray bytes follow its last object. "
                     "If they belong there, pass an open file"
                 )
             if self.which == "only":
@@ -149,7 +147,7 @@ class _Search:
             raise _cannot_map(file)
         if source is None:
             return self._in_stream(file, may_end=True)
-        if source.start == source.end:
+        if not source.size:
             raise _end_of(file)
         contents = self._contents(source)
         result = self._act(contents)
@@ -160,46 +158,56 @@ class _Search:
         head = sources.read_up_to(file, _core.HEADER_SIZE)
         if not head and may_end:
             raise _end_of(file)
-        head, length = identify(head, self.path or "").measure(file, head)
-        with ExitStack() as cleanup:
-            source = sources.collect(file, head, length, cleanup)
-            contents = self._contents(source)
-            if stray := source.end - contents.length:
-                raise FormatError(
-                    f"{stray} stray bytes follow its first object. A stream cannot be put back "
-                    "there, so pass a regular file"
-                )
-            # Only what follows shows that a .npy header is too short. A .tl object has checksums.
-            is_last = self.which == "only" or (
-                self.which == "first" and not may_end and contents.format != "tl"
+        format = self._format_of(head)
+        head, length = format.measure(file, head) if format else (head, sys.maxsize)
+        spool = Spool()
+        spool.append(head)
+        for chunk in sources.stream_chunks(file, length - len(head)):
+            spool.append(chunk)
+        source = spool.source()
+        contents = self._contents(source)
+        if stray := source.size - contents.length:
+            raise FormatError(
+                f"{stray} stray bytes follow its first object. A stream cannot be put back "
+                "there, so pass a regular file"
             )
-            if is_last and sources.read_up_to(file, 1):
-                raise FormatError(
-                    "it holds several objects, or stray bytes. Pass an open file to take each"
-                )
-            return self._act(contents)
+        # Only what follows shows that a .npy header is too short. A .tl object has checksums.
+        is_last = self.which == "only" or (
+            self.which == "first" and not may_end and contents.format != "tl"
+        )
+        if is_last and sources.read_up_to(file, 1):
+            raise FormatError(
+                "it holds several objects, or stray bytes. Pass an open file to take each"
+            )
+        return self._act(contents)
+
+    def _format_of(self, head: bytes) -> Format | None:
+        """None for a shard index."""
+        if not head.startswith(_core.MAGIC):
+            from .shards import is_index
+
+            if is_index(head):
+                return None
+        return formats.identify(head, self.path or "")
 
     def _contents(self, source: Source) -> Contents:
-        if self.lasting:
-            source = sources.lasting(source)
-        try:
-            return TlContents(source)
+        source = source.lasting() if self.lasting else source
+        try:  # first, which saves a read
+            return tl.FORMAT.read(source)
         except FormatError:
-            format = identify(source.head(), self.path or "")
-            if format is TL:
+            if (format := self._format_of(source.head())) is tl.FORMAT:
                 raise
-        if format is SHARD_INDEX:
-            from . import shards
+        if format:
+            return format.read(source)
+        from .shards import read as read_shards
 
-            return shards.describe(Medium(source), self.url or self.path)
-        contents: Contents = format.describe(Medium(source))
-        return contents
+        return read_shards(source, self.url or self.path)
 
     def _act(self, contents: Contents) -> Any:
         try:
             result = self.action(contents)
         except FormatError as error:
-            raise FormatError(explain(error, contents)) from None
+            raise contents.explain(error) from None
         may_grow = contents.format == "tl"  # as a log does. Its checksums notice all else
         for source in () if self.lasting else contents.sources:
             if isinstance(source.data, LocalFile) and source.data.has_changed(may_grow=may_grow):

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from .._core import FormatError
+from .contents import Key, Node
 from .files import Path, Readable
-from .handle import Handle
-from .lazy import LazyTensor
+from .lazy import Handle, LazyTensor
 from .remote.urls import StorageOptions, located
 
 # Scanning for a key builds nothing, but takes as long as a fraction of listing them all.
@@ -15,7 +15,7 @@ _SCANS_BEFORE_LISTING = 8
 
 def open(file: Path | Readable, *, storage_options: StorageOptions = None) -> "Reader":
     """Open a saved file without reading its tensors. Use it in a ``with`` block, or close it."""
-    return Reader(Handle(located(file, storage_options)))
+    return Reader(Handle.open(located(file, storage_options)))
 
 
 class Reader:
@@ -26,7 +26,7 @@ class Reader:
 
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
-        self._root = _value_at(handle, 0)
+        self._root = _value_at(handle, handle.contents.root, ())
         self._format = handle.contents.format
 
     @property
@@ -41,7 +41,7 @@ class Reader:
 
     @property
     def metadata(self) -> dict[str, str]:
-        return self._handle.contents.metadata
+        return dict(self._handle.contents.metadata)
 
     @property
     def closed(self) -> bool:
@@ -97,76 +97,86 @@ class _Leaves:
         return LazyTensor(self._handle, number)
 
 
-def _value_at(handle: Handle, position: int) -> Any:
+_Path = tuple[Key | None, ...]  # None leads to a state dict's _metadata
+
+
+def _value_at(handle: Handle, node: Node, path: _Path) -> Any:
     contents = handle.contents
-    kind, length, is_lazy = contents.peek(position)
+    kind, length, is_lazy = contents.peek(node)
     if kind and is_lazy:
-        return (_LazyDict if kind is dict else _LazyList)(handle, position, length)
+        return (_LazyDict if kind is dict else _LazyList)(handle, node, path, length)
     try:
-        return contents.tree(_Leaves(handle), position)
+        return contents.build(node, _Leaves(handle))
     except FormatError as error:
         raise FormatError(f"{handle.name}: {error}") from None
 
 
+def _follow(handle: Handle, path: _Path) -> Any:
+    value = Reader(handle).root
+    for key in path:
+        value = value._metadata if key is None else value[key]
+    return value
+
+
 class _Container:
-    _listing: dict[str | int, int] | None = None
+    _listing: dict[Key, Node] | None = None
     _scans = 0
 
-    def __init__(self, handle: Handle, position: int, length: int) -> None:
-        self._handle, self._position, self._length = handle, position, length
-        self._built: dict[int, Any] = {}  # all but tensors, which cost little to build again
+    def __init__(self, handle: Handle, node: Node, path: _Path, length: int) -> None:
+        self._handle, self._node, self._path, self._length = handle, node, path, length
+        self._built: dict[Key | None, Any] = {}  # all but tensors, which cost little to build again
 
     def __len__(self) -> int:
         _ = self._handle.contents
         return self._length
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _value_at, (self._handle, self._position)
+        return _follow, (self._handle, self._path)
 
-    def _members(self) -> dict[str | int, int]:
+    def _children(self) -> dict[Key, Node]:
         contents = self._handle.contents
         if self._listing is None:
             try:
-                self._listing = contents.members(self._position)
+                self._listing = contents.children(self._node)
             except FormatError as error:
                 raise FormatError(f"{self._handle.name}: {error}") from None
         return self._listing
 
-    def _member_at(self, position: int) -> Any:
-        if position in self._built:
-            _ = self._handle.contents
-            return self._built[position]
-        value = _value_at(self._handle, position)
+    def _member(self, key: Key | None, node: Node) -> Any:
+        if key in self._built:
+            return self._built[key]
+        value = _value_at(self._handle, node, (*self._path, key))
         if not isinstance(value, LazyTensor):
-            self._built[position] = value
+            self._built[key] = value
         return value
 
 
-class _LazyDict(_Container, Mapping[str | int, Any]):
-    def __getitem__(self, key: str | int) -> Any:
-        position = self._find(key)
-        if position is None:
-            raise KeyError(key)
-        return self._member_at(position)
+class _LazyDict(_Container, Mapping[Key, Any]):
+    def __getitem__(self, key: Key) -> Any:
+        return self._member(key, self._find(key))
 
     def __contains__(self, key: Any) -> bool:
-        return self._find(key) is not None
+        try:
+            self._find(key)
+        except KeyError:
+            return False
+        return True
 
     @property
     def _metadata(self) -> Any:
-        position = self._handle.contents.find_metadata(self._position)
-        if position is None:
+        node = self._handle.contents.state_metadata(self._node)
+        if node is None:
             raise AttributeError("only a state dict has _metadata")
-        return self._member_at(position)
+        return self._member(None, node)
 
-    def _find(self, key: str | int) -> int | None:
+    def _find(self, key: Key) -> Node:
         if self._listing or self._scans >= _SCANS_BEFORE_LISTING or not isinstance(key, str):
-            return self._members().get(key)
+            return self._children()[key]
         self._scans += 1
-        return self._handle.contents.find(self._position, key)
+        return self._handle.contents.find(self._node, key)
 
-    def __iter__(self) -> Iterator[str | int]:
-        return iter(self._members())
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._children())
 
     def __repr__(self) -> str:
         return f"<lazy dict of {self._length} keys>"
@@ -174,12 +184,13 @@ class _LazyDict(_Container, Mapping[str | int, Any]):
 
 class _LazyList(_Container, Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
-        members = self._members()
+        children = self._children()
         if isinstance(index, slice):
-            return [self._member_at(members[i]) for i in range(self._length)[index]]
+            return [self._member(i, children[i]) for i in range(self._length)[index]]
         if not -self._length <= index < self._length:
             raise IndexError(f"index {index} is out of range for a list of {self._length}")
-        return self._member_at(members[range(self._length)[index]])
+        position = range(self._length)[index]
+        return self._member(position, children[position])
 
     def __repr__(self) -> str:
         return f"<lazy list of {self._length} items>"

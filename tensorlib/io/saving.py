@@ -1,14 +1,16 @@
-"""save and dumps. Only plain .tl is written without importing more."""
+"""save and dumps."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from .. import _core
-from .files import Path, Writable, as_path
-from .formats.table import TL, Classes, Compression, for_writing, names_of
-from .remote.urls import StorageOptions, located
-from .sinks import Durable, Sink, sink_for, write_all
+from . import formats
+from .files import Path, Writable, as_path, require_binary
+from .formats.base import Compression, Options
+from .remote.urls import StorageOptions, Url, located
+from .replacing import PathSink
+from .sinks import BytesSink, Durable, Sink, StreamSink, UrlSink
 
-_STREAM_CHUNK = 1 << 20
+Classes = Iterable[type | str] | None
 
 
 def save(
@@ -40,28 +42,9 @@ def save(
             "np.save has the opposite order"
         )
     sink = sink_for(located(file, storage_options), durable, "save")
-    chosen = for_writing(sink.name, format, needs_tl=bool(compression or metadata))
-    names = names_of(classes)
-    if chosen is TL and compression is None:
-        _save_plain(obj, sink, metadata)
-        return
-    from .encoding import save_encoded
-
-    save_encoded(obj, sink, chosen, compression, metadata, classes=names)
-
-
-def _save_plain(obj: Any, sink: Sink, metadata: dict[str, str] | None) -> None:
-    image = _core.Image(obj, metadata)
-    try:
-        with sink:
-            opened = sink.open(image.length)
-            if sink.folder:
-                image.write_to(opened, sink.syncs)
-            else:
-                while chunk := image.read(_STREAM_CHUNK):
-                    write_all(opened, chunk)
-    finally:
-        del image  # a traceback would keep it, and so keep the tensors pinned
+    chosen = formats.for_writing(sink.name, format, needs_tl=bool(compression or metadata))
+    with sink:
+        chosen.save(obj, sink, Options(compression, metadata, _names_of(classes)))
 
 
 def dumps(
@@ -73,11 +56,27 @@ def dumps(
     classes: Classes = None,
 ) -> bytes:
     """The bytes that ``save`` would write."""
-    chosen, names = for_writing(None, format), names_of(classes)
-    if chosen is TL and compression is None:
-        return _core.Image(obj, metadata).read(-1)
-    from .encoding import save_encoded
+    sink, options = BytesSink(), Options(compression, metadata, _names_of(classes))
+    formats.for_writing(None, format).save(obj, sink, options)
+    return sink.value()
 
-    buffer = bytearray()
-    save_encoded(obj, buffer, chosen, compression, metadata, classes=names)
-    return bytes(buffer)
+
+def sink_for(file: Any, durable: Durable, operation: str) -> Sink:
+    if (path := as_path(file)) is not None:
+        return PathSink(path, durable)
+    if isinstance(file, Url):
+        return UrlSink(file, durable)
+    require_binary(file, "write", operation)
+    return StreamSink(file, durable)
+
+
+def _names_of(classes: Classes) -> frozenset[str]:
+    """As a Record's ``type_name`` spells them."""
+    if classes is None:
+        return frozenset()
+    listed: list[Any] = [None] if isinstance(classes, str | type) else list(classes)
+    if not all(isinstance(c, str | type) for c in listed):
+        raise TypeError(f"classes takes a list of classes or dotted names, not {classes!r}")
+    return frozenset(
+        c if isinstance(c, str) else f"{c.__module__}.{c.__qualname__}" for c in listed
+    )

@@ -3,45 +3,51 @@
 import errno
 import json
 import os
+import re
 
-from .._core import FormatError
-from . import trees
-from .described import Described
-from .descriptors import LocalFile
-from .formats.identifying import identify
+from .._core import FormatError, TensorInfo
+from . import formats, trees
+from .contents import Contents
 from .formats.json_headers import MAX_HEADER, parse_json
-from .formats.table import SHARD_INDEX, TL
 from .records import metadata_of, state_dict
 from .remote.urls import Url
-from .sources import Source, at_url, whole_file
-from .stored import Medium
+from .sources import Source, open_source
 
 
-def describe(medium: Medium, path: str | Url | None) -> Described:
-    if medium.size > MAX_HEADER:
+def is_index(head: bytes) -> bool:
+    """A safetensors file may start so too, but with a length that has zeros in it."""
+    return bool(re.match(rb'(?:\xef\xbb\xbf)?\s*\{\s*"', head)) and head[4:8] != bytes(4)
+
+
+def read(source: Source, path: str | Url | None) -> Contents:
+    if source.size > MAX_HEADER:
         raise FormatError(f"it looks like JSON, but a shard index has at most {MAX_HEADER} bytes")
-    index = parse_json(medium.read(0, medium.size), "it looks like a shard index, but")
+    index = parse_json(source.read(0, source.size), "it looks like a shard index, but")
     places, notes = index.get("weight_map"), index.get("metadata")
     if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
         raise FormatError("it is JSON, but no shard index: it has no weight_map of file names")
     if path is None:
         raise FormatError("it is a shard index. Pass its path, so that its shards can be found")
-    names = {name: _within_folder(name) for name in places.values()}
-    shards = {name: _shard(path, name) for name in dict.fromkeys(names.values())}
-    root, roots = {}, {name: shard.root for name, shard in shards.items()}
+    names = {name: _within_folder(name) for name in set(places.values())}
+    in_order = dict.fromkeys(names[name] for name in places.values())
+    shards = {name: _read_shard(path, name) for name in in_order}
+    root, roots = {}, {name: shard.tree() for name, shard in shards.items()}
     for key, name in places.items():
         held = roots[names[name]]
+        if isinstance(held, TensorInfo):  # a .npy file has no key of its own
+            held = {key: held}
         if not isinstance(held, dict) or key not in held:
             raise FormatError(f"shard {trees.brief(name)} lacks {trees.path_text([key])}")
         root[key] = held[key]
     if parts := [part for part in map(metadata_of, roots.values()) if isinstance(part, dict)]:
         root = state_dict(root, {module: part[module] for part in parts for module in part})
-    metadata = {key: value for shard in shards.values() for key, value in shard.metadata.items()}
+
+    metadata = {key: text for shard in shards.values() for key, text in shard.metadata.items()}
     for key, note in notes.items() if isinstance(notes, dict) else ():
         metadata[key] = note if isinstance(note, str) else json.dumps(note)
     format = next((shard.format for shard in shards.values()), "safetensors")
-    checked = {f"{n}/{m}": e for n, shard in shards.items() for m, e in shard.checked.items()}
-    whole = Described(format, root, medium, metadata=metadata, checked=checked)
+    members = {f"{n}/{m}": info for n, shard in shards.items() for m, info in shard.members.items()}
+    whole = Contents(format, source, root, metadata=metadata, members=members)
     whole.sources += [shard.sources[0] for shard in shards.values()]
     return whole
 
@@ -53,27 +59,22 @@ def _within_folder(name: str) -> str:
     return os.path.normpath(name)
 
 
-def _source_beside(index: str | Url, name: str) -> Source:
-    if isinstance(index, Url):
-        return at_url(index.beside(name))
-    folder = os.path.dirname(index)  # as given: the Hugging Face cache links to files elsewhere
-    # Opening a FIFO would wait for a writer.
-    source = whole_file(LocalFile(os.path.join(folder, name), os.O_RDONLY | os.O_NONBLOCK), name)
-    if source is None:
-        raise FormatError("it is not a regular file")
-    return source
-
-
-def _shard(index: str | Url, name: str) -> Described:
+def _read_shard(index: str | Url, name: str) -> Contents:
     label = f"shard {trees.brief(name)}: "
     try:
-        source = _source_beside(index, name)
-        format = identify(source.head(), name)
-        if format in (TL, SHARD_INDEX):
-            raise FormatError("a shard cannot be a .tl file or another index")
-        shard: Described = format.describe(Medium(source, label))
-        if stray := source.end - shard.length:
+        if isinstance(index, Url):
+            source = open_source(index.beside(name))
+        else:  # the folder as given: the Hugging Face cache links to files elsewhere
+            source = open_source(os.path.join(os.path.dirname(index), name))
+        if source is None:
+            raise FormatError("it is not a regular file")
+        source.label, head = label, source.head()
+        if is_index(head):
+            raise FormatError("a shard cannot be another index")
+        shard = formats.identify(head, name).read(source)
+        if stray := source.size - shard.length:
             raise FormatError(f"{stray} stray bytes follow its object")
+        shard.refuse_manifest()
         return shard
     except FormatError as error:
         raise FormatError(f"{label}{error}") from None

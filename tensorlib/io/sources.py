@@ -1,41 +1,74 @@
-"""Where loaded bytes come from. Whatever is given becomes memory or a file, read by position."""
+"""Where loaded bytes come from: a buffer, a local file or a remote one, read by position."""
 
 import errno
 import io
 import os
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from itertools import chain
+from contextlib import suppress
 from typing import Any
 
+from .. import _core
 from .._core import FormatError
-from .descriptors import LocalFile
-from .files import Readable, name_of, regular_file_size
+from .files import Readable, absolute, name_of
 from .remote.urls import Url
-from .temporaries import scratch_file
 
 _HEAD_SIZE = 64
 _STREAM_CHUNK = 1 << 20
-_SPOOL_ABOVE = 16 << 20
+_CURSOR_WINDOW = 8192
+_FINGERPRINT_BYTES = 1 << 16
+
+
+class LocalFile(_core.Descriptor):
+    """Closed with its last reference. Each read holds one, so it cannot be closed under a read."""
+
+    # Set for a whole file, which should stay as it is. A stream of objects may grow.
+    version: tuple[int, int] | None = None
+
+    def has_changed(self, *, may_grow: bool = False) -> bool:
+        if self.version is None:
+            return False
+        status = os.fstat(self.fileno())
+        if may_grow and status.st_size > self.version[0]:
+            return False
+        return self.version != (status.st_size, status.st_mtime_ns)
 
 
 class Source:
-    """Bytes ``start`` to ``end`` of a buffer, a file with a descriptor, or a remote file."""
+    """``size`` bytes from ``start`` on, of a buffer, a file with a descriptor, or a RemoteFile.
 
-    __slots__ = ("data", "end", "name", "start")
+    ``place`` is the path or URL that it was opened by. ``label`` starts messages about it.
+    """
 
-    def __init__(self, data: Any, start: int, end: int, name: str = "the source") -> None:
-        self.data, self.start, self.end, self.name = data, start, end, name
+    __slots__ = ("data", "inflated", "label", "name", "place", "size", "start")
 
-    def after(self, size: int) -> "Source":
-        return Source(self.data, self.start + size, self.end, self.name)
+    def __init__(
+        self, data: Any, start: int, size: int, name: str = "the source", place: Any = None
+    ) -> None:
+        self.data, self.start, self.size = data, start, size
+        self.name, self.place, self.label = name, place, ""
+        self.inflated: dict[int, Source] = {}  # copies of deflated payloads, by position
+
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.place, Url)
+
+    def part(self, start: int, size: int | None = None) -> "Source":
+        size = self.size - start if size is None else size
+        return Source(self.data, self.start + start, size, self.name, self.place)
+
+    def require(self, end: int) -> None:
+        if end > self.size:
+            raise FormatError(f"the file is cut short: it has {self.size} of {end} or more bytes")
 
     def read(self, position: int, size: int) -> bytes:
-        """Bytes that lie within it, counted from ``start``."""
+        """For parsers. Tensors are read through a Table."""
+        if position + size > self.size:
+            self.require(position + size)
         position += self.start
-        if hasattr(self.data, "fetch"):
-            return bytes(self.data.read(position, size))
         if not hasattr(self.data, "fileno"):
+            if self.is_remote:
+                return bytes(self.data.read(position, size))
             return bytes(self.data[position : position + size])
         data = os.pread(self.data.fileno(), size, position)
         while len(data) < size:  # one call reads at most 2 GiB
@@ -45,72 +78,127 @@ class Source:
             data += more
         return data
 
-    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Names many small reads that will follow, so that a remote file can fetch them at once."""
-        if hasattr(self.data, "fetch"):
-            self.data.expect((self.start + position, size) for position, size in ranges)
-
     def head(self) -> bytes:
         """Enough to tell the format by."""
-        return self.read(0, min(_HEAD_SIZE, self.end - self.start))
+        return self.read(0, min(_HEAD_SIZE, self.size))
+
+    def chunks(self, position: int, size: int, step: int = _STREAM_CHUNK) -> Iterator[bytes]:
+        for at in range(position, position + size, step):
+            yield self.read(at, min(step, position + size - at))
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Names many small reads that will follow, so that a remote file can fetch them at once."""
+        if self.is_remote:
+            self.data.expect((self.start + position, size) for position, size in ranges)
+
+    def has_changed(self) -> bool:
+        return self.place is not None and bool(self.data.has_changed())
+
+    def lasting(self) -> "Source":
+        """The same bytes, for after the file object that they are in has been closed."""
+        if isinstance(self.data, LocalFile) or not hasattr(self.data, "fileno"):
+            return self
+        return Source(LocalFile(self.data.fileno()), self.start, self.size, self.name)
+
+    def address(self) -> str | Url:
+        """Where another process finds the file. Links are followed only now, as that is slow."""
+        if isinstance(self.place, Url):
+            return self.place
+        if self.place:
+            with suppress(OSError):
+                path = os.readlink(f"/proc/self/fd/{self.data.fileno()}")
+                if os.path.samestat(os.stat(path), os.fstat(self.data.fileno())):
+                    return path
+            if os.path.isfile(self.place):
+                return str(os.path.realpath(self.place))
+        raise TypeError(f"cannot pickle a reader of {self.name}: it has no path to reopen")
+
+    def fingerprint(self) -> Any:
+        """Clocks are coarse, so the end of a local file counts too: its checksums and its index."""
+        if self.is_remote:
+            return self.data.version
+        size = min(self.size, _FINGERPRINT_BYTES)
+        tail = self.read(self.size - size, size)
+        return self.data.version, _core.crc32c_of_blocks(tail, _FINGERPRINT_BYTES // 4)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.address(), self.fingerprint())
 
 
-def whole_file(file: LocalFile, name: str) -> Source | None:
-    """None unless it is a regular file."""
-    size = file.regular_size()
-    return None if size is None else Source(file, 0, size, name)
+class Parsed(Source):
+    """Bytes that a parser has had to read itself. They pickle by value."""
+
+    __slots__ = ()
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data, 0, len(data))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parsed, (self.data,)
 
 
-def lasting(source: Source) -> Source:
-    """The same bytes, for after the file that they are in has been closed."""
-    if isinstance(source.data, LocalFile) or not hasattr(source.data, "fileno"):
-        return source
-    return Source(LocalFile(source.data.fileno()), source.start, source.end)
+def changed_since_opened(name: str) -> FormatError:
+    return FormatError(f"{name}: the file has changed since it was opened. Open it again")
+
+
+def _reopen(place: str | Url, fingerprint: Any) -> Source:
+    source = open_source(place)
+    if source is None or source.fingerprint() != fingerprint:
+        raise changed_since_opened(name_of(place))
+    return source
 
 
 def at_url(url: Url) -> Source:
     from .remote.reading import RemoteFile
 
     file = RemoteFile(url)
-    return Source(file, 0, file.size)
+    return Source(file, 0, file.size, url.name, url)
+
+
+def open_source(place: str | Url) -> Source | None:
+    """None unless it is a regular file."""
+    if isinstance(place, Url):
+        return at_url(place)
+    # Opening a FIFO would wait for a writer.
+    return whole_file(LocalFile(place, os.O_RDONLY | os.O_NONBLOCK), place)
+
+
+def whole_file(file: LocalFile, path: str) -> Source | None:
+    """None unless it is a regular file. Changes count from this call on."""
+    status = os.fstat(file.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    file.version = status.st_size, status.st_mtime_ns
+    return Source(file, 0, status.st_size, path, absolute(path))
 
 
 def in_place(file: Any) -> Source | None:
-    """The rest of a file object, if it can be read without consuming it."""
+    """The rest of a file object, if it can be read without consuming it.
+
+    Wrappers such as GzipFile have a descriptor too, so only the built-in classes qualify.
+    """
+    is_buffered = type(file) in (io.BufferedReader, io.BufferedRandom)
     if type(file) is io.BytesIO:
         data = file.getvalue()
-        return Source(data, min(file.tell(), len(data)), len(data))
-    size = regular_file_size(file)
-    if size is None or not file.readable():
+        size = len(data)
+    elif type(file.raw if is_buffered else file) is io.FileIO and file.readable():
+        file.flush()
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        data, size = file, status.st_size
+    else:
         return None
-    return Source(file, min(file.tell(), size), size, name_of(file))
+    return Source(data, 0, size, name_of(file)).part(min(file.tell(), size))
 
 
 def read_up_to(file: Readable, size: int) -> bytes:
     """``size`` bytes; fewer only at the end of the stream."""
-    return b"".join(_parts(file, size))
+    return b"".join(stream_chunks(file, size))
 
 
-def collect(file: Readable, head: bytes, length: int, cleanup: ExitStack) -> Source:
-    """``head`` and what follows it in a stream, up to ``length`` bytes in all."""
-    return gather(chain([head], _parts(file, length - len(head))), cleanup)
-
-
-def gather(parts: Iterator[bytes], cleanup: ExitStack) -> Source:
-    """Room is taken only as bytes arrive, so a false length costs nothing."""
-    data = bytearray()
-    for part in parts:
-        data += part
-        if len(data) > _SPOOL_ABOVE:
-            spool = cleanup.enter_context(io.BufferedRandom(scratch_file()))
-            spool.write(data)
-            spool.writelines(parts)
-            spool.flush()
-            return Source(spool, 0, spool.tell())
-    return Source(data, 0, len(data))
-
-
-def _parts(file: Readable, size: int) -> Iterator[bytes]:
+def stream_chunks(file: Readable, size: int) -> Iterator[bytes]:
+    """Room is taken only as bytes arrive, so a false size costs nothing."""
     while size > 0:
         try:
             part = file.read(min(size, _STREAM_CHUNK))
@@ -124,3 +212,49 @@ def _parts(file: Readable, size: int) -> Iterator[bytes]:
             return
         yield part
         size -= len(part)
+
+
+class Cursor:
+    """Reads a source in order. io.BufferedReader would swallow a Ctrl-C in its raw stream."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._window, self._start = io.BytesIO(), 0
+        self.read_buffered = self._window.read  # quick, and gives less where the window ends
+
+    def tell(self) -> int:
+        return self._start + self._window.tell()
+
+    def take(self, size: int) -> bytes:
+        if not 0 <= size <= _CURSOR_WINDOW:
+            return self.source.read(self.skip(size), size)
+        data = self.read_buffered(size)
+        if len(data) < size:
+            self._fill(size - len(data))
+            data += self.read_buffered(size - len(data))
+        return data
+
+    def skip(self, size: int) -> int:
+        """Returns where it was."""
+        if size < 0:
+            raise FormatError(
+                f"the file is damaged: a length before byte {self.tell()} is negative"
+            )
+        self.source.require(self.tell() + size)
+        self._window.seek(size, io.SEEK_CUR)
+        return self.tell() - size
+
+    def line(self) -> bytes:
+        parts = [self._window.readline()]
+        while not parts[-1].endswith(b"\n"):
+            self._fill(1)
+            parts.append(self._window.readline())
+        return b"".join(parts)[:-1]
+
+    def _fill(self, least: int) -> None:
+        start = self.tell()
+        data = self.source.read(start, max(min(_CURSOR_WINDOW, self.source.size - start), least))
+        self._window.truncate(self._window.seek(0))
+        self._window.write(data)
+        self._start = start
+        self._window.seek(0)

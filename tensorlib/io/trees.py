@@ -1,19 +1,37 @@
-"""Walking what a file holds. It may share its containers and have cycles, so nothing recurses."""
+"""Walking and copying a file's tree. It may be deep, and have cycles, so nothing recurses."""
 
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from .records import metadata_of
+from .._core import FormatError, TensorInfo
+from .records import Record, Size, metadata_of
 
 CONTAINERS = (dict, list, tuple, set, frozenset)
 
+MAX_NESTING = 1000
+_MAX_TUPLE_NESTING = 256
 _LONGEST_KEY = 200
 _PLAIN_KEYS = {str, int}
 
 
 # Steps of a path: into a key that is more than a plain value, and into a state dict's _metadata.
 IN_KEY, METADATA = object(), object()
+
+
+class Unsupported:
+    """Stands for a tensor of a dtype or kind that tensorlib does not hold, so the rest can load."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+LEAVES = (TensorInfo, Unsupported)
+
+
+def too_deep() -> FormatError:
+    return FormatError(f"its values are nested more than {MAX_NESTING} deep, which is the limit")
 
 
 def walk(root: Any, *, with_metadata: bool = True) -> Iterator[tuple[list[Any], Any, bool]]:
@@ -46,6 +64,11 @@ def walk(root: Any, *, with_metadata: bool = True) -> Iterator[tuple[list[Any], 
 
 def members(container: Any) -> Iterable[tuple[Any, Any]]:
     return container.items() if isinstance(container, dict) else enumerate(container)
+
+
+def are_tensors(nodes: Iterable[Any]) -> bool:
+    """Most trees are flat, and such members need no Python code run for each."""
+    return {TensorInfo}.issuperset(map(type, nodes))
 
 
 def has_plain_keys(mapping: dict[Any, Any]) -> bool:
@@ -104,3 +127,83 @@ def place_text(path: list[Any]) -> str:
 def path_text(path: list[Any]) -> str:
     steps = ("._metadata" if key is METADATA else f"[{brief(key)}]" for key in path)
     return "".join(steps) or "the tensor"
+
+
+def set_items(target: dict[Any, Any], pairs: Iterable[tuple[Any, Any]]) -> None:
+    """A Counter's own update would count the pairs."""
+    (OrderedDict if type(target) is OrderedDict else dict).update(target, pairs)
+
+
+def _blank(record: Record) -> Record:
+    blank = Record(record.type_name)
+    vars(blank).update(vars(record))
+    return blank
+
+
+class Copier:
+    """Copies a tree, with ``leaves[numbers[info]]`` for each tensor. ``refuse`` makes the error for
+    one that is unsupported. What was shared stays shared, and cycles stay cycles."""
+
+    def __init__(
+        self, numbers: dict[Any, int], leaves: Any, refuse: Callable[[Unsupported], Exception]
+    ) -> None:
+        self._numbers, self._leaves, self._refuse = numbers, leaves, refuse
+        self._copies: dict[int, Any] = {}
+        self._unfilled: list[Any] = []
+
+    def copy(self, root: Any) -> Any:
+        result = self._value(root)
+        while self._unfilled:
+            node = self._unfilled.pop()
+            copy = self._copies[id(node)]
+            if isinstance(node, dict):
+                keys = node if has_plain_keys(node) else map(self._key, node)
+                set_items(copy, zip(keys, self._values(node.values()), strict=True))
+                if (metadata := metadata_of(node)) is not None:
+                    copy._metadata = self._value(metadata)
+            elif isinstance(node, list):
+                copy.extend(self._values(node))
+            else:
+                copy.update(map(self._key, node))
+        return result
+
+    def _values(self, nodes: Collection[Any]) -> Iterator[Any]:
+        if are_tensors(nodes):
+            return map(self._leaves.__getitem__, map(self._numbers.__getitem__, nodes))
+        return map(self._value, nodes)
+
+    def _leaf(self, node: TensorInfo | Unsupported) -> Any:
+        if isinstance(node, Unsupported):
+            raise self._refuse(node)
+        return self._leaves[self._numbers[node]]
+
+    def _value(self, node: Any, depth: int = 0) -> Any:
+        if isinstance(node, LEAVES):
+            return self._leaf(node)
+        if not isinstance(node, CONTAINERS):
+            return node
+        if id(node) not in self._copies:
+            self._copies[id(node)] = self._start(node, depth)
+        return self._copies[id(node)]
+
+    def _start(self, node: Any, depth: int) -> Any:
+        """Only what cannot be filled later is made whole at once."""
+        if isinstance(node, frozenset):
+            return frozenset(map(self._key, node))
+        if not isinstance(node, tuple):
+            self._unfilled.append(node)
+            return _blank(node) if isinstance(node, Record) else type(node)()
+        if depth == _MAX_TUPLE_NESTING:
+            raise FormatError(f"its tuples are nested more than {depth} deep, which is the limit")
+        items = list(node)
+        for at, item in enumerate(items):
+            items[at] = self._value(item, depth + 1)
+        return Size(items) if type(node) is Size else tuple(items)
+
+    def _key(self, node: Any) -> Any:
+        if isinstance(node, tuple):
+            return tuple(map(self._key, node))
+        if not isinstance(node, LEAVES):
+            return self._value(node)
+        # A tensor is unhashable.
+        return self._copies.setdefault(id(node), Record("tensor", {"value": self._leaf(node)}))

@@ -1,18 +1,21 @@
 """Writer: a .tl file that is written piece by piece."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import RLock
 from typing import Any, Self
 
 from .. import _core
-from .compression import Codec
-from .encoding import encoding
+from . import formats
+from .compression import Zstd
 from .files import Path, Writable
-from .formats.table import TL, Compression, for_writing
-from .formats.tl_stream import Encoder, Payload
+from .formats import tl
+from .formats.base import Compression
+from .formats.tl import Encoder, Payload
 from .remote.urls import StorageOptions, located
-from .sinks import Durable, sink_for
+from .saving import sink_for
+from .sinks import Durable, Sink
 
 
 class Writer:
@@ -33,16 +36,16 @@ class Writer:
         storage_options: StorageOptions = None,
     ) -> None:
         sink = sink_for(located(file, storage_options), durable, "Writer")
-        if (chosen := for_writing(sink.name, format, needs_tl=True)) is not TL:
+        if (chosen := formats.for_writing(sink.name, format, needs_tl=True)) is not tl.FORMAT:
             raise ValueError(
                 f"Writer writes only .tl. 'tensorlib convert' makes .{chosen.name} of that"
             )
-        encoder = Encoder(metadata, Codec.named(compression))
+        encoder = Encoder(sink, metadata, Zstd.named(compression))
         self._encoder: Encoder | None = encoder
         self._failed = self._busy = False
         self._keys: dict[str | int, Payload | None] = {}  # None for a key that was assigned
         self._lock, self._owner = RLock(), os.getpid()
-        self._file = encoding(encoder, sink)
+        self._file = _encoding(encoder, sink)
         self._file.__enter__()
 
     def __setitem__(self, key: str | int, value: Any) -> None:
@@ -97,13 +100,13 @@ class Writer:
     def _assign(self, encoder: Encoder, key: str | int, value: Any) -> None:
         if key in self._keys:
             raise ValueError(f"the key {key!r} has already been written")
-        encoder.write(encoder.describe({key: value}, as_member=True))
+        encoder.write(encoder.add({key: value}, as_member=True))
         self._keys[key] = None
 
     def _extend(self, encoder: Encoder, key: str | int, rows: _core.Tensor) -> None:
         keys = self._keys  # a signal handler that abandons the writer replaces them
         if key not in keys:
-            encoder.describe({key: rows}, as_member=True)
+            encoder.add({key: rows}, as_member=True)
             keys[key] = encoder.open(rows)
         payload = keys[key]
         if payload is None:
@@ -141,6 +144,15 @@ class Writer:
             if self._encoder:
                 self._encoder, self._failed, self._keys = None, True, {}
                 self._file.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+@contextmanager
+def _encoding(encoder: Encoder, sink: Sink) -> Iterator[None]:
+    """As a generator, it also discards the file of a writer that is dropped."""
+    with sink:
+        encoder.start()
+        yield
+        encoder.finish()
 
 
 def _plain(key: object) -> str | int:

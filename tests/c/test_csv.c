@@ -13,7 +13,7 @@ static struct {
     int64_t size;
 } text;
 
-static const tl_medium medium = {.memory = text.data};
+static const tl_source source = {.memory = text.data};
 
 static void append(const char *more) {
     text.size = stpcpy(text.data + text.size, more) - text.data;
@@ -55,7 +55,7 @@ static tl_csv_reader counted(int64_t width, int64_t chunk_size) {
                                       .columns = width > COLUMNS ? columns : NULL,
                                       .column_count = COLUMNS}};
     tl_error error;
-    CHECK(!tl_csv_count(&reader, &medium, NULL, &error));
+    CHECK(!tl_csv_count(&reader, &source, NULL, &error));
     CHECK(reader.rows == ROWS);
     return reader;
 }
@@ -69,7 +69,7 @@ TEST(csv_values_depend_on_neither_the_chunks_nor_the_kernels) {
         write_table(expected, with_notes);
         tl_csv_reader reader = counted(COLUMNS + with_notes, 20 + 40 * round * round);
         tl_error error;
-        CHECK(!tl_csv_parse(&reader, &medium, (char *)found, NULL, &error));
+        CHECK(!tl_csv_parse(&reader, &source, (char *)found, NULL, &error));
         for (int cell = 0; cell < CELLS; cell++)
             CHECK(found[cell].integer == expected[cell].integer);
         tl_csv_free(&reader);
@@ -85,7 +85,7 @@ TEST(csv_empty_rows_and_comments_fall_on_any_chunk_border) {
     for (int64_t chunk_size = 1; chunk_size < 60; chunk_size++) {
         tl_csv_reader reader = counted(COLUMNS, chunk_size);
         tl_error error;
-        CHECK(!tl_csv_parse(&reader, &medium, (char *)found, NULL, &error));
+        CHECK(!tl_csv_parse(&reader, &source, (char *)found, NULL, &error));
         for (int cell = 0; cell < CELLS; cell++)
             CHECK(cell / COLUMNS % 3 ? isnan(found[cell]) : found[cell] == 1 + cell % COLUMNS);
         tl_csv_free(&reader);
@@ -98,7 +98,7 @@ TEST(csv_text_that_changes_between_the_passes_is_refused) {
     tl_csv_reader reader = counted(COLUMNS, 4096);
     memset(text.data, '\n', (size_t)text.size);
     tl_error error;
-    CHECK(tl_csv_parse(&reader, &medium, (char *)values, NULL, &error));
+    CHECK(tl_csv_parse(&reader, &source, (char *)values, NULL, &error));
     CHECK(strstr(error.message, "changed") && !reader.fault.problem);
     tl_csv_free(&reader);
 }

@@ -1,103 +1,105 @@
-/* The write and read engines, on several threads. */
+/* Writing pieces and reading through a table, on several threads. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "check.h"
-#include "io/image.h"
 #include "io/read.h"
 #include "io/tree.h"
 #include "kernels/kernels.h"
+#include "write_object.h"
 
-enum { TENSORS = 40, REQUESTS = 120 };
+enum { TENSORS = 40, RUNS = 120 };
 
+static const int64_t ONE = 1;
+
+/* Bytes [begin, begin + size) of a row, and where they go. */
 typedef struct {
-    int64_t sizes[TENSORS];
-    tl_array arrays[TENSORS];
-    FILE *file;
-    tl_medium medium;
-    tl_index index;
-} saved_file;
+    int64_t row, begin, size;
+    char *to;
+} run;
 
-static void save_random_tensors(saved_file *saved, int64_t least_bytes) {
-    static const int64_t stride = 1;
-    *saved = (saved_file){.file = tmpfile()};
-    CHECK(saved->file);
-    saved->medium = (tl_medium){.descriptor = fileno(saved->file), .start = random_below(100)};
-    for (int i = 0; i < TENSORS; i++) {
-        saved->sizes[i] = least_bytes + random_below(INT64_C(1) << random_below(21));
-        saved->arrays[i] =
-            (tl_array){random_block(saved->sizes[i]), TL_UINT8, 1, &saved->sizes[i], &stride};
+static tl_status read_runs(const tl_table *table, const tl_source *source, const run *runs,
+                           bool whole_rows, tl_error *error) {
+    tl_plan plan = {.table = table};
+    for (const run *r = runs; r < runs + RUNS; r++) {
+        const tl_array target = {r->to, TL_UINT8, 1, &r->size, &ONE};
+        if (whole_rows)
+            CHECK(!tl_plan_row(&plan, r->row, &target, error));
+        else if (r->size)
+            CHECK(!tl_plan_runs(&plan, r->row, &r->begin, 1, 1, &ONE, &target, error));
     }
-    tl_bytes tree = {0}, metadata = {0};
-    tl_node_write(&tree, (tl_node){.tag = TL_NODE_NONE});
-    tl_image image = {0};
-    tl_error error;
-    CHECK(!tl_image_plan(&image, saved->arrays, TENSORS, &tree, &metadata, &error));
-    CHECK(!tl_image_write(&image, &saved->medium, 0, image.index.length, NULL, &error));
-    CHECK(!tl_index_read(&saved->index, &saved->medium, image.index.length, &error));
-    tl_image_free(&image);
-    tl_bytes_free(&tree);
+    CHECK(!tl_plan_finish(&plan, error));
+    tl_status status = tl_read(&plan, 0, tl_plan_span_count(&plan), source, NULL, error);
+    if (!status) status = tl_plan_check_sums(&plan, error);
+    tl_plan_free(&plan);
+    return status;
 }
 
-static void discard(saved_file *saved) {
-    for (int i = 0; i < TENSORS; i++) free(saved->arrays[i].data);
-    tl_index_free(&saved->index);
-    fclose(saved->file);
+static void flip_a_bit(const tl_source *source, int64_t position) {
+    char byte;
+    CHECK(pread(source->descriptor, &byte, 1, source->start + position) == 1);
+    byte ^= 1;
+    CHECK(pwrite(source->descriptor, &byte, 1, source->start + position) == 1);
 }
 
-/* Mostly in file order, so that they merge; but they may repeat, overlap and go backwards. Those
- * kept apart follow each other, so that their bytes land in their targets. */
-static void random_requests(const saved_file *saved, tl_read_request *requests, int *numbers,
-                            bool apart) {
-    for (int i = 0; i < REQUESTS; i++) {
-        numbers[i] =
-            apart || random_below(10) ? i * TENSORS / REQUESTS : (int)random_below(TENSORS);
-        int64_t size = saved->sizes[numbers[i]];
-        const int64_t least = apart && i && numbers[i] == numbers[i - 1] ? requests[i - 1].end : 0;
-        int64_t begin = least + random_below(2) * random_below(size - least + 1);
-        int64_t end = size - random_below(2) * random_below(size - begin + 1);
-        requests[i] = (tl_read_request){tl_entry_at(&saved->index.entries, numbers[i]), begin, end,
-                                        random_block(end - begin), NULL};
+/* They may repeat, overlap and go backwards. Those kept apart follow each other, so that their
+ * bytes are read in place. */
+static void random_runs(const int64_t *sizes, run *runs, bool apart) {
+    for (int i = 0; i < RUNS; i++) {
+        const int64_t row = apart || random_below(10) ? i * TENSORS / RUNS : random_below(TENSORS);
+        const bool follows = apart && i && row == runs[i - 1].row;
+        const int64_t least = follows ? runs[i - 1].begin + runs[i - 1].size : 0;
+        const int64_t begin = least + random_below(2) * random_below(sizes[row] - least + 1);
+        const int64_t end = sizes[row] - random_below(2) * random_below(sizes[row] - begin + 1);
+        runs[i] = (run){row, begin, end - begin, random_block(end - begin)};
     }
 }
 
 static void check_random_reads(int64_t least_bytes, bool apart) {
-    saved_file saved;
-    tl_read_request requests[REQUESTS];
-    int numbers[REQUESTS];
+    int64_t sizes[TENSORS], length;
+    tl_array arrays[TENSORS];
+    for (int i = 0; i < TENSORS; i++) {
+        sizes[i] = least_bytes + random_below(INT64_C(1) << random_below(21));
+        arrays[i] = (tl_array){random_block(sizes[i]), TL_UINT8, 1, &sizes[i], &ONE};
+    }
+    FILE *file = tmpfile();
+    CHECK(file);
+    const tl_source source = {.descriptor = fileno(file), .start = random_below(100)};
+    const tl_sink sink = {.descriptor = source.descriptor, .position = source.start};
+    tl_bytes tree = {0};
+    tl_index index = {0};
     tl_error error;
-    save_random_tensors(&saved, least_bytes);
-    random_requests(&saved, requests, numbers, apart);
-    CHECK(!tl_read(&saved.medium, requests, REQUESTS, NULL, &error));
-    for (int i = 0; i < REQUESTS; i++)
-        CHECK(!memcmp(requests[i].to, saved.arrays[numbers[i]].data + requests[i].begin,
-                      (size_t)(requests[i].end - requests[i].begin)));
+    tl_node_write(&tree, (tl_node){.tag = TL_NODE_NONE});
+    CHECK(!write_object(&sink, arrays, TENSORS, &tree, &length, &error));
+    CHECK(!tl_index_read(&index, &source, length, &error));
 
-    int64_t victim = random_below(REQUESTS);
-    while (requests[victim].begin == requests[victim].end) victim = (victim + 1) % REQUESTS;
-    int64_t at =
-        requests[victim].begin + random_below(requests[victim].end - requests[victim].begin);
-    char flipped = (char)(saved.arrays[numbers[victim]].data[at] ^ 1);
-    CHECK(
-        !tl_medium_write(&saved.medium, requests[victim].entry->offset + at, 1, &flipped, &error));
-    CHECK(tl_read(&saved.medium, requests, REQUESTS, NULL, &error) == TL_ERROR_FORMAT);
-    CHECK(error.item <= victim && numbers[error.item] == numbers[victim]);
+    run runs[RUNS];
+    random_runs(sizes, runs, apart);
+    CHECK(!read_runs(&index.table, &source, runs, false, &error));
+    for (const run *r = runs; r < runs + RUNS; r++)
+        CHECK(!memcmp(r->to, arrays[r->row].data + r->begin, (size_t)r->size));
 
-    for (int i = 0; i < REQUESTS; i++) free(requests[i].to);
-    discard(&saved);
+    const run *victim = &runs[random_below(RUNS)];
+    while (!victim->size) victim = &runs[random_below(RUNS)];
+    flip_a_bit(&source, tl_table_payload(&index.table, victim->row)->position + victim->begin +
+                            random_below(victim->size));
+    CHECK(read_runs(&index.table, &source, runs, false, &error) == TL_ERROR_FORMAT);
+    CHECK(error.item == victim->row);
+
+    for (int i = 0; i < RUNS; i++) free(runs[i].to);
+    for (int i = 0; i < TENSORS; i++) free(arrays[i].data);
+    tl_index_free(&index);
+    tl_bytes_free(&tree);
+    fclose(file);
 }
 
-TEST(any_ranges_read_back_as_written_and_damage_is_found_by_the_first_that_needs_it) {
+TEST(any_ranges_read_back_as_written_and_damage_names_its_row) {
     for (int round = 0; round < 40; round++) check_random_reads(0, round % 2);
 }
 
-TEST(long_reads_are_verified_whether_they_land_or_stream) {
-    const tl_kernel_table chosen = tl_kernels;
-    for (int streams = 0; streams < 2; streams++) {
-        tl_kernels.streams_outrun_reads = streams;
-        check_random_reads(1 << 20, true);
-    }
-    tl_kernels = chosen;
+TEST(long_reads_are_verified_whether_they_are_in_place_or_copied) {
+    for (int apart = 0; apart < 2; apart++) check_random_reads(1 << 20, apart);
 }
 
 TEST(zip_checksums_agree_and_can_be_continued_and_combined) {
@@ -116,34 +118,41 @@ TEST(zip_checksums_agree_and_can_be_continued_and_combined) {
     }
 }
 
-TEST(any_ranges_of_a_file_without_checksums_are_read_and_summed) {
+TEST(any_views_of_one_payload_are_read_and_summed) {
     for (int round = 0; round < 10; round++) {
         const int64_t size = 1 + random_below(3 << 20);
-        const tl_entry entry = {.nbytes = size, .stored = size, .block_shift = 12};
         char *bytes = random_block(size);
         FILE *file = tmpfile();
         CHECK(file);
-        const tl_medium medium = {.descriptor = fileno(file), .start = random_below(100)};
+        const tl_source source = {.descriptor = fileno(file), .start = random_below(100)};
+        CHECK(pwrite(source.descriptor, bytes, (size_t)size, source.start) == size);
+        const tl_payload payload = {.size = size,
+                                    .nbytes = size,
+                                    .checksum = tl_kernels.crc32(0, bytes, size),
+                                    .checksum_kind = TL_CHECKSUM_CRC32};
+        tl_table table = {0};
         tl_error error;
-        CHECK(!tl_medium_write(&medium, 0, size, bytes, &error));
+        CHECK(!tl_table_add_payload(&table, &payload, &error));
 
-        tl_read_request requests[REQUESTS];
-        tl_partial_crc32 sums[REQUESTS];
-        for (int i = 0; i < REQUESTS; i++) {
-            const int64_t begin = random_below(10) ? i * size / REQUESTS : random_below(size);
-            const int64_t most = round % 2 ? size : tl_max(begin, (i + 1) * size / REQUESTS);
-            const int64_t end = tl_min(begin + random_below(INT64_C(1) << random_below(21)), most);
-            sums[i] = (tl_partial_crc32){.end = end + random_below(size - end + 1)};
-            requests[i] =
-                (tl_read_request){&entry, begin, end, random_block(end - begin), &sums[i]};
+        run runs[RUNS];
+        for (int i = 0; i < RUNS; i++) {
+            const int64_t begin =
+                round % 2 && !random_below(10) ? random_below(size) : i * size / RUNS;
+            const int64_t most = round % 2 ? size : (i + 1) * size / RUNS;
+            int64_t count = tl_min(random_below(INT64_C(1) << random_below(21)), most - begin);
+            tl_row row = {.offset = begin, .dtype = TL_UINT8, .ndim = 1};
+            CHECK(!tl_row_check(&row, &count, &payload, &error));
+            CHECK(!tl_table_add_row(&table, row, &count, &error));
+            runs[i] = (run){i, begin, count, random_block(count)};
         }
-        CHECK(!tl_read(&medium, requests, REQUESTS, NULL, &error));
-        for (const tl_read_request *r = requests; r < requests + REQUESTS; r++) {
-            const uint32_t crc = tl_kernels.crc32(0, bytes + r->begin, r->end - r->begin);
-            CHECK(!memcmp(r->to, bytes + r->begin, (size_t)(r->end - r->begin)));
-            CHECK(r->sum->value == tl_crc32_shift(crc, r->sum->end - r->end));
-            free(r->to);
-        }
+        CHECK(!read_runs(&table, &source, runs, true, &error));
+        for (const run *r = runs; r < runs + RUNS; r++)
+            CHECK(!memcmp(r->to, bytes + r->begin, (size_t)r->size));
+        flip_a_bit(&source, random_below(size));
+        CHECK(read_runs(&table, &source, runs, true, &error) == TL_ERROR_FORMAT);
+
+        for (int i = 0; i < RUNS; i++) free(runs[i].to);
+        tl_table_free(&table);
         fclose(file);
         free(bytes);
     }

@@ -21,7 +21,7 @@ from support import MIB, assert_same, assert_same_tree, random_array, run_python
 
 import tensorlib as tl
 from tensorlib.cli import main
-from tensorlib.io import converting
+from tensorlib.io.pieces import PieceReader
 
 A = np.arange(6.0).reshape(2, 3)
 DICT_FORMATS = ["tl", "npz", "safetensors", "pt"]
@@ -98,39 +98,18 @@ def test_no_descriptor_or_memory_is_left_behind(format):
         mappings[0]["a"].resize_(7)
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        "read_ranges([(0, 9, None, -1)])",
-        "read_ranges([(-1, 4, None, -1)])",
-        "read_ranges([(0, 4, None, 3)])",
-        "read_ranges([(0, 4, tl.empty(3, 'u1'), -1)])",
-        "read_ranges([(0, 4, tl.empty(8, 'u1')[::2], -1)])",
-        "read_ranges([(0, 4, bytearray(4), -1)])",
-        "map_ranges([(4, 'f8', 1)])",
-        "map_ranges([(0, 'f8', 2**61)])",
-    ],
-)
-def test_the_engine_checks_ranges_whatever_a_format_says(call):
-    Path("a").write_bytes(bytes(8))
-    with open("a", "rb") as file, pytest.raises(ValueError, match="does not fit"):
-        eval(f"entries.{call}", {"tl": tl, "entries": tl._core.Entries(file, 0, 8)})
-
-
 def test_no_format_is_imported_before_it_is_used():
-    code = (
-        "print([m for m in sys.modules if 'io.formats.' in m or m == 'torch'])"
-    )
+    code = "print([m for m in sys.modules if 'io.formats.' in m or m == 'torch'])"
     imported = run_python(code)
-    assert "tensorlib.io.formats.table" in imported
+    assert "tensorlib.io.formats.tl" in imported
     assert not any(word in imported for word in ("np", "pt", "zip", "safe", "t7", "torch"))
 
 
 @pytest.mark.parametrize("target", DICT_FORMATS)
 @pytest.mark.parametrize("source", [*DICT_FORMATS, "zstd", "deflate", "legacy", "t7"])
 def test_every_format_converts_to_what_save_would_write(rng, monkeypatch, source, target):
-    monkeypatch.setattr(converting, "_PART_BYTES", 10_000)
-    shapes = [(3, 2, 3001), (70, 101), (0, 3), (1,), (1,)]
+    monkeypatch.setattr(PieceReader, "part_bytes", MIB)
+    shapes = [(3, 2, 50_001), (70, 101), (0, 3), (1,), (1,)]
     tree = {f"t{n}": random_array(rng, shape, "f4") for n, shape in enumerate(shapes)}
     makers = {
         "zstd": lambda: tl.dumps(tree, compression="zstd"),
@@ -243,7 +222,7 @@ def doubling(times, leaf):
 
 RING = []
 RING.append(RING)
-BIG = np.arange(3000.0)
+BIG = np.arange(150_000.0)
 UNCONVERTIBLE = {
     r"['a']: it is a dict": (pt({"a": {"b": tensor(A)}}), "out.safetensors"),
     "[0]: it contains itself": (t7(RING), "out.tl"),
@@ -261,7 +240,7 @@ UNCONVERTIBLE = {
 
 @pytest.mark.parametrize("words", UNCONVERTIBLE)
 def test_a_failed_conversion_says_why_and_leaves_nothing(capsys, monkeypatch, words):
-    monkeypatch.setattr(converting, "_PART_BYTES", 10_000)
+    monkeypatch.setattr(PieceReader, "part_bytes", MIB)
     data, rest = UNCONVERTIBLE[words]
     Path("in").write_bytes(data)
     assert main(["convert", "in", *rest.split()]) == 1

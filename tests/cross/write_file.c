@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../c/write_object.h"
 #include "core/copy.h"
 #include "core/reduce.h"
 #include "core/runtime.h"
-#include "io/image.h"
 #include "io/tree.h"
 
 enum { ROWS = 203, COLUMNS = 301, TENSORS = 2 * TL_DTYPE_COUNT + 4 };
@@ -58,13 +58,12 @@ int main(void) {
         require(tl_reduce(result, TL_FLOAT64, &source, request, NULL, &error));
     }
 
-    tl_bytes tree = {0}, metadata = {0};
+    tl_bytes tree = {0};
     tl_node_write(&tree, (tl_node){.tag = TL_NODE_LIST, .number = count});
     for (int i = 0; i < count; i++)
         tl_node_write(&tree, (tl_node){.tag = TL_NODE_TENSOR, .number = i});
-    tl_image image = {0};
-    require(tl_image_plan(&image, tensors, count, &tree, &metadata, &error));
-    require(tl_image_write(&image, &(tl_medium){.descriptor = fileno(stdout)}, 0,
-                           image.index.length, NULL, &error));
+    int64_t length;
+    require(write_object(&(tl_sink){.descriptor = fileno(stdout)}, tensors, count, &tree, &length,
+                         &error));
     return 0;
 }

@@ -4,6 +4,7 @@ import gzip
 import io
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from reference_format import crc, frame, section, varint, zstd
@@ -149,7 +150,15 @@ def test_unknown_even_sections_are_skipped():
 
 
 def test_a_stream_that_claims_to_be_huge_costs_nothing():
-    header = tl._core.Image(tl.ones(1).expand(2**30), None).read(1)[:100]
+    class Full(Exception):
+        pass
+
+    def write(data):
+        raise Full(data[:100])
+
+    with pytest.raises(Full) as start:
+        tl.save(tl.ones(1).expand(2**30), SimpleNamespace(write=write))
+    [header] = start.value.args
     with pytest.raises(tl.FormatError, match="cut short: it has 100 of"):
         tl.load(Stream(header))
 

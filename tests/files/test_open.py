@@ -23,7 +23,7 @@ from support import (
 )
 
 import tensorlib as tl
-from tensorlib.io import runs
+from tensorlib.io import slices
 
 CODECS = pytest.mark.parametrize("compression", [None, "zstd"])
 ROWS = np.arange(2000 * 512, dtype="i4").reshape(2000, 512)
@@ -48,8 +48,7 @@ def bytes_read():
 @pytest.mark.parametrize("tight", [False, True])
 def test_any_index_reads_what_numpy_takes(rng, compression, tight, monkeypatch):
     if tight:
-        monkeypatch.setattr(runs, "_STAGING_BYTES", 50_000)
-        monkeypatch.setattr(runs, "_MAX_RUNS", 8)
+        monkeypatch.setattr(slices, "_MAX_RUNS", 8)
     shapes = [random_shape(rng) for _ in range(30)] + [(5, 3, 9001), (20_011,), (37, 2, 700)]
     for shape in shapes:
         a = random_array(rng, shape, rng.choice(DTYPES) if len(shape) > 3 else "f8")

@@ -20,7 +20,6 @@ from support import (
 )
 
 import tensorlib as tl
-from tensorlib.io.formats import tl_stream
 
 CODECS = pytest.mark.parametrize("compression", [None, "zstd"])
 
@@ -30,7 +29,7 @@ CODECS = pytest.mark.parametrize("compression", [None, "zstd"])
 def test_any_mix_of_appends_and_assignments_gives_the_bytes_of_save(
     rng, compression, held, monkeypatch
 ):
-    monkeypatch.setattr(tl_stream, "_HELD_IN_ALL", held - 1)
+    monkeypatch.setattr("tensorlib.io.formats.tl._HELD_IN_ALL", held - 1)
     for _ in range(25):
         expected, options = {}, {"compression": compression, "metadata": {"a": "b"}}
         kinds = {key: (rng.choice(DTYPES), rng.choice([(), (3,), (0,), (7, 31)])) for key in "xyz"}

@@ -24,8 +24,7 @@ from support import (
 )
 
 import tensorlib as tl
-from tensorlib.io import runs
-from tensorlib.io.formats import zip_writer
+from tensorlib.io.formats import archives
 
 A = np.arange(6.0).reshape(2, 3)
 
@@ -59,8 +58,8 @@ def test_what_is_written_is_what_numpy_writes(rng):
 @pytest.mark.parametrize("compression", [None, "deflate"])
 @pytest.mark.parametrize(("size", "count"), [(MIB, 9), (0, 9), (300, 9), (MIB, 2)])
 def test_numpy_reads_any_archive_that_is_written(rng, monkeypatch, compression, size, count):
-    monkeypatch.setattr(zip_writer, "_ZIP64_FROM", size)
-    monkeypatch.setattr(zip_writer, "_ZIP64_FROM_COUNT", count)
+    monkeypatch.setattr(archives, "_ZIP64_FROM", size)
+    monkeypatch.setattr(archives, "_ZIP64_FROM_COUNT", count)
     for _ in range(10):
         arrays = {f"é{n}": random_view(rng, rng.choice(NUMPY_DTYPES)) for n in range(3)}
         tl.save(arrays, "a.npz", compression=compression)
@@ -72,8 +71,7 @@ def test_numpy_reads_any_archive_that_is_written(rng, monkeypatch, compression, 
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_slices_of_any_layout_are_read_lazily(rng, monkeypatch, save):
-    monkeypatch.setattr(runs, "_STAGING_BYTES", 20_000)
+def test_slices_of_any_layout_are_read_lazily(rng, save):
     a = random_array(rng, (30, 40, 50), "f4")
     arrays = {"c": a, "fortran": np.asfortranarray(a), "swapped": np.asfortranarray(a, ">f4")}
     with tl.open(io.BytesIO(npz(arrays, save))) as f:
@@ -103,7 +101,9 @@ def test_a_large_deflated_member_is_sliced_through_a_temporary_file():
 def test_the_checksum_is_zlibs(rng):
     data = rng.randbytes(5000)
     for size in [*range(400), 4999]:
-        assert tl._core.crc32(data[1 : size + 1], size) == zlib.crc32(data[1 : size + 1], size)
+        a = np.frombuffer(data, "u1", size, 1)
+        [member] = zipfile.ZipFile(io.BytesIO(tl.dumps({"a": a}, format="npz"))).infolist()
+        assert zlib.crc32(npy(a)) == member.CRC
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,6 @@ from foreign_files import (
 from support import DTYPES, MIB, assert_same, assert_same_tree, random_array, random_tree
 
 import tensorlib as tl
-from tensorlib.io import extents
 
 A = np.arange(6, dtype="f4")
 LAYOUTS = {
@@ -40,8 +39,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_views_of_shared_storages_come_back_independent(rng, monkeypatch, layout):
-    monkeypatch.setattr(extents, "_WINDOW", 256)
+def test_any_views_of_shared_storages_come_back_independent(rng, layout):
     for code in 3 * STORED_DTYPES:
         storage = Storage(random_array(rng, 500, code), rng.choice(["cpu", "cuda:1"]))
         views = list(dict.fromkeys(random_layout(rng, 500) for _ in range(rng.choice([1, 3, 12]))))

@@ -63,12 +63,12 @@ static bool read_row(const tl_csv_table *table, const tl_csv_range *range, tl_cs
     return column >= table->span.end;
 }
 
-static reading read_plainly(const tl_csv_table *table, const tl_medium *medium) {
+static reading read_plainly(const tl_csv_table *table, const tl_source *source) {
     const tl_csv_range range = tl_csv_range_of(table->dtype);
     tl_csv_window window = {0};
     tl_error error;
     reading result = {.values = calloc((size_t)table->size + 1, MAX_WIDTH * sizeof(element))};
-    require(result.values && !tl_csv_window_load(&window, medium, 0, table->size, &error));
+    require(result.values && !tl_csv_window_load(&window, source, 0, table->size, &error));
     for (const char *row = window.start; row < window.end && result.rows < table->max_rows;) {
         const tl_csv_row found = tl_csv_examine_row(&table->dialect, row, window.end);
         if ((found.end < window.end || table->is_whole) && found.kind != TL_ROW_SKIPPED) {
@@ -96,13 +96,13 @@ static bool is_same(const char *found, element expected, tl_dtype dtype) {
     return memcmp(found, &cast, (size_t)tl_itemsize(dtype)) == 0;
 }
 
-static void compare(const tl_csv_table *table, const tl_medium *medium, const reading *expected) {
+static void compare(const tl_csv_table *table, const tl_source *source, const reading *expected) {
     tl_csv_reader reader = {.table = *table};
     tl_error error;
-    require(!tl_csv_count(&reader, medium, NULL, &error));
+    require(!tl_csv_count(&reader, source, NULL, &error));
     const int64_t count = reader.rows * tl_csv_width(table), itemsize = tl_itemsize(table->dtype);
     char *to = tl_csv_can_be_full(&reader) ? malloc((size_t)(count * itemsize) + !count) : NULL;
-    const tl_status status = tl_csv_parse(&reader, medium, to, NULL, &error);
+    const tl_status status = tl_csv_parse(&reader, source, to, NULL, &error);
     if (expected->failed) {
         require(status && reader.fault.problem);
         require(reader.fault.row_start == expected->failed_row_start);
@@ -143,12 +143,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .columns = data[2] & 128 ? columns : NULL,
         .column_count = (data[2] >> 4) % 3,
         .missing = data[1] & 32 ? &(tl_number){.integer = 1} : NULL};
-    const tl_medium medium = {.memory = (char *)data + OPTION_BYTES};
-    const reading expected = read_plainly(&table, &medium);
+    const tl_source source = {.memory = (char *)data + OPTION_BYTES};
+    const reading expected = read_plainly(&table, &source);
     for (int i = 0; i < 2; i++) {
         tl_kernels = kernels[i];
         table.chunk_size = data[4 + i] & 128 ? TL_CSV_CHUNK : 1 + data[4 + i];
-        compare(&table, &medium, &expected);
+        compare(&table, &source, &expected);
     }
     free(expected.values);
     return 0;

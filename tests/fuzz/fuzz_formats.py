@@ -24,12 +24,10 @@ import foreign_files as files
 
 with atheris.instrument_imports(include=["tensorlib"], enable_loader_override=False):
     import tensorlib as tl
-    from tensorlib.cli import listing
+    from tensorlib.cli import converting, listing
     from tensorlib.io import objects, shards  # noqa: F401
-    from tensorlib.io.converting import Conversion
-    from tensorlib.io.encoding import save_encoded
-    from tensorlib.io.formats import npy, npz, pt, pt_writer, safetensors, t7, zip_writer  # noqa: F401
-    from tensorlib.io.formats.table import for_writing
+    from tensorlib.io.formats import archives, npy, npz, pt, safetensors, t7  # noqa: F401
+    from tensorlib.io.slices import read_slice
 
 from support import random_tree
 
@@ -71,7 +69,7 @@ def zip_seeds():
     yield files.zipped({"a.npy": files.npy(A), "note": b"text"})
     for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         yield files.pt(next(torch_trees()), method=method, byteorder=b"big")
-    zip_writer._ZIP64_FROM = 0
+    archives._ZIP64_FROM = 0
     yield tl.dumps({"a": A}, format="npz")
 
 
@@ -96,30 +94,29 @@ def index_seeds():
 
 def check(contents):
     """It does what load, open, verify, info and convert do."""
-    outline = contents.outline()
-    collections.deque(listing._lines(outline, contents.codec), 0)
-    text = "".join(listing._as_json(outline, contents.codec))
+    collections.deque(listing._lines(contents), 0)
+    text = "".join(listing._as_json(contents))
     with contextlib.suppress(RecursionError):
         json.loads(text)
-    entries = [contents.describe(number) for number in range(len(contents))]
-    if sum(entry.nbytes for entry in entries) > MOST_BYTES:
+    infos = list(contents.table)
+    if sum(info.nbytes for info in infos) > MOST_BYTES:
         return
-    tensors = contents.read(None)
-    for entry, whole in zip(entries, tensors, strict=True):
+    tensors = contents.table.read(None)
+    for info, whole in zip(infos, tensors, strict=True):
         if whole.size and whole.ndim:
             part = tl.empty(whole[::-2].shape, whole.dtype)
-            picks = [range(entry.shape[0])[::-2], *map(range, entry.shape[1:])]
-            contents.fill(entry, picks, part)
+            read_slice(info, [range(info.shape[0])[::-2], *map(range, info.shape[1:])], part)
             assert part.tobytes() == whole[::-2].tobytes()
-    contents.tree(tensors)
-    if contents.peek(0)[0]:
-        for position in contents.members(0).values():
-            contents.peek(position)
+    contents.build(contents.root, tensors)
+    if contents.peek(contents.root)[0]:
+        for node in contents.children(contents.root).values():
+            contents.peek(node)
     contents.verify_rest()
+    tree = contents.build(contents.root, infos)
     for name in ("safetensors", "tl", "pt"):
         with contextlib.suppress(TypeError, ValueError):  # a format may not hold the tree
-            conversion, format = Conversion(contents, 0), for_writing(None, name)
-            save_encoded(conversion.tree, bytearray(), format, None, None, conversion.supply)
+            converting.check_repetition(tree)
+            tl.dumps(tree, format=name)
 
 
 def run(data):

@@ -11,7 +11,8 @@
     X(runtime) X(dtypes) X(object) X(facts) X(views) X(reshape) X(indexing) X(take) X(join) \
     X(copies) X(resize) X(create) X(convert) X(ndarray) X(buffer) X(dlpack) X(pickle) X(values) \
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
-    X(descriptor) X(tree) X(image) X(index) X(entries) X(builder) X(csv)
+    X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
+    X(csv)
 /* clang-format on */
 
 #define DECLARE_FAMILY(name) extern const tl_py_family tl_py_##name##_family;

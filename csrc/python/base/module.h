@@ -26,10 +26,12 @@ enum { TL_PY_SPARE_TENSORS = 64 };
 
 typedef struct {
     /* Strong references only, up to `spare`: the module visits and clears them as one array. */
-    PyTypeObject *tensor_type, *pin_type, *image_type, *index_type, *entries_type, *builder_type;
+    PyTypeObject *tensor_type, *pin_type, *info_type, *table_type, *plan_type;
+    PyTypeObject *pieces_type, *index_type, *builder_type;
     PyTypeObject *descriptor_type, *record_type; /* tensorlib.Record, once Python has given it */
     PyObject *format_error, *copy_error, *copy_warning, *axis_error, *complex_warning;
     PyObject *numpy, *counter_type, *copy_mode, *from_pickle, *recipe_owners;
+    PyObject *decompress;                  /* once Python has given it */
     PyObject *metadata_name;               /* "_metadata" */
     PyObject *repr_class, *hooks;          /* made on first use */
     PyArray_Descr *descrs[TL_DTYPE_COUNT]; /* those of ml_dtypes are NULL until first used */

@@ -1,11 +1,11 @@
-/* _core.Builder: the index of a .tl object whose payloads are written piece by piece, and the two
- * steps that each piece needs. */
-#include "python/files/tree.h"
+#include "python/files/builder.h"
 
-#include "core/copy.h"
+#include "python/files/tensor_info.h"
+#include "python/files/tree_decode.h"
+#include "python/files/tree_encode.h"
+
 #include "io/index.h"
 #include "io/tree.h"
-#include "kernels/kernels.h"
 
 typedef struct {
     PyObject_HEAD
@@ -19,12 +19,12 @@ typedef struct {
 
 static PyObject *builder_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     PyObject *metadata;
-    int coded;
-    if (!PyArg_ParseTuple(args, "Op", &metadata, &coded)) return NULL;
+    int is_compressed;
+    if (!PyArg_ParseTuple(args, "Op", &metadata, &is_compressed)) return NULL;
     builder_object *self = (builder_object *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->state = PyType_GetModuleState(type);
-    self->codec = coded ? TL_CODEC_ZSTD : TL_CODEC_RAW;
+    self->codec = is_compressed ? TL_CODEC_ZSTD : TL_CODEC_RAW;
     if (!tl_py_encode_metadata(self->state, metadata, &self->metadata)) Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -38,11 +38,13 @@ static void builder_dealloc(builder_object *self) {
     Py_DECREF(type);
 }
 
-static PyObject *views_of(const tl_py_leaves *leaves) {
+static PyObject *views_of(tl_py_state *state, const tl_py_leaves *leaves) {
     PyObject *views = PyList_New(0);
     for (int64_t number = 0; views && number < tl_py_leaves_count(leaves); number++) {
-        tl_tensor *view = tl_py_alias(tl_py_leaf(leaves, number));
-        if (!view || PyList_Append(views, (PyObject *)view) < 0) Py_CLEAR(views);
+        PyObject *leaf = tl_py_leaf(leaves, number);
+        PyObject *view = tl_py_is_info(state, leaf) ? Py_NewRef(leaf)
+                                                    : (PyObject *)tl_py_alias((tl_tensor *)leaf);
+        if (!view || PyList_Append(views, view) < 0) Py_CLEAR(views);
         Py_XDECREF(view);
     }
     return views;
@@ -63,8 +65,9 @@ static PyObject *builder_add(builder_object *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "Op", &object, &as_member)) return NULL;
     tl_bytes encoded = {0};
     tl_py_leaves leaves = {.first_number = self->tensors};
-    PyObject *views =
-        tl_py_encode_tree(self->state, object, &encoded, &leaves) ? views_of(&leaves) : NULL;
+    PyObject *views = tl_py_encode_tree(self->state, object, NULL, &encoded, &leaves)
+                          ? views_of(self->state, &leaves)
+                          : NULL;
     if (views && append_encoded(self, &encoded, as_member)) {
         self->tensors += tl_py_leaves_count(&leaves);
         self->members += as_member;
@@ -101,8 +104,38 @@ static PyObject *builder_place(builder_object *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+/* Appends the padding that it needs, and then it. */
+static bool place_leaf(builder_object *self, PyObject *leaf, PyObject *pieces) {
+    static const char zeros[UINT8_MAX];
+    tl_array array;
+    if (tl_py_is_info(self->state, leaf)) {
+        const tl_py_info *info = (tl_py_info *)leaf;
+        array = (tl_array){NULL, info->row.dtype, info->row.ndim, info->dims, NULL};
+    } else if (tl_py_is_tensor(self->state, leaf)) {
+        array = tl_py_array((tl_tensor *)leaf);
+    } else {
+        return tl_py_fail(PyExc_TypeError, "only tensors can be placed");
+    }
+    const int size = tl_index_padding(&self->index, array.dtype, tl_array_nbytes(&array));
+    tl_error error;
+    if (tl_index_add(&self->index, array.dtype, array.ndim, array.shape, TL_CODEC_RAW, 0, &error))
+        return tl_py_raise(self->state, &error);
+    PyObject *padding = size ? PyBytes_FromStringAndSize(zeros, size) : NULL;
+    const bool ok = !size || (padding && PyList_Append(pieces, padding) == 0);
+    Py_XDECREF(padding);
+    return ok && PyList_Append(pieces, leaf) == 0;
+}
+
+static PyObject *builder_place_all(builder_object *self, PyObject *given) {
+    PyObject *leaves = PySequence_Tuple(given), *pieces = leaves ? PyList_New(0) : NULL;
+    for (Py_ssize_t i = 0; pieces && i < PyTuple_GET_SIZE(leaves); i++)
+        if (!place_leaf(self, PyTuple_GET_ITEM(leaves, i), pieces)) Py_CLEAR(pieces);
+    Py_XDECREF(leaves);
+    return pieces;
+}
+
 static PyObject *builder_finish(builder_object *self, PyObject *unused) {
-    if (self->tensors != tl_entries_count(&self->index.entries))
+    if (self->tensors != tl_table_count(&self->index.table))
         return tl_py_fail(PyExc_RuntimeError, "some tensors of the tree were never written");
     tl_bytes tree = {0};
     if (!self->has_root)
@@ -117,9 +150,8 @@ static PyObject *builder_finish(builder_object *self, PyObject *unused) {
                          (Py_ssize_t)self->index.encoded.size);
 }
 
-static PyObject *get_block_size(builder_object *self, void *unused) {
-    return PyLong_FromLong(
-        1L << (self->codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_CODED_BLOCK_SHIFT));
+static PyObject *get_block_shift(builder_object *self, void *unused) {
+    return PyLong_FromLong(self->codec == TL_CODEC_RAW ? TL_RAW_BLOCK_SHIFT : TL_ZSTD_BLOCK_SHIFT);
 }
 
 static PyObject *get_members(builder_object *self, void *unused) {
@@ -133,8 +165,8 @@ static PyObject *normalize(PyObject *module, PyObject *args) {
     if (convert == Py_None) convert = NULL;
     tl_bytes encoded = {0};
     tl_py_leaves leaves = {0};
-    PyObject *views = tl_py_encode_converted(state, object, convert, &encoded, &leaves)
-                          ? views_of(&leaves)
+    PyObject *views = tl_py_encode_tree(state, object, convert, &encoded, &leaves)
+                          ? views_of(state, &leaves)
                           : NULL;
     tl_py_leaves_clear(&leaves);
     PyObject *plain = NULL;
@@ -147,49 +179,6 @@ static PyObject *normalize(PyObject *module, PyObject *args) {
     return plain;
 }
 
-static tl_tensor *pack(PyObject *module, PyObject *args) {
-    tl_py_state *state = PyModule_GetState(module);
-    tl_tensor *tensor;
-    long begin, end;
-    if (!PyArg_ParseTuple(args, "O!ll", state->tensor_type, &tensor, &begin, &end)) return NULL;
-    const int itemsize = tl_itemsize(tensor->dtype);
-    if (begin < 0 || begin > end || end > tl_py_nbytes(tensor) || (begin | end) % itemsize)
-        return tl_py_fail(PyExc_ValueError, "bad range of bytes");
-    const int64_t size = end - begin;
-    tl_tensor *pin = tl_py_pin(tensor);
-    tl_tensor *packed = pin ? tl_py_new(state, TL_UINT8, 1, &size, false) : NULL;
-    if (packed) {
-        const tl_array source = tl_py_array(pin);
-        tl_py_unlocked unlocked;
-        tl_py_release_gil(&unlocked, size);
-        tl_error error;
-        const tl_status status = tl_run_copy_range(packed->storage->data, &source, begin / itemsize,
-                                                   size / itemsize, &error);
-        tl_py_take_gil(&unlocked);
-        if (status) Py_SETREF(packed, tl_py_raise(state, &error));
-    }
-    Py_XDECREF(pin);
-    return packed;
-}
-
-static PyObject *checksums(PyObject *module, PyObject *args) {
-    Py_buffer data;
-    long block;
-    if (!PyArg_ParseTuple(args, "y*l", &data, &block)) return NULL;
-    const int64_t blocks = block > 0 ? tl_ceil_div(data.len, block) : 0;
-    PyObject *table = tl_py_new_bytes(blocks * TL_CHECKSUM_SIZE);
-    tl_py_unlocked unlocked;
-    tl_py_release_gil(&unlocked, data.len);
-    for (int64_t i = 0; table && i < blocks; i++) {
-        uint32_t sum =
-            tl_kernels.crc32c(0, (char *)data.buf + i * block, tl_min(block, data.len - i * block));
-        memcpy(PyBytes_AS_STRING(table) + i * TL_CHECKSUM_SIZE, &sum, sizeof sum);
-    }
-    tl_py_take_gil(&unlocked);
-    PyBuffer_Release(&data);
-    return table;
-}
-
 static bool init(PyObject *module, tl_py_state *state) {
     static PyMethodDef methods[] = {
         {"add", TL_PY_CAST(builder_add), METH_VARARGS,
@@ -199,17 +188,21 @@ static bool init(PyObject *module, tl_py_state *state) {
          "padding($self, dtype, nbytes, /)\n--\n\nThe zero bytes before the next payload."},
         {"place", TL_PY_CAST(builder_place), METH_VARARGS,
          "place($self, dtype, shape, stored, /)\n--\n\nRecord the next payload."},
+        {"place_all", TL_PY_ONEARG(builder_place_all),
+         "place_all($self, tensors, /)\n--\n\nRecord raw payloads. Returns them with their "
+         "padding, as pieces."},
         {"finish", TL_PY_NOARGS(builder_finish),
          "finish($self, /)\n--\n\nThe header and the index."},
         {0},
     };
     static PyGetSetDef properties[] = {
         {"members", (getter)get_members, NULL, "How many have been added.", NULL},
-        {"block_size", (getter)get_block_size, NULL, "Bytes of elements per block.", NULL},
+        {"block_shift", (getter)get_block_shift, NULL, "A block has 2**this bytes.", NULL},
         {0},
     };
     PyType_Slot slots[] = {
-        {Py_tp_doc, "Builder(metadata, coded, /)\n--\n\nThe index of a .tl object in the making."},
+        {Py_tp_doc,
+         "Builder(metadata, is_compressed, /)\n--\n\nThe index of a .tl object in the making."},
         {Py_tp_new, builder_new},
         {Py_tp_dealloc, builder_dealloc},
         {Py_tp_methods, methods},
@@ -225,10 +218,6 @@ static PyMethodDef functions[] = {
      "normalize(obj, convert=None, /)\n--\n\nThe tree that saving and loading would give, with "
      "views, which may be misaligned, for copies. convert may replace each object that is not of a "
      "builtin type."},
-    {"pack", TL_PY_CAST(pack), METH_VARARGS,
-     "pack(tensor, begin, end, /)\n--\n\nA copy of a range of a tensor's bytes, in C order."},
-    {"checksums", checksums, METH_VARARGS,
-     "checksums(data, block_size, /)\n--\n\nThe CRC32C of each block, as a table."},
     {0},
 };
 

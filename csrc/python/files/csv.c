@@ -1,5 +1,6 @@
 /* The two ends of reading a CSV file: looking at its first rows, and parsing its table. */
-#include "python/files/entries.h"
+#include "python/base/tensor.h"
+#include "python/files/source.h"
 
 #include "io/csv.h"
 #include "kernels/decimal.h"
@@ -29,7 +30,7 @@ static int convert_delimiter(PyObject *value, char *delimiter) {
 
 static bool load_window(PyObject *module, tl_csv_window *window, PyObject *bytes) {
     tl_error error;
-    return !tl_csv_window_load(window, &(tl_medium){.memory = PyBytes_AS_STRING(bytes)}, 0,
+    return !tl_csv_window_load(window, &(tl_source){.memory = PyBytes_AS_STRING(bytes)}, 0,
                                PyBytes_GET_SIZE(bytes), &error) ||
            tl_py_raise(PyModule_GetState(module), &error);
 }
@@ -152,23 +153,23 @@ static PyObject *raise_or_report(tl_py_state *state, const tl_csv_fault *fault,
                          fault->end, fault->column);
 }
 
-static PyObject *read_table(tl_csv_reader *reader, const tl_py_entries *text) {
+static PyObject *read_table(tl_py_state *state, tl_csv_reader *reader, const tl_py_source *text) {
     tl_py_access access;
     tl_error error;
     if (!tl_py_access_begin(&access, text, false)) return NULL;
-    tl_status status = tl_csv_count(reader, &access.medium, &access.unlocked.interrupt, &error);
+    tl_status status = tl_csv_count(reader, &access.source, &access.unlocked.interrupt, &error);
     tl_py_access_end(&access);
-    if (status) return raise_or_report(text->state, &reader->fault, &error);
+    if (status) return raise_or_report(state, &reader->fault, &error);
 
     const bool can_be_full = tl_csv_can_be_full(reader);
     const int64_t shape[] = {can_be_full ? reader->rows : 0, tl_csv_width(&reader->table)};
-    tl_tensor *tensor = tl_py_new(text->state, reader->table.dtype, 2, shape, false);
+    tl_tensor *tensor = tl_py_new(state, reader->table.dtype, 2, shape, false);
     PyObject *result = NULL;
     if (tensor && tl_py_access_begin(&access, text, false)) {
-        status = tl_csv_parse(reader, &access.medium, can_be_full ? tensor->storage->data : NULL,
+        status = tl_csv_parse(reader, &access.source, can_be_full ? tensor->storage->data : NULL,
                               &access.unlocked.interrupt, &error);
         tl_py_access_end(&access);
-        result = status ? raise_or_report(text->state, &reader->fault, &error)
+        result = status ? raise_or_report(state, &reader->fault, &error)
                         : Py_BuildValue("Oll", tensor, reader->filled.first, reader->filled.end);
     }
     Py_XDECREF(tensor);
@@ -181,14 +182,13 @@ static PyObject *csv_read(PyObject *module, PyObject *args, PyObject *keywords) 
     tl_csv_reader reader = {.table = {.dtype = TL_FLOAT64, .chunk_size = TL_CSV_CHUNK}};
     tl_csv_table *table = &reader.table;
     PyObject *source, *dtype, *numbers, *missing;
-    int64_t start, end;
     int is_whole, has_labels;
     const char *decimal;
     tl_number missing_value;
-    if (!PyArg_ParseTupleAndKeywords(
-            args, keywords, "(Oll)pO&zO(ll)lOOlp", names, &source, &start, &end, &is_whole,
-            convert_delimiter, &table->dialect.delimiter, &decimal, &dtype, &table->span.first,
-            &table->span.end, &table->room, &numbers, &missing, &table->max_rows, &has_labels) ||
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OpO&zO(ll)lOOlp", names, &source, &is_whole,
+                                     convert_delimiter, &table->dialect.delimiter, &decimal, &dtype,
+                                     &table->span.first, &table->span.end, &table->room, &numbers,
+                                     &missing, &table->max_rows, &has_labels) ||
         !tl_py_dtype_argument(dtype, &table->dtype) ||
         (missing != Py_None && !convert_missing(missing, table->dtype, &missing_value)))
         return NULL;
@@ -204,10 +204,13 @@ static PyObject *csv_read(PyObject *module, PyObject *args, PyObject *keywords) 
     table->is_whole = is_whole;
     table->columns = columns;
     table->missing = missing == Py_None ? NULL : &missing_value;
-    tl_py_entries *text = tl_py_entries_new(PyModule_GetState(module), source, start, end);
-    if (text) table->size = text->available;
-    PyObject *result = text ? read_table(&reader, text) : NULL;
-    Py_XDECREF(text);
+    tl_py_source text = {0};
+    PyObject *result = NULL;
+    if (tl_py_source_of(source, &text)) {
+        table->size = text.size;
+        result = read_table(PyModule_GetState(module), &reader, &text);
+    }
+    Py_XDECREF(text.data);
     tl_csv_free(&reader);
     PyMem_Free(columns);
     return result;

@@ -1,47 +1,45 @@
-/* _core.Index: the checked frame of one .tl object. */
-#include "python/files/entries.h"
-#include "python/files/tree.h"
+#include "python/files/index.h"
+
+#include "python/files/source.h"
+#include "python/files/table.h"
+#include "python/files/tree_decode.h"
 
 #include "io/index.h"
 #include "io/tree.h"
 
 typedef struct {
     PyObject_HEAD
-    tl_py_entries *entries;
-    tl_index index; /* its table has moved to `entries` */
+    tl_py_state *state;
+    tl_index index;
+    PyObject *table; /* which has taken over the index's */
 } index_object;
 
-static bool read_frame(index_object *self) {
-    tl_py_entries *entries = self->entries;
+static bool read_index(index_object *self, const tl_py_source *source) {
     tl_py_access access;
     tl_error error;
-    if (!tl_py_access_begin(&access, entries, true)) return false;
-    tl_status status = tl_index_read(&self->index, &access.medium, entries->available, &error);
+    if (!tl_py_access_begin(&access, source, true)) return false;
+    const tl_status status = tl_index_read(&self->index, &access.source, source->size, &error);
     tl_py_access_end(&access);
-    if (status) return tl_py_raise(entries->state, &error);
-    entries->available = self->index.length;
-    entries->table = self->index.entries;
-    self->index.entries = (tl_entries){0};
-    return true;
+    return !status || tl_py_raise(self->state, &error);
 }
 
 static PyObject *index_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"source", "start", "end", NULL};
-    PyObject *source;
-    long start, end;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "Oll", names, &source, &start, &end))
-        return NULL;
+    PyObject *object;
+    tl_py_source source;
+    if (!PyArg_ParseTuple(args, "O", &object) || !tl_py_source_of(object, &source)) return NULL;
     index_object *self = (index_object *)type->tp_alloc(type, 0);
-    if (!self) return NULL;
-    self->entries = tl_py_entries_new(PyType_GetModuleState(type), source, start, end);
-    if (!self->entries || !read_frame(self)) Py_CLEAR(self);
+    if (self) self->state = PyType_GetModuleState(type);
+    if (self && !(read_index(self, &source) &&
+                  (self->table = tl_py_table_adopt(self->state, &self->index.table, object))))
+        Py_CLEAR(self);
+    Py_DECREF(source.data);
     return (PyObject *)self;
 }
 
 static void index_dealloc(index_object *self) {
     PyTypeObject *type = Py_TYPE(self);
     tl_index_free(&self->index);
-    Py_XDECREF(self->entries);
+    Py_XDECREF(self->table);
     type->tp_free(self);
     Py_DECREF(type);
 }
@@ -61,11 +59,11 @@ static PyObject *position_of(const index_object *self, const tl_cursor *tree) {
 
 static PyObject *index_tree(index_object *self, PyObject *args) {
     PyObject *leaves;
-    Py_ssize_t position = 0;
+    Py_ssize_t position;
     tl_cursor tree;
-    if (!PyArg_ParseTuple(args, "O|n", &leaves, &position) || !seek(self, position, &tree))
+    if (!PyArg_ParseTuple(args, "On", &leaves, &position) || !seek(self, position, &tree))
         return NULL;
-    return tl_py_decode_tree(self->entries->state, &tree, leaves);
+    return tl_py_decode_tree(self->state, &tree, leaves);
 }
 
 static PyObject *index_peek(index_object *self, PyObject *args) {
@@ -100,7 +98,7 @@ static PyObject *index_find(index_object *self, PyObject *args) {
 }
 
 static PyObject *index_members(index_object *self, PyObject *args) {
-    tl_py_state *state = self->entries->state;
+    tl_py_state *state = self->state;
     Py_ssize_t position;
     tl_cursor tree;
     if (!PyArg_ParseTuple(args, "n", &position) || !seek(self, position, &tree)) return NULL;
@@ -120,10 +118,10 @@ static PyObject *index_members(index_object *self, PyObject *args) {
 
 static PyObject *get_metadata(index_object *self, void *unused) {
     tl_cursor metadata = self->index.metadata;
-    return metadata.at ? tl_py_decode_tree(self->entries->state, &metadata, Py_None) : PyDict_New();
+    return metadata.at ? tl_py_decode_tree(self->state, &metadata, Py_None) : PyDict_New();
 }
 
-static PyObject *get_entries(index_object *self, void *unused) { return Py_NewRef(self->entries); }
+static PyObject *get_table(index_object *self, void *unused) { return Py_NewRef(self->table); }
 
 static PyObject *get_length(index_object *self, void *unused) {
     return PyLong_FromLong(self->index.length);
@@ -143,7 +141,7 @@ static PyObject *object_length(PyObject *module, PyObject *header) {
 static bool init(PyObject *module, tl_py_state *state) {
     static PyMethodDef methods[] = {
         {"tree", TL_PY_CAST(index_tree), METH_VARARGS,
-         "tree($self, leaves, position=0, /)\n--\n\nA saved value, with leaves[n] for tensor "
+         "tree($self, leaves, position, /)\n--\n\nA saved value, with leaves[n] for tensor "
          "number n."},
         {"peek", TL_PY_CAST(index_peek), METH_VARARGS,
          "peek($self, position, /)\n--\n\n(dict, list or None; its length; whether open() "
@@ -158,14 +156,14 @@ static bool init(PyObject *module, tl_py_state *state) {
         {0},
     };
     static PyGetSetDef properties[] = {
-        {"entries", (getter)get_entries, NULL, "The stored tensors.", NULL},
+        {"table", (getter)get_table, NULL, "The stored tensors.", NULL},
         {"metadata", (getter)get_metadata, NULL, "A dict of strings.", NULL},
         {"length", (getter)get_length, NULL, "The size of the whole object in bytes.", NULL},
         {0},
     };
     PyType_Slot slots[] = {
         {Py_tp_doc,
-         "Index(source, start, end)\n--\n\nThe checked frame of the .tl object at start."},
+         "Index(source, /)\n--\n\nThe checked index of the .tl object that a source starts with."},
         {Py_tp_new, index_new},
         {Py_tp_dealloc, index_dealloc},
         {Py_tp_methods, methods},

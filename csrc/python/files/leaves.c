@@ -1,6 +1,7 @@
 #include "python/files/leaves.h"
 
 #include "python/exchange/convert.h"
+#include "python/files/tensor_info.h"
 
 static uint32_t hash_view(const tl_array *array) {
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
@@ -18,13 +19,13 @@ static tl_py_leaf_slot *find_slot(const tl_py_leaves *leaves, uint32_t hash, con
         tl_py_leaf_slot *slot = &leaves->slots[probe & (leaves->slot_count - 1)];
         if (!slot->count) return slot;
         if (!view || slot->hash != hash) continue;
-        const tl_array held = tl_py_array(tl_py_leaf(leaves, slot->count - 1));
+        const tl_array held = tl_py_array((tl_tensor *)tl_py_leaf(leaves, slot->count - 1));
         if (tl_array_is_same_view(&held, view)) return slot;
     }
 }
 
 static bool make_room(tl_py_leaves *leaves) {
-    if (!tl_bytes_reserve(&leaves->pins, sizeof(tl_tensor *))) return PyErr_NoMemory();
+    if (!tl_bytes_reserve(&leaves->held, sizeof(tl_tensor *))) return PyErr_NoMemory();
     const int64_t old_count = leaves->slot_count, slot_count = tl_max(2 * old_count, 16);
     if (2 * tl_py_leaves_count(leaves) < old_count) return true;
     tl_py_leaf_slot *old = leaves->slots, *slots = PyMem_Calloc((size_t)slot_count, sizeof *slots);
@@ -45,9 +46,21 @@ static int64_t add_tensor(tl_py_leaves *leaves, const tl_tensor *tensor) {
     if (slot && slot->count) return slot->count - 1;
     tl_tensor *pin = tl_py_pin(tensor);
     if (!pin) return -1;
-    tl_bytes_append(&leaves->pins, (void *)&pin, sizeof(tl_tensor *));
+    tl_bytes_append(&leaves->held, (void *)&pin, sizeof(tl_tensor *));
     if (slot) *slot = (tl_py_leaf_slot){hash, (uint32_t)tl_py_leaves_count(leaves)};
     return tl_py_leaves_count(leaves) - 1;
+}
+
+static int64_t add_info(tl_py_leaves *leaves, tl_py_info *info) {
+    if (!make_room(leaves) || (!leaves->numbers && !(leaves->numbers = PyDict_New()))) return -1;
+    const int64_t count = tl_py_leaves_count(leaves);
+    PyObject *next = PyLong_FromLong(count);
+    PyObject *found = next ? PyDict_SetDefault(leaves->numbers, (PyObject *)info, next) : NULL;
+    const int64_t number = !found ? -1 : info->row.nbytes ? PyLong_AsLong(found) : count;
+    Py_XDECREF(next);
+    if (number == count)
+        tl_bytes_append(&leaves->held, (void *)&(PyObject *){Py_NewRef(info)}, sizeof(PyObject *));
+    return number;
 }
 
 /* What an array that must be copied has in common with its tied twins. None if it can be shared. */
@@ -92,6 +105,7 @@ static tl_tensor *import_array(tl_py_leaves *leaves, tl_py_state *state, PyObjec
 
 int64_t tl_py_leaves_add(tl_py_leaves *leaves, tl_py_state *state, PyObject *object) {
     if (tl_py_is_tensor(state, object)) return add_tensor(leaves, (tl_tensor *)object);
+    if (tl_py_is_info(state, object)) return add_info(leaves, (tl_py_info *)object);
     bool is_scalar = PyArray_IsScalar(object, Generic);
     int is_leaf = is_scalar || PyArray_Check(object) ? 1 : tl_py_is_torch(object);
     if (is_leaf <= 0) return is_leaf < 0 ? -1 : TL_NOT_A_LEAF;
@@ -105,8 +119,9 @@ int64_t tl_py_leaves_add(tl_py_leaves *leaves, tl_py_state *state, PyObject *obj
 void tl_py_leaves_clear(tl_py_leaves *leaves) {
     for (int64_t number = 0; number < tl_py_leaves_count(leaves); number++)
         Py_DECREF(tl_py_leaf(leaves, number));
-    tl_bytes_free(&leaves->pins);
+    tl_bytes_free(&leaves->held);
     Py_XDECREF(leaves->converted);
+    Py_XDECREF(leaves->numbers);
     PyMem_Free(leaves->slots);
     *leaves = (tl_py_leaves){0};
 }

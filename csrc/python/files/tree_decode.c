@@ -1,4 +1,4 @@
-#include "python/files/tree.h"
+#include "python/files/tree_decode.h"
 
 #include "io/tree.h"
 
@@ -149,4 +149,4 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-const tl_py_family tl_py_tree_family = {.functions = functions, .init = init};
+const tl_py_family tl_py_tree_decode_family = {.functions = functions, .init = init};

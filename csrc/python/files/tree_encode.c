@@ -1,4 +1,4 @@
-#include "python/files/tree.h"
+#include "python/files/tree_encode.h"
 
 #include "python/files/tree_size.h"
 
@@ -304,12 +304,8 @@ static bool encode_value(encoder *e, PyObject *object) {
     return ok;
 }
 
-bool tl_py_encode_tree(tl_py_state *state, PyObject *object, tl_bytes *tree, tl_py_leaves *leaves) {
-    return tl_py_encode_converted(state, object, NULL, tree, leaves);
-}
-
-bool tl_py_encode_converted(tl_py_state *state, PyObject *object, PyObject *convert, tl_bytes *tree,
-                            tl_py_leaves *leaves) {
+bool tl_py_encode_tree(tl_py_state *state, PyObject *object, PyObject *convert, tl_bytes *tree,
+                       tl_py_leaves *leaves) {
     encoder e;
     e.state = state;
     e.tree = tree;
@@ -335,7 +331,8 @@ bool tl_py_encode_metadata(tl_py_state *state, PyObject *metadata, tl_bytes *sec
                          "can go in the saved object",
                          key, value);
     tl_py_leaves none = {0};
-    ok = ok && (PyDict_GET_SIZE(plain) == 0 || tl_py_encode_tree(state, plain, section, &none));
+    ok = ok &&
+         (PyDict_GET_SIZE(plain) == 0 || tl_py_encode_tree(state, plain, NULL, section, &none));
     tl_py_leaves_clear(&none);
     Py_XDECREF(plain);
     return ok;

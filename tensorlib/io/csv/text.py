@@ -2,12 +2,11 @@
 
 import codecs
 import io
-import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import IO, Any
+from typing import Any
 
 from ..._core import FormatError
 from .. import sources
@@ -15,12 +14,11 @@ from ..compression import raise_if_out_of_memory
 from ..files import as_path, require_binary
 from ..remote.reading import RemoteStream
 from ..remote.urls import Url
+from ..sinks import Spool
 from ..sources import Source
-from ..temporaries import scratch_file
 from . import encodings
 
 _HEAD_SIZE = 64 << 10
-_SPOOL_ABOVE = 16 << 20
 
 # Past this size, gzip may expand only so many times. Its own limit is about 1,030.
 _ANY_EXPANSION_UP_TO = 256 << 20
@@ -30,22 +28,18 @@ _MAX_EXPANSION = 500
 class Text:
     """The text so far. What comes from a stream is gathered on demand, on disk if it is long."""
 
-    def __init__(
-        self, content: Source | Iterator[bytes], encoding: str | None, cleanup: ExitStack
-    ) -> None:
+    def __init__(self, content: Source | Iterator[bytes], encoding: str | None) -> None:
         self.encoding = encoding  # None if it is UTF-8 or an unknown code page
-        self._cleanup = cleanup
-        self._spool: IO[bytes] | None = None
+        self._spool = Spool()
         self.is_whole = isinstance(content, Source)
-        self._source = content if isinstance(content, Source) else Source(bytearray(), 0, 0)
+        self._source = content if isinstance(content, Source) else self._spool.source()
         self._pieces = iter(()) if isinstance(content, Source) else content
 
     def __len__(self) -> int:
-        return self._source.end - self._source.start
+        return self._source.size
 
-    def source(self, start: int, end: int) -> tuple[Any, int, int]:
-        """A part of the text, as the parser takes it."""
-        return self._source.data, self._source.start + start, self._source.start + end
+    def source(self, start: int, end: int) -> Source:
+        return self._source.part(start, end - start)
 
     def gather(self, size: float) -> None:
         """Makes the text longer than ``size`` bytes, or else whole."""
@@ -54,27 +48,12 @@ class Text:
             if piece is None:
                 self.is_whole = True
             else:
-                self._append(piece)
-
-    def _append(self, piece: bytes) -> None:
-        data, size = self._source.data, self._source.end
-        if self._spool is None and size + len(piece) > _SPOOL_ABOVE:
-            self._spool = self._cleanup.enter_context(io.BufferedRandom(scratch_file()))
-            self._spool.write(data)
-        if self._spool is None:
-            data += piece
-        else:
-            self._spool.write(piece)
-            self._spool.flush()
-        self._source = Source(self._spool or data, 0, size + len(piece))
+                self._spool.append(piece)
+                self._source = self._spool.source()
 
     def read(self, start: int, size: int) -> bytes:
         self.gather(start + size)
-        data, start, end = self.source(start, len(self))
-        size = max(min(size, end - start), 0)
-        if hasattr(data, "fileno"):
-            return os.pread(data.fileno(), size, start)
-        return bytes(memoryview(data)[start : start + size])
+        return self._source.read(start, min(size, len(self) - start)) if start < len(self) else b""
 
     def decode(self, data: bytes, errors: str = "replace") -> str:
         return data.decode(encodings.as_parsed(self.encoding), errors)
@@ -111,7 +90,7 @@ def open_text(file: Any, encoding: str | None, operation: str, cleanup: ExitStac
         strings = iter(lambda: file.read(_HEAD_SIZE), "")
         head, rest = _split_head(string.encode(errors="surrogatepass") for string in strings)
         encodings.check_is_text(head)
-        return Text(chain([head.removeprefix(codecs.BOM_UTF8)], rest), "utf-8", cleanup)
+        return Text(chain([head.removeprefix(codecs.BOM_UTF8)], rest), "utf-8")
     if (path := as_path(file)) is not None:
         file = cleanup.enter_context(io.FileIO(path))
     elif isinstance(file, Url):
@@ -129,10 +108,10 @@ def open_text(file: Any, encoding: str | None, operation: str, cleanup: ExitStac
         head, rest = _split_head(encodings.to_utf8(chain([head], rest), str(encoding)))
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     encodings.check_is_text(head[mark:])
-    if source is None or source.end - source.start < len(head):  # as in /proc, where sizes are 0
-        return Text(chain([head[mark:]], rest), encoding, cleanup)
-    file.seek(source.end)
-    return Text(source.after(mark), encoding, cleanup)
+    if source is None or source.size < len(head):  # as in /proc, where sizes are 0
+        return Text(chain([head[mark:]], rest), encoding)
+    file.seek(source.start + source.size)
+    return Text(source.part(mark), encoding)
 
 
 def _split_head(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

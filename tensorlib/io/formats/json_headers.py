@@ -51,7 +51,7 @@ def _structure(data: bytes) -> bytes:
 
 
 def _is_too_deep(brackets: bytes) -> bool:
-    """The json module recurses in C, as deep as a program's recursion limit lets it."""
+    """``json`` has no limit. It recurses in C, and a raised recursion limit lets it crash."""
     for _ in range(_MAX_NESTING):
         if b"[]" not in brackets:
             break

@@ -1,22 +1,25 @@
 """NumPy's .npz: a zip archive with one .npy file for each key."""
 
-from collections.abc import Callable
 from typing import Any
 
-from ..._core import FormatError
+from ..._core import FormatError, TensorInfo
 from .. import trees
-from ..contents import Unheld
-from ..described import Described
-from ..plans import Plan, named_tensors
-from ..stored import Extent, Stored
-from . import npy
-from .zip_reader import Archive
-from .zip_writer import Member, ZipPlan
+from ..contents import Contents
+from ..sinks import Sink
+from ..sources import Source
+from ..trees import Unsupported
+from . import npy, pt
+from .archives import Archive, Member, write_archive
+from .base import Format, Options, named_tensors
 
 _MAX_NAME = 0xFFFF
 
 
-def describe(archive: Archive) -> Described:
+def read(source: Source) -> Contents:
+    """A PyTorch file is a zip archive too, and only its members tell which this is."""
+    archive = Archive(source)
+    if (folder := pt.folder_in(archive)) is not None:
+        return pt.read_archive(archive, folder)
     names = [name for name in archive.members if not _is_from_macos(archive, name)]
     if names and not any(name.endswith(".npy") for name in names):
         raise FormatError("it is a zip archive, but neither a .npz nor a PyTorch file")
@@ -26,38 +29,33 @@ def describe(archive: Archive) -> Described:
         try:
             if key in root:
                 raise FormatError("another member has the same key")
-            root[key] = _member(archive, name)
+            array = _array(archive, name)
+            root[key] = archive.read(name) if array is None else array  # as in NumPy
         except FormatError as error:
             raise FormatError(f"member {trees.brief(name)}: {error}") from None
-    return Described("npz", root, archive.medium, checked=archive.members)
+    return Contents("npz", source, root, members=archive.members)
 
 
 def _is_from_macos(archive: Archive, name: str) -> bool:
     """It adds a member of its own for each file that it zips."""
     is_named_so = name.startswith("__MACOSX/") and name.rpartition("/")[2].startswith("._")
-    return is_named_so and not _is_array(archive.members[name], archive.head_reader(name))
+    return is_named_so and _array(archive, name) is None
 
 
-def _is_array(extent: Extent, read: Callable[[int], bytes]) -> bool:
-    return extent.nbytes >= len(npy.MAGIC) and read(len(npy.MAGIC)) == npy.MAGIC
-
-
-def _member(archive: Archive, name: str) -> Stored | Unheld | bytes:
-    extent = archive.members[name]
-    read = archive.head_reader(name)
-    if not _is_array(extent, read):
-        return archive.read(name)  # as in NumPy
-    header = npy.Header(read)
-    array = header.describe(extent)
-    stray = extent.nbytes - header.size - header.nbytes
-    if stray and isinstance(array, Stored):
+def _array(archive: Archive, name: str) -> TensorInfo | Unsupported | None:
+    member, read = archive.members[name], archive.head_reader(name)
+    if member.nbytes < len(npy.MAGIC) or read(len(npy.MAGIC)) != npy.MAGIC:
+        return None
+    header = npy.read_header(read)
+    array = header.array_in(member)
+    if isinstance(array, TensorInfo) and (stray := member.nbytes - header.length):
         raise FormatError(f"it is damaged: it has {stray} stray bytes beyond its array")
     return array
 
 
-def plan(tree: Any, *, compression: str | None = None) -> Plan:
+def write(obj: Any, sink: Sink, options: Options) -> None:
     members = []
-    for key, t in named_tensors(tree, "a .npz file").items():
+    for key, t in named_tensors(obj, "a .npz file").items():
         name = f"{key}.npy".encode()
         if b"\0" in name or len(name) > _MAX_NAME:
             raise ValueError(
@@ -65,4 +63,7 @@ def plan(tree: Any, *, compression: str | None = None) -> Plan:
                 f"takes at most {_MAX_NAME - 4} bytes"
             )
         members.append(Member(name, *npy.encode([key], t)))
-    return ZipPlan(members, deflates=compression is not None)
+    write_archive(members, sink, deflates=options.compression is not None)
+
+
+FORMAT = Format("npz", b"PK\3\4|PK\5\6", read, write, compression="deflate")

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ..._core import FormatError
-from ..described import MAX_NESTING, set_items, too_deep
 from ..records import Record
-from ..stored import Cursor, text_or_bytes
+from ..sources import Cursor
+from ..trees import MAX_NESTING, set_items, too_deep
+from .base import text_or_bytes
 
 _MAX_KEY_PARTS = 128
 _SHORT_TEXT = 256
@@ -43,7 +44,7 @@ class Unpickler:
     def __init__(self, cursor: Cursor) -> None:
         self._take, self._line = cursor.take, cursor.line
         self._cursor = cursor
-        self._allowance = _FREE_COPYING + _COPYING_PER_BYTE * cursor.medium.size
+        self._allowance = _FREE_COPYING + _COPYING_PER_BYTE * cursor.source.size
         self._keys_by_hash: dict[int, set[Any]] = defaultdict(set)
         self._stack: list[Any] = []
         self._marked: list[list[Any]] = []

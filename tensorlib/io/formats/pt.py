@@ -4,32 +4,30 @@ They are members of a zip archive or, in the legacy layout, follow the pickle.
 """
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from ... import _core, _dtypes
-from ..._core import FormatError
+from ..._core import FormatError, Table, TensorInfo
 from .. import trees
-from ..contents import Unheld
-from ..described import Described
+from ..contents import Contents
 from ..records import Record, Size
-from ..runs import contiguous_strides
-from ..stored import Cursor, Extent, Medium, Stored, is_count
+from ..slices import contiguous_strides
+from ..sources import Cursor, Parsed, Source
+from ..trees import Unsupported
 from . import npy
+from .archives import Archive
+from .base import Format
 from .pickles import Unpickler, malformed
-from .zip_reader import Archive
-
-STORAGE_CLASSES = {
-    "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32",
-    "Long": "int64", "Half": "float16", "BFloat16": "bfloat16", "Float": "float32",
-    "Double": "float64", "ComplexFloat": "complex64", "ComplexDouble": "complex128",
-}  # fmt: skip
+from .pt_writer import STORAGE_CLASSES, write
 
 _QUANTISED_SIZES = {"QInt8": 1, "QUInt8": 1, "QInt32": 4, "QUInt4x2": 1, "QUInt2x4": 1}
 _LEGACY_MAGIC, _LEGACY_VERSION = 0x1950A86A20F9469CFC6C, 1001
 _LONGEST_NAME = 200
-_OWN_RECORDS = r"data\.pkl|data/[^/]*|byteorder|version|\..*|__MACOSX/.*"
+_OWN_RECORDS = re.compile(r"data\.pkl|data/[^/]*|byteorder|version|\..*|__MACOSX/.*")
 
 # All that these add to their first argument is of use only to PyTorch.
 _PARAMETERS = {
@@ -57,45 +55,42 @@ def folder_in(archive: Archive) -> str | None:
     return next((name.removesuffix("data.pkl") for name in pickles), None)
 
 
-def describe(archive: Archive) -> Described:
-    folder, members = folder_in(archive), archive.members
+def read_archive(archive: Archive, folder: str) -> Contents:
+    members = archive.members
     if f"{folder}constants.pkl" in members:
         raise FormatError("it is a TorchScript archive. Save the module's state_dict() instead")
     for name in members:
-        if not name.startswith((f"{folder}", "__MACOSX/")) or (
-            not folder and name.endswith(".npy")
-        ):
+        if not name.startswith((folder, "__MACOSX/")) or (not folder and name.endswith(".npy")):
             raise FormatError(f"it is a PyTorch file, but {trees.brief(name)} is no part of that")
-    if not archive.has_checksums():  # PyTorch can be told to leave them out
-        for extent in members.values():
-            extent.crc32 = None
+    archive.ignore_missing_checksums()  # PyTorch can be told to leave them out
     order = archive.read(f"{folder}byteorder") if f"{folder}byteorder" in members else b"little"
     if order not in (b"little", b"big"):
         raise FormatError(f"it has the unknown byte order {order[:20]!r}")
-    pickled = Extent.of(archive.read(f"{folder}data.pkl")).medium
-    cursor = Cursor(pickled)
-    unpickler = _TorchUnpickler(cursor, archive.medium, is_swapped=order == b"big")
+
+    def storage_for(key: str, nbytes: int) -> TensorInfo:
+        member = members.get(f"{folder}data/{key}")
+        if member is None or member.nbytes != nbytes:
+            found = "is missing" if member is None else f"has {member.nbytes}"
+            raise _damaged(key, f"should have {nbytes} bytes, but {found}")
+        return member
+
+    cursor = Cursor(Parsed(archive.read(f"{folder}data.pkl")))
+    unpickler = _TorchUnpickler(cursor, storage_for, is_swapped=order == b"big")
     try:
         root = unpickler.load()
-        if stray := pickled.size - cursor.tell():
+        if stray := cursor.source.size - cursor.tell():
             raise malformed(f"{stray} stray bytes follow it")
     except FormatError as error:
         raise FormatError(f"data.pkl: {error}") from None
-    for key, (extent, _) in unpickler.storages.items():
-        member = members.get(f"{folder}data/{key}")
-        if member is None or member.nbytes != extent.nbytes:
-            found = "is missing" if member is None else f"has {member.nbytes}"
-            raise _damaged(key, f"should have {extent.nbytes} bytes, but {found}")
-        extent.offset, extent.crc32, extent.deflated = member.offset, member.crc32, member.deflated
     for name in members:
-        if not re.fullmatch(_OWN_RECORDS, name.removeprefix(f"{folder}")):
+        if not _OWN_RECORDS.fullmatch(name.removeprefix(folder)):
             unpickler.simplify(f"the member {trees.brief(name)}")
-    return Described("pt", root, archive.medium, checked=members, simplified=unpickler.simplified)
+    return Contents("pt", archive.source, root, members=members, simplified=unpickler.simplified)
 
 
-def describe_legacy(medium: Medium) -> Described:
-    cursor = Cursor(medium)
-    unpickler = _TorchUnpickler(cursor, medium, is_swapped=False)
+def read_legacy(source: Source) -> Contents:
+    cursor = Cursor(source)
+    unpickler = _TorchUnpickler(cursor, lambda _, nbytes: TensorInfo(source, 0, "uint8", (nbytes,)))
     if unpickler.load() != _LEGACY_MAGIC or unpickler.load() != _LEGACY_VERSION:
         raise FormatError("it has an unknown version of PyTorch's legacy layout")
     unpickler.load()  # facts about the writer's machine
@@ -104,42 +99,49 @@ def describe_legacy(medium: Medium) -> Described:
         raise malformed("it has no list of storages")
     waiting = dict(unpickler.storages)
     for key in keys:
-        storage = waiting.pop(key, None) if type(key) is str else None
-        if storage is None:
+        if type(key) is not str or key not in waiting:
             raise malformed("it lists a storage that it does not describe")
+        storage, itemsize = waiting.pop(key)
         count = int.from_bytes(cursor.take(8), "little")
-        if count * storage.itemsize != storage.extent.nbytes:
+        if count * itemsize != storage.nbytes:
             raise _damaged(key, f"has {count} elements, which is not what its tensors say")
-        storage.extent.offset = cursor.skip(storage.extent.nbytes)
+        storage.move_to(cursor.skip(storage.nbytes))
     if waiting:
         raise _damaged(next(iter(waiting)), "is missing")
-    return Described("pt", root, medium, length=cursor.tell(), simplified=unpickler.simplified)
+    return Contents("pt", source, root, length=cursor.tell(), simplified=unpickler.simplified)
 
 
 def _damaged(key: str, problem: str) -> FormatError:
     return FormatError(f"the file is damaged: storage {trees.brief(key)} {problem}")
 
 
-class _Storage(NamedTuple):
-    extent: Extent  # its place is filled in once the pickle has been read
-    itemsize: int
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 1 << 63
 
 
-class _Scalar(Stored):
-    """A NumPy scalar."""
+_Leaf = TensorInfo | Unsupported
 
 
 class _TorchUnpickler(Unpickler):
-    def __init__(self, cursor: Cursor, medium: Medium, *, is_swapped: bool) -> None:
+    """``storage_for`` finds a storage's bytes by its key and size."""
+
+    def __init__(
+        self,
+        cursor: Cursor,
+        storage_for: Callable[[str, int], TensorInfo],
+        *,
+        is_swapped: bool = False,
+    ) -> None:
         super().__init__(cursor)
-        self._medium, self._is_swapped = medium, is_swapped
-        self._extents: dict[int, Extent] = {}
-        self.storages: dict[str, _Storage] = {}
+        self._storage_for, self._is_swapped = storage_for, is_swapped
+        self.storages: dict[str, tuple[TensorInfo, int]] = {}  # each with the size of an element
+        self._parsed: dict[int, TensorInfo] = {}  # by the id of the bytes
+        self._scalars: set[TensorInfo] = set()
 
     def persistent(self, identifier: Any) -> Any:
         match identifier:
             case ("storage", Record() as kind, str(key), _, count, *_):
-                if is_count(count) and len(key) <= _LONGEST_NAME:
+                if _is_count(count) and len(key) <= _LONGEST_NAME:
                     return self._storage(kind.type_name, key, count, *identifier[5:6])
             case ("module", kind, _, _):  # with its source code
                 return kind
@@ -165,7 +167,7 @@ class _TorchUnpickler(Unpickler):
             case "torch._utils._rebuild_wrapper_subclass" if arguments:
                 # Only the class's own code knows what its inner tensors mean.
                 kind = str(getattr(arguments[0], "type_name", "unknown"))[:_LONGEST_NAME]
-                return Unheld(f"the tensor class {kind}")
+                return Unsupported(f"the tensor class {kind}")
             case "torch._utils._rebuild_tensor" | "torch._utils._rebuild_tensor_v2":
                 return self._tensor(arguments[:4], None, arguments[6:7])
             case "torch._utils._rebuild_tensor_v3" if len(arguments) > 6:
@@ -184,92 +186,82 @@ class _TorchUnpickler(Unpickler):
             return super().with_state(target, state)
         match state:
             case (*_, tuple(shape), dtype, is_fortran, data):
-                return self._array(Stored, data, dtype, shape, "F" if is_fortran else "C")
+                return self._array(data, dtype, shape, "F" if is_fortran else "C")
         raise malformed("a NumPy array has an impossible state")
 
     def as_key(self, value: Any) -> Any:
-        if not isinstance(value, _Scalar):
-            return value
-        dtype = value.dtype.newbyteorder() if value.is_swapped else value.dtype
-        return np.frombuffer(value.extent.medium.source.data, dtype, 1).item()
+        is_scalar = isinstance(value, TensorInfo) and value in self._scalars
+        return Table([value]).read(None)[0].item() if is_scalar else value
 
-    def _storage(self, kind: str, key: str, count: int, view: Any = None) -> Stored | Unheld:
+    def _storage(self, kind: str, key: str, count: int, view: Any = None) -> _Leaf:
         """A vector of its elements."""
-        name = _last_name(kind).removesuffix("Storage")
-        if name in _QUANTISED_SIZES:
-            self._extent(key, count, _QUANTISED_SIZES[name])
-            return Unheld(f"the quantised dtype {name.lower()}")
-        if name not in STORAGE_CLASSES and name != "Untyped":
-            raise FormatError(f"it has a storage of the unknown class {trees.brief(kind)}")
-        dtype = _core.dtype(STORAGE_CLASSES.get(name, "uint8"))
-        extent, offset = self._extent(key, count, dtype.itemsize), 0
-        match view:
-            case (_, offset, count) if is_count(offset):
-                offset *= dtype.itemsize
-            case _ if view is not None:
-                raise malformed("it has an impossible view of a storage")
-        return Stored(extent, offset, dtype, (count,), None, self._is_swapped)
-
-    def _extent(self, key: str, count: int, itemsize: int) -> Extent:
+        dtype, itemsize = _storage_dtype(kind)
         if key not in self.storages:
-            self.storages[key] = _Storage(Extent(self._medium, 0, count * itemsize), itemsize)
-        extent = self.storages[key].extent
-        if extent.nbytes != count * itemsize:
+            self.storages[key] = self._storage_for(key, count * itemsize), itemsize
+        whole, offset = self.storages[key][0], 0
+        if whole.nbytes != count * itemsize:
             raise _damaged(key, "has two sizes")
-        return extent
+        if isinstance(dtype, str):
+            return Unsupported(f"the quantised dtype {dtype}")
+        match view:
+            case None:
+                pass
+            case (_, offset, count) if _is_count(offset):
+                offset *= itemsize
+            case _:
+                raise malformed("it has an impossible view of a storage")
+        return whole.view(offset, dtype, (count,), None, self._is_swapped)
 
-    def _tensor(self, layout: Any, named_dtype: Any, extras: Any) -> Stored | Unheld:
+    def _tensor(self, layout: Any, named_dtype: Any, extras: Any) -> _Leaf:
         match layout:
-            case (Unheld() as unheld, *_):
-                return unheld
-            case (Stored() as storage, offset, tuple(shape), tuple(strides)) if is_count(offset):
-                dtype = storage.dtype
+            case (TensorInfo() as storage, offset, tuple(shape), tuple(strides)) if _is_count(
+                offset
+            ):
+                dtype = storage.dtype if named_dtype is None else _torch_dtype(named_dtype)
+            case (Unsupported() as unsupported, *_):
+                return unsupported
             case _:
                 raise malformed("a tensor lacks a valid storage, offset, shape or strides")
-        if storage.extent.medium is not self._medium:
+        if type(storage.source) is Parsed:
             raise malformed("a tensor is a view of something that is no storage")
-        if named_dtype is not None:
-            if isinstance(held := _torch_dtype(named_dtype), Unheld):
-                return held
-            dtype = held
+        if isinstance(dtype, Unsupported):
+            return dtype
         offset = storage.offset + offset * dtype.itemsize
         if offset % dtype.itemsize:
             raise malformed("a tensor is misaligned in its storage")
-        tensor = Stored(storage.extent, offset, dtype, shape, strides, self._is_swapped)
-        if extras and isinstance(extras[0], dict):
-            tensor.is_conjugated = extras[0].get("conj") is True and dtype.kind == "c"
-            tensor.is_negated = extras[0].get("neg") is True and dtype.kind != "b"
-        return tensor
+        signs = extras[0] if extras and isinstance(extras[0], dict) else {}
+        is_conjugated, is_negated = signs.get("conj") is True, signs.get("neg") is True
+        return storage.view(
+            offset, dtype, shape, strides, self._is_swapped, is_conjugated, is_negated
+        )
 
-    def _cast(self, source: Any, named_dtype: Any) -> Any:
+    def _cast(self, array: Any, named_dtype: Any) -> Any:
         """How tensors on some devices are saved: bfloat16 as a NumPy array of float32."""
         dtype = _torch_dtype(named_dtype)
-        if isinstance(dtype, Unheld):
+        if isinstance(dtype, Unsupported):
             return dtype
-        if not isinstance(source, Stored) or source.dtype == dtype:
-            return source
-        if source.extent.medium is self._medium or source.is_swapped or source.dtype.kind == "c":
-            return Unheld(f"a pending cast from {source.dtype} to {dtype}")
-        self.spend(source.nbytes // source.dtype.itemsize * dtype.itemsize)
-        data = source.extent.medium.source.data
-        values = np.ndarray(source.shape, source.dtype, data, 0, source.strides)
-        with np.errstate(all="ignore"):
-            cast = _core.tensor(values, dtype)
-        return Stored(Extent.of(cast.tobytes()), 0, dtype, source.shape)
+        if not isinstance(array, TensorInfo) or array.dtype == dtype:
+            return array
+        if type(array.source) is not Parsed or array.swapped or array.dtype.kind == "c":
+            return Unsupported(f"a pending cast from {array.dtype} to {dtype}")
+        self.spend(array.nbytes // array.dtype.itemsize * dtype.itemsize)
+        cast = _core.empty(array.shape, dtype)
+        Table([array]).read_into(None, [cast])
+        return TensorInfo(Parsed(cast.tobytes()), 0, dtype, array.shape)
 
     def _numpy_call(self, name: str, arguments: tuple[Any, ...]) -> Any:
         match name, arguments:
             case "_frombuffer", (data, dtype, tuple(shape), "C" | "F" as order):
-                return self._array(Stored, data, dtype, shape, order)
+                return self._array(data, dtype, shape, order)
             case "_frombuffer", (data, dtype, tuple(shape), "K", tuple(axes)):
-                return _transposed(self._array(Stored, data, dtype, shape, "C"), axes)
+                return _transposed(self._array(data, dtype, shape, "C"), axes)
             case "_frombuffer", _:
-                return Unheld("a kind of pickled NumPy array")
+                return Unsupported("a kind of pickled NumPy array")
             case "scalar", (dtype, data):
                 descr = _descr(dtype)
                 if descr[1:2] in ("U", "S"):
                     return self._string_scalar(descr, self._raw(data))
-                return self._array(_Scalar, data, dtype, (), "C")
+                return self._array(data, dtype, (), "")
         return NotImplemented
 
     def _string_scalar(self, descr: str, data: bytes) -> str | bytes:
@@ -279,24 +271,22 @@ class _TorchUnpickler(Unpickler):
         encoding = "utf-32-be" if descr[0] == ">" else "utf-32-le"
         return data.decode(encoding, "surrogatepass").rstrip("\0")
 
-    def _array(
-        self, kind: type[Stored], data: Any, named: Any, shape: tuple[Any, ...], order: str
-    ) -> Stored | Unheld:
+    def _array(self, data: Any, named: Any, shape: tuple[Any, ...], order: str) -> _Leaf:
+        """``order`` is "C" or "F", or empty for a scalar."""
         dtype, is_swapped = npy.dtype_of(_descr(named))
-        if isinstance(dtype, Unheld):
+        if isinstance(dtype, Unsupported):
             return dtype
-        self.simplify(f"the type of a NumPy {'scalar' if kind is _Scalar else 'array'}")
+        self.simplify(f"the type of a NumPy {'array' if order else 'scalar'}")
+        data = self._raw(data)
+        if id(data) not in self._parsed:  # bytes that many arrays refer to count as stored once
+            self._parsed[id(data)] = TensorInfo(Parsed(data), 0, "uint8", (len(data),))
         strides = npy.fortran_strides(shape) if order == "F" else None
-        array = kind(self._in_memory(self._raw(data)), 0, dtype, shape, strides, is_swapped)
-        if array.nbytes != array.extent.nbytes:
+        array = self._parsed[id(data)].view(0, dtype, shape, strides, is_swapped)
+        if array.nbytes != len(data):
             raise malformed("a NumPy value has more bytes than its shape takes")
+        if not order:
+            self._scalars.add(array)
         return array
-
-    def _in_memory(self, data: bytes) -> Extent:
-        """One extent for bytes that many arrays refer to, so that they count as stored once."""
-        if id(data) not in self._extents:
-            self._extents[id(data)] = Extent.of(data)
-        return self._extents[id(data)]
 
     def _raw(self, data: Any) -> bytes:
         if type(data) is str:  # from Python 2, and by chance valid UTF-8
@@ -307,21 +297,33 @@ class _TorchUnpickler(Unpickler):
         return data
 
 
-def _torch_dtype(named: Any) -> np.dtype[Any] | Unheld:
+@lru_cache
+def _storage_dtype(kind: str) -> tuple[np.dtype[Any] | str, int]:
+    """That of a class of storage, or its name if it is quantised; and the size of an element."""
+    name = _last_name(kind).removesuffix("Storage")
+    if name in _QUANTISED_SIZES:
+        return name.lower(), _QUANTISED_SIZES[name]
+    if name not in STORAGE_CLASSES and name != "Untyped":
+        raise FormatError(f"it has a storage of the unknown class {trees.brief(kind)}")
+    dtype = _core.dtype(STORAGE_CLASSES.get(name, "uint8"))
+    return dtype, dtype.itemsize
+
+
+def _torch_dtype(named: Any) -> np.dtype[Any] | Unsupported:
     name = _last_name(getattr(named, "type_name", ""))
     dtype = _dtypes.named(name)  # PyTorch's names are ours
-    return Unheld(f"the dtype {name}") if dtype is None else dtype
+    return Unsupported(f"the dtype {name}") if dtype is None else dtype
 
 
-def _transposed(array: Stored | Unheld, axes: tuple[Any, ...]) -> Stored | Unheld:
-    if isinstance(array, Unheld):
+def _transposed(array: _Leaf, axes: tuple[Any, ...]) -> _Leaf:
+    if isinstance(array, Unsupported):
         return array
     shape = array.shape
     if len(axes) != len(shape) or {a for a in axes if type(a) is int} != set(range(len(shape))):
         raise malformed("a NumPy array has an impossible order of axes")
-    strides = contiguous_strides(shape, 1)
+    strides = contiguous_strides(shape)
     layout = [shape[axis] for axis in axes], [strides[axis] for axis in axes]
-    return Stored(array.extent, 0, array.dtype, *layout, array.is_swapped)
+    return array.view(0, array.dtype, *layout, array.swapped)
 
 
 def _last_name(name: str) -> str:
@@ -341,3 +343,9 @@ def _descr(dtype: Any) -> str:
             if type(name) is str:
                 return f"{order}{name[:_LONGEST_NAME]}"
     raise malformed("a NumPy value has an impossible dtype")
+
+
+# That of the legacy layout. npz.read() passes the zip layout on to read_archive().
+_SIGNATURE = rb"\x80.{1,10}\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8|L119547037146038801333356"
+
+FORMAT = Format("pt", _SIGNATURE, read_legacy, write, holds_trees=True)

@@ -8,15 +8,23 @@ import struct
 from collections import Counter, OrderedDict
 from typing import Any
 
-from ..._core import Tensor
+from ... import _core
+from ..._core import Tensor, TensorInfo
 from .. import trees
-from ..plans import Plan
+from ..pieces import Leaf
 from ..records import Record, metadata_of
-from ..runs import contiguous_strides
+from ..sinks import Sink
+from ..slices import contiguous_strides
+from .archives import Member, write_archive
+from .base import Options
 from .pickles import OLD_MODULES
-from .pt import STORAGE_CLASSES
-from .pt_objects import Reduction, is_known, reduction_of
-from .zip_writer import Member, ZipPlan
+from .pt_objects import Reduction, as_record, is_known, reduction_of
+
+STORAGE_CLASSES = {
+    "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32",
+    "Long": "int64", "Half": "float16", "BFloat16": "bfloat16", "Float": "float32",
+    "Double": "float64", "ComplexFloat": "complex64", "ComplexDouble": "complex128",
+}  # fmt: skip
 
 _CLASS_OF = {dtype: name for name, dtype in STORAGE_CLASSES.items()}
 _OLD_NAME_OF = {module: old for old, module in OLD_MODULES.items()}
@@ -24,8 +32,8 @@ _LONGEST_INT = 255
 _MOST_NAMED = 50
 
 
-def plan(tree: Any, *, classes: frozenset[str] = frozenset()) -> Plan:
-    pickler = _Pickler(classes)
+def write(obj: Any, sink: Sink, options: Options) -> None:
+    pickler, tree = _Pickler(options.classes), _core.normalize(obj, as_record)
     pickler.value(tree)
     if pickler.unnamed:
         (name, place), *_ = pickler.unnamed.items()
@@ -34,14 +42,13 @@ def plan(tree: Any, *, classes: frozenset[str] = frozenset()) -> Plan:
             f"run. If you trust the source, pass classes={list(pickler.unnamed)[:_MOST_NAMED]} "
             "(to convert, --class). Converting to .tl keeps any Record"
         )
-    return ZipPlan(
-        [
-            Member(b"archive/data.pkl", bytes(op.PROTO + b"\2" + pickler.data + op.STOP)),
-            Member(b"archive/byteorder", b"little"),
-            *(Member(b"archive/data/%d" % n, b"", t) for n, t in enumerate(pickler.tensors)),
-            Member(b"archive/version", b"3\n"),
-        ]
-    )
+    members = [
+        Member(b"archive/data.pkl", bytes(op.PROTO + b"\2" + pickler.data + op.STOP)),
+        Member(b"archive/byteorder", b"little"),
+        *(Member(b"archive/data/%d" % n, b"", t) for n, t in enumerate(pickler.tensors)),
+        Member(b"archive/version", b"3\n"),
+    ]
+    write_archive(members, sink)
 
 
 class _Pickler:
@@ -49,7 +56,7 @@ class _Pickler:
         self._classes = classes
         self.unnamed: dict[str, str] = {}  # where each class that may not be written first comes
         self.data = bytearray()
-        self.tensors: list[Tensor] = []
+        self.tensors: list[Leaf] = []
         self._memo: dict[int | str, bytes] = {}  # by a tensor's id, or a global's name
         self._path: list[Any] = []
 
@@ -70,7 +77,7 @@ class _Pickler:
                 self.data += op.BINUNICODE + struct.pack("<I", len(encoded)) + encoded
             case bytes():
                 self._call("_codecs encode", node.decode("latin-1"), "latin1")
-            case Tensor():
+            case Tensor() | TensorInfo():
                 self._tensor(node)
             case Record():
                 self._object(self._take_apart(node))
@@ -169,7 +176,7 @@ class _Pickler:
         self.value(arguments)
         self.data += op.REDUCE
 
-    def _tensor(self, t: Tensor) -> None:
+    def _tensor(self, t: Leaf) -> None:
         if self._recall(id(t)):
             return
         # Newer dtypes have no storage class, and lie in a storage of bytes.
@@ -179,10 +186,10 @@ class _Pickler:
         self.data += op.MARK + op.MARK
         self.value("storage")
         self._global(f"torch {kind}Storage" if kind else "torch.storage UntypedStorage")
-        for fact in (str(len(self.tensors)), "cpu", t.size if kind else t.nbytes):
+        for fact in (str(len(self.tensors)), "cpu", t.nbytes // (t.dtype.itemsize if kind else 1)):
             self.value(fact)
         self.data += op.TUPLE + op.BINPERSID
-        strides = contiguous_strides(tuple(max(extent, 1) for extent in t.shape), 1)
+        strides = contiguous_strides(tuple(max(extent, 1) for extent in t.shape))
         for argument in (0, t.shape, tuple(strides), False):
             self.value(argument)
         self._call("collections OrderedDict")

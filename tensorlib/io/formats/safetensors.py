@@ -1,19 +1,20 @@
 """safetensors: the length of a JSON header, the header, and the elements with no gaps."""
 
 import json
-import math
-from itertools import chain, compress
-from operator import itemgetter, mul, not_, sub
+import re
+from functools import cache
 from typing import Any
 
+import numpy as np
+
 from ... import _core
-from ..._core import FormatError
+from ..._core import FormatError, TensorInfo
 from .. import trees
-from ..contents import Unheld
-from ..described import Described
-from ..packed import Columns, Packed
-from ..plans import FlatPlan, Plan, named_tensors, refuse_dtype, require_utf8
-from ..stored import MAX_BYTES, Extent, Medium, Stored, are_shapes, is_count, size_of
+from ..contents import Contents
+from ..sinks import Sink
+from ..sources import Source
+from ..trees import Unsupported
+from .base import Format, Options, named_tensors, refuse_dtype, require_utf8
 from .json_headers import MAX_HEADER, parse_json
 
 _METADATA = "__metadata__"
@@ -27,98 +28,72 @@ _DTYPES = {
 }  # fmt: skip
 
 
-def describe(medium: Medium) -> Described:
-    size = int.from_bytes(medium.read(0, 8), "little")
+def read(source: Source) -> Contents:
+    size = int.from_bytes(source.read(0, 8), "little")
     if size > MAX_HEADER:
         raise FormatError(f"its safetensors header takes {size} bytes; the limit is {MAX_HEADER}")
-    header = parse_json(medium.read(8, size), "its safetensors header")
+    header = parse_json(source.read(8, size), "its safetensors header")
     metadata = header.pop(_METADATA, None)
     if metadata is not None and not (
         isinstance(metadata, dict) and all(isinstance(value, str) for value in metadata.values())
     ):
         raise FormatError(f"its {_METADATA} is not a dict of strings")
-    if columns := _columns(header, 8 + size, medium.size):
-        return Packed("safetensors", columns, medium, metadata)
-    return Described(
-        "safetensors", _one_by_one(header, 8 + size, medium), medium, metadata=metadata
-    )
-
-
-def _columns(header: dict[str, Any], start: int, end: int) -> Columns | None:
-    """Checks all entries at once, with no Python code run for each. None unless all can load."""
-    try:
-        codes, shapes, spans = (
-            list(map(itemgetter(field), header.values()))
-            for field in ("dtype", "shape", "data_offsets")
-        )
-        held = {code: _core.dtype(_DTYPES[code]) for code in set(codes)}
-    except (KeyError, TypeError):
-        return None
-    # A span too is a list of counts.
-    if not (are_shapes(shapes) and are_shapes(spans) and set(map(len, spans)) == {2}):
-        return None
-    offsets = list(chain.from_iterable(spans))
-    begins, ends = offsets[::2], offsets[1::2]
-    itemsizes = map({code: dtype.itemsize for code, dtype in held.items()}.get, codes)
-    sizes = list(map(mul, map(math.prod, shapes), itemsizes))
-    in_order = [0, *chain.from_iterable(sorted(spans)), end - start]
-    if sizes != list(map(sub, ends, begins)) or in_order[::2] != in_order[1::2]:
-        return None
-    dtypes = list(map(held.__getitem__, codes))
-    # The length of the file bounds only the shapes of tensors that have elements.
-    empty = compress(zip(shapes, dtypes, strict=True), map(not_, sizes))
-    for shape, dtype in empty:
-        if math.prod(filter(None, shape)) * dtype.itemsize > MAX_BYTES:
-            return None
-    return Columns(
-        list(header), dtypes, shapes, [start + at for at in begins], [start + at for at in ends]
-    )
-
-
-def _one_by_one(header: dict[str, Any], start: int, medium: Medium) -> dict[str, Stored | Unheld]:
-    """Names the entry that is at fault, and lets those of other dtypes pass."""
-    root, ranges = {}, []
-    for name, facts in header.items():
-        try:
-            root[name], begin, end = _tensor(medium, start, facts)
-        except FormatError as error:
-            raise FormatError(f"{trees.path_text([name])}: {error}") from None
-        ranges.append((begin, end, name))
+    root, spans = _read_entries(header, source, 8 + size)
     done = 0
-    for begin, end, name in sorted(ranges):
+    for begin, end, name in sorted(spans):
         if begin != done:
             problem = "follows a gap" if begin > done else "overlaps another tensor"
             raise FormatError(f"the file is damaged: {trees.path_text([name])} {problem}")
         done = end
-    if stray := medium.size - (start + done):
+    if stray := source.size - (8 + size + done):
         raise FormatError(f"the file is damaged: {stray} stray bytes follow its last tensor")
-    return root
+    return Contents("safetensors", source, root, metadata=metadata)
 
 
-def _tensor(medium: Medium, start: int, facts: Any) -> tuple[Stored | Unheld, int, int]:
-    match facts:
-        case {"dtype": str(code), "shape": list(shape), "data_offsets": [begin, end]} if (
-            is_count(begin) and is_count(end) and begin <= end
-        ):
-            medium.require(start + end)
-        case _:
-            raise FormatError("its entry lacks a valid dtype, shape or data_offsets")
-    if code not in _DTYPES:
-        return Unheld(f"the dtype {code[:200]}"), begin, end
-    dtype = _core.dtype(_DTYPES[code])
-    if size_of(shape, dtype.itemsize) != end - begin:
-        raise FormatError(f"its {end - begin} bytes do not make {dtype} of shape {tuple(shape)}")
-    return Stored(Extent(medium, start + begin, end - begin), 0, dtype, shape), begin, end
+def _read_entries(
+    header: dict[str, Any], source: Source, start: int
+) -> tuple[dict[str, TensorInfo | Unsupported], list[tuple[int, int, str]]]:
+    """There may be very many, so no Python function is called for each."""
+    root: dict[str, TensorInfo | Unsupported] = {}
+    spans = []
+    for name, entry in header.items():
+        try:
+            code, shape, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
+            is_valid = type(code) is str and type(shape) is list and type(begin) is type(end) is int
+        except (KeyError, TypeError, ValueError):
+            is_valid = False
+        try:
+            if not (is_valid and 0 <= begin <= end < 1 << 63):
+                raise FormatError("its entry lacks a valid dtype, shape or data_offsets")
+            if start + end > source.size:
+                source.require(start + end)
+            if code not in _DTYPES:
+                root[name] = Unsupported(f"the dtype {code[:200]}")
+            elif _core.stored_nbytes(dtype := _dtype(code), shape) == end - begin:
+                root[name] = TensorInfo(source, start + begin, dtype, shape)
+            else:
+                size = end - begin
+                raise FormatError(f"its {size} bytes do not make {dtype} of shape {tuple(shape)}")
+        except FormatError as error:
+            raise FormatError(f"{trees.path_text([name])}: {error}") from None
+        spans.append((begin, end, name))
+    return root, spans
 
 
-def plan(tree: Any, *, metadata: dict[str, str] | None = None) -> Plan:
-    tensors = named_tensors(tree, "a safetensors file")
-    ranks = {name: (rank, code) for rank, (code, name) in enumerate(_DTYPES.items())}
+@cache
+def _dtype(code: str) -> np.dtype[Any]:
+    return _core.dtype(_DTYPES[code])
+
+
+def write(obj: Any, sink: Sink, options: Options) -> None:
+    tensors, metadata = named_tensors(obj, "a safetensors file"), options.metadata
     if _METADATA in tensors:
         raise ValueError(f"cannot save [{_METADATA!r}]: safetensors keeps that key for itself")
+    by_name = {name: (rank, code) for rank, (code, name) in enumerate(_DTYPES.items())}
+    ranks = {dtype: by_name.get(dtype.name) for dtype in {t.dtype for t in tensors.values()}}
     rows = []
     for key, t in tensors.items():
-        if (rank := ranks.get(t.dtype.name)) is None:
+        if (rank := ranks[t.dtype]) is None:
             raise refuse_dtype([key], t, "safetensors files", ".tl, .npz and .pt do")
         rows.append((*rank, key))
     rows.sort()
@@ -133,4 +108,13 @@ def plan(tree: Any, *, metadata: dict[str, str] | None = None) -> Plan:
     head += b" " * (-len(head) % 8)
     if len(head) > MAX_HEADER:
         raise ValueError(f"cannot save a safetensors header of over {MAX_HEADER} bytes")
-    return FlatPlan(len(head).to_bytes(8, "little") + head, [tensors[key] for *_, key in rows])
+    sink.write([len(head).to_bytes(8, "little"), head, *(tensors[key] for *_, key in rows)])
+
+
+def _resembles(head: bytes, name: str) -> object:
+    """A damaged one, for which reading will say what is wrong with its header."""
+    is_named = name.endswith(".safetensors") and any(head[:4]) and head[4:8] == bytes(4)
+    return is_named or re.match(rb'(?![ -~\s]{8}).{8}\{"', head, re.DOTALL)
+
+
+FORMAT = Format("safetensors", rb"....\0{4}\s*\{", read, write, _resembles, holds_metadata=True)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from ... import _core
-from ..._core import FormatError
+from ..._core import FormatError, TensorInfo
 from .. import trees
-from ..described import MAX_NESTING, Described, too_deep
+from ..contents import Contents
 from ..records import KeyDict, KeyList, Record
-from ..stored import Cursor, Extent, Medium, Stored, text_or_bytes
+from ..sources import Cursor, Parsed, Source
+from .base import TEXT_SUFFIXES, Format, text_or_bytes
 
 _NIL, _NUMBER, _STRING, _TABLE, _OBJECT, _BOOLEAN, _OLD_FUNCTION, *_FUNCTIONS = range(9)
 
@@ -31,24 +32,24 @@ _MAX_DIMS = 64
 _Reading = Generator[int | None, Any, Any]
 
 
-def describe(medium: Medium) -> Described:
-    first = medium.read(0, 1)
+def read(source: Source) -> Contents:
+    first = source.read(0, 1)
     if first.isdigit():
-        return Described("t7", _Parser(_Text(medium)).parse(), medium)
+        return Contents("t7", source, _Parser(_Text(source)).parse())
     # The file does not say how wide its writer's longs were. Only one width can fit it exactly.
     failures = []
     for long in "qi":
-        parser = _Parser(_Binary(medium, ">" if first == b"\0" else "<", long))
+        parser = _Parser(_Binary(source, ">" if first == b"\0" else "<", long))
         try:
-            return Described("t7", parser.parse(), medium)
+            return Contents("t7", source, parser.parse())
         except FormatError as error:
             failures.append((parser.arrays_begun, str(error)))
     raise FormatError(max(failures, key=itemgetter(0))[1])
 
 
 class _Binary:
-    def __init__(self, medium: Medium, order: str, long: str) -> None:
-        self.cursor = Cursor(medium)
+    def __init__(self, source: Source, order: str, long: str) -> None:
+        self.cursor = Cursor(source)
         self._order = order
         self._int, self._long, self._double = (struct.Struct(order + c) for c in ("i", long, "d"))
 
@@ -61,21 +62,21 @@ class _Binary:
     def longs(self, count: int) -> list[int]:
         return [n for (n,) in self._long.iter_unpack(self.cursor.take(count * self._long.size))]
 
-    def elements(self, dtype: np.dtype[Any], count: int) -> Stored:
+    def elements(self, dtype: np.dtype[Any], count: int) -> TensorInfo:
         if dtype == np.int64 and self._long.size == 4:
             narrow = np.frombuffer(self.cursor.take(4 * count), f"{self._order}i4")
             return _in_memory(narrow.astype(dtype))
         return _in_file(self.cursor, dtype, count, is_swapped=self._order == ">")
 
     def stray_bytes(self) -> int:
-        return self.cursor.medium.size - self.cursor.tell()
+        return self.cursor.source.size - self.cursor.tell()
 
 
 class _Text:
     """Numbers stand on lines. Strings and bytes are raw, and start right after their length."""
 
-    def __init__(self, medium: Medium) -> None:
-        self.cursor = Cursor(medium)
+    def __init__(self, source: Source) -> None:
+        self.cursor = Cursor(source)
 
     def integer(self) -> int:
         line = self._line()
@@ -90,13 +91,13 @@ class _Text:
         numbers: list[int] = self._line_of(_core.dtype("int64"), count).tolist()
         return numbers
 
-    def elements(self, dtype: np.dtype[Any], count: int) -> Stored:
+    def elements(self, dtype: np.dtype[Any], count: int) -> TensorInfo:
         if dtype.itemsize == 1:
             return _in_file(self.cursor, dtype, count, is_swapped=False)
         return _in_memory(self._line_of(dtype, count))
 
     def stray_bytes(self) -> int:
-        return len(self.cursor.take(self.cursor.medium.size - self.cursor.tell()).strip())
+        return len(self.cursor.take(self.cursor.source.size - self.cursor.tell()).strip())
 
     def _line(self) -> bytes:
         while not (line := self.cursor.line()):  # raw bytes leave their newline behind
@@ -116,14 +117,13 @@ class _Text:
         return values
 
 
-def _in_file(cursor: Cursor, dtype: np.dtype[Any], count: int, *, is_swapped: bool) -> Stored:
-    nbytes = count * dtype.itemsize
-    extent = Extent(cursor.medium, cursor.skip(nbytes), nbytes)
-    return Stored(extent, 0, dtype, (count,), None, is_swapped)
+def _in_file(cursor: Cursor, dtype: np.dtype[Any], count: int, *, is_swapped: bool) -> TensorInfo:
+    storage = TensorInfo(cursor.source, cursor.skip(count * dtype.itemsize), dtype, (count,))
+    return storage.view(0, dtype, (count,), swapped=is_swapped)
 
 
-def _in_memory(values: np.ndarray[Any, Any]) -> Stored:
-    return Stored(Extent.of(values.tobytes()), 0, values.dtype, values.shape)
+def _in_memory(values: np.ndarray[Any, Any]) -> TensorInfo:
+    return TensorInfo(Parsed(values.tobytes()), 0, values.dtype, values.shape)
 
 
 def _damaged(cursor: Cursor, problem: str) -> FormatError:
@@ -144,7 +144,7 @@ class _Parser:
         self._file, self._cursor = file, file.cursor
         self._numbered: dict[int, Any] = {}
         self._tables: list[_Table] = []
-        self._storages: set[Stored] = set()
+        self._storages: set[TensorInfo] = set()
         self._odd_class: str | None = None
         self.arrays_begun = 0  # tells how far it got, if it fails
 
@@ -172,8 +172,8 @@ class _Parser:
                 stack.pop()
                 result = done.value
             else:
-                if len(stack) > MAX_NESTING + 1:
-                    raise too_deep()
+                if len(stack) > trees.MAX_NESTING + 1:
+                    raise trees.too_deep()
                 stack.append(self._value(tag))
                 result = None
         return result
@@ -258,7 +258,7 @@ class _Parser:
             table.members["__state__"] = state
         return table
 
-    def _storage(self, dtype: np.dtype[Any]) -> Stored:
+    def _storage(self, dtype: np.dtype[Any]) -> TensorInfo:
         storage = self._file.elements(dtype, *self._file.longs(1))
         self._storages.add(storage)
         return storage
@@ -276,7 +276,7 @@ class _Parser:
         elif storage not in self._storages or storage.dtype != dtype:
             raise _damaged(self._cursor, f"a {dtype} tensor has no storage of that dtype")
         start = (offset - 1) * dtype.itemsize
-        return Stored(storage.extent, start, dtype, shape or (0,), strides, storage.is_swapped)
+        return storage.view(start, dtype, shape or (0,), strides, storage.swapped)
 
     def _resolve(self, root: Any) -> Any:
         made = {table: _empty_like(table) for table in self._tables}
@@ -298,3 +298,17 @@ def _empty_like(table: _Table) -> Any:
     if all(type(key) is int and 1 <= key <= len(table.members) for key in table.members):
         return KeyList() if table.is_key else []
     return KeyDict() if table.is_key else {}
+
+
+def _resembles(head: bytes, name: str) -> object:
+    binary = b"[\3\4\7\10]\0{3}\1\0{3}|[\2\6]\0{3}...\0|\0{3}[\3\4\7\10]\0{3}\1|\0{3}[\2\6]\0"
+    if re.match(binary + rb"|4\n1\n\d+\n[A-Za-z]", head, re.DOTALL):
+        return True
+    # Its text mode looks like a column of numbers, so the name has a say.
+    text = rb"[3478]\n1\n\d+\n|0\n\Z|[15]\n\S+\n\Z|[26]\n\d+\n"
+    return re.match(text, head) and not name.lower().endswith(TEXT_SUFFIXES)
+
+
+_ONE_SCALAR = rb"(?:\0{4}|(?:\x01\0{3}|\0{3}\x01).{8}|(?:\x05\0{3}|\0{3}\x05).{4})\Z"
+
+FORMAT = Format("t7", _ONE_SCALAR, read, resembles=_resembles)

@@ -1,0 +1,108 @@
+"""What a format is, and the checks that their writers share."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ... import _core
+from ..._core import Tensor, TensorInfo
+from .. import trees
+from ..contents import Contents
+from ..files import Readable
+from ..pieces import Leaf
+from ..sinks import Sink
+from ..sources import Source
+
+Compression = str | tuple[str, int] | None
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+class Options(NamedTuple):
+    compression: Compression = None
+    metadata: dict[str, str] | None = None
+    classes: frozenset[str] = frozenset()
+
+
+class Format(NamedTuple):
+    """Each module in this package that is listed in ``NAMES`` has one, as ``FORMAT``."""
+
+    name: str
+    signature: bytes  # a pattern for a file's first bytes
+    read: Callable[[Source], Contents]
+    # It checks all of the tree before its first write.
+    write: Callable[[Any, Sink, Options], None] | None = None
+    # Asked with the first bytes and the file's name, if no format's signature matches.
+    resembles: Callable[[bytes, str], object] | None = None
+    # Takes a stream and what has been read of it. Gives all that it has then read, and the length
+    # of the object. By default that is all of the stream.
+    measure: Callable[[Readable, bytes], tuple[bytes, int]] = lambda _, head: (head, sys.maxsize)
+    holds_trees: bool = False
+    holds_metadata: bool = False
+    compression: str | None = None
+
+    def save(self, obj: Any, sink: Sink, options: Options) -> None:
+        assert self.write
+        if self.name != "tl":
+            self._check(options)
+        self.write(obj, sink, options)
+
+    def _check(self, options: Options) -> None:
+        _core.Builder(options.metadata, False)  # which checks its type
+        if options.metadata and not self.holds_metadata:
+            raise ValueError(
+                f"save: .{self.name} files hold no metadata. .tl and .safetensors files do"
+            )
+        if options.compression not in (None, self.compression):
+            choices = f"None or {self.compression!r}" if self.compression else "None"
+            raise ValueError(
+                f"save: compression for .{self.name} is {choices}, not {options.compression!r}. "
+                "For zstd, write a .tl file"
+            )
+
+
+def text_or_bytes(data: bytes) -> str | bytes:
+    """Lua and Python 2 do not say which of the two a string is."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def is_tensor(value: Any) -> bool:
+    return type(value) is Tensor or type(value) is TensorInfo
+
+
+def named_tensors(obj: Any, target: str) -> dict[str, Leaf]:
+    """The object, if it is a flat dict of tensors whose keys are text."""
+    tree, rule = _core.normalize(obj), f"{target} holds a flat dict of tensors with str keys"
+    if not isinstance(tree, dict):
+        raise refuse_value([], tree, rule)
+    for key, value in tree.items():
+        if not isinstance(key, str):
+            raise TypeError(f"cannot save {trees.place_text([key])}: its key is an int, and {rule}")
+        if not is_tensor(value):
+            raise refuse_value([key], value, rule)
+        require_utf8(key, target)
+    return tree
+
+
+def require_utf8(text: str, target: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"cannot save {trees.brief(text)}: {target} takes only UTF-8") from None
+
+
+def refuse_value(path: list[Any], value: object, rule: str) -> TypeError:
+    kind = "Tensor" if is_tensor(value) else type(value).__name__
+    return TypeError(
+        f"cannot save {trees.place_text(path)}: it is a {kind}, and {rule}. "
+        ".tl and .pt hold any tree"
+    )
+
+
+def refuse_dtype(path: list[Any], t: Leaf, target: str, others: str) -> ValueError:
+    return ValueError(
+        f"cannot save {trees.place_text(path)}: {target} do not hold {t.dtype}. {others}"
+    )

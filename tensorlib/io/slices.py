@@ -1,0 +1,129 @@
+"""Reads part of a stored tensor. A slice becomes equal runs, which the table reads."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._core import Tensor, TensorInfo
+
+_MAX_RUNS = 1 << 17  # at one time, since each takes memory to plan
+_PAGE = 4096
+
+Picks = range | np.ndarray[Any, Any]  # the positions taken along one axis
+
+
+def contiguous_strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def read_slice(info: TensorInfo, picks: list[Picks], target: Tensor) -> None:
+    """``target`` has an axis for each of the tensor's, and is not empty."""
+    shape, strides = info.shape, info.strides or contiguous_strides(info.shape)
+    if all(
+        type(along) is range and along == range(n) for along, n in zip(picks, shape, strict=True)
+    ):
+        info.table.read_into([info.number], [target])  # which every format can verify
+        return
+    if info.strides:
+        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+        strides, picks = [strides[axis] for axis in order], [picks[axis] for axis in order]
+        target = target.permute(order)
+    _read_runs(info, [stride * info.dtype.itemsize for stride in strides], picks, target)
+
+
+def _read_runs(info: TensorInfo, strides: list[int], picks: list[Picks], target: Tensor) -> None:
+    """A run takes in axes from the last one on, until a gap in it could hold a whole block."""
+    outer, first, extent = len(picks), 0, info.dtype.itemsize
+    steps: list[int] = []
+    while outer and isinstance(along := picks[outer - 1], range):
+        step = along.step * strides[outer - 1] if len(along) > 1 else 0
+        if abs(step) - extent >= (info.block_size or _PAGE):
+            break
+        outer -= 1
+        first += along[0] * strides[outer]
+        extent += (len(along) - 1) * abs(step)
+        steps.insert(0, step)
+
+    if math.prod(target.shape[:outer]) > _MAX_RUNS:
+        axis = next(axis for axis, length in enumerate(target.shape) if length > 1)
+        middle = target.shape[axis] // 2
+        for half in (slice(middle), slice(middle, None)):
+            part = [along[half] if i == axis else along for i, along in enumerate(picks)]
+            _read_runs(info, strides, part, target[(*[slice(None)] * axis, half)])
+        return
+    starts = np.array([first])
+    for along, stride in zip(picks[:outer], strides, strict=False):
+        places = np.arange(along.start, along.stop, along.step) if type(along) is range else along
+        starts = (starts[:, None] + np.multiply(places, stride)).ravel()
+    info.table.read_runs(info.number, _core.from_numpy(starts), steps, target)
+
+
+def read_elements(info: TensorInfo, first: int, count: int) -> Tensor:
+    """A vector of the elements from number ``first`` on, in C order."""
+    result, shape, done = _core.empty(count, info.dtype), info.shape, 0
+    sizes = contiguous_strides(shape)
+    while done < count:  # take the largest box that starts here
+        at, left = first + done, count - done
+        axis = next(axis for axis, size in enumerate(sizes) if size <= left and at % size == 0)
+        *outer, start = (at // size % n for size, n in zip(sizes[: axis + 1], shape, strict=False))
+        taken = range(start, min(start + left // sizes[axis], shape[axis]))
+        picks: list[Picks] = [*(range(i, i + 1) for i in outer), taken]
+        picks += map(range, shape[axis + 1 :])
+        box = result[done : done + len(taken) * sizes[axis]]
+        read_slice(info, picks, box.view([len(along) for along in picks]))
+        done += box.size
+    return result
+
+
+def parse_index(index: Any, shape: tuple[int, ...]) -> tuple[list[Picks], tuple[int, ...]]:
+    """What is taken along each axis, and the shape of the result."""
+    items = list(_core.plain(index if isinstance(index, tuple) else (index,)))
+    rows = None
+    if items and shape and not isinstance(items[0], slice | int) and np.ndim(items[0]) > 0:
+        rows, items[0] = _row_numbers(items[0], shape[0]), slice(None)
+    items = list(map(_basic, items))
+    # A tensor of this shape that takes no memory checks the index, and gives the usual errors.
+    result_shape = _core.broadcast_to(False, shape)[tuple(items)].shape
+    items = [item for item in items if item is not None]
+    at = next((i for i, item in enumerate(items) if item is ...), len(items))
+    del items[at : at + 1]
+    items[at:at] = [slice(None)] * (len(shape) - len(items))
+    picks: list[Picks] = [_range_of(item, n) for item, n in zip(items, shape, strict=True)]
+    if rows is None:
+        return picks, result_shape
+    return [rows.ravel(), *picks[1:]], (*rows.shape, *result_shape[1:])
+
+
+def _basic(item: Any) -> Any:
+    if type(item) is int or item is None or item is ... or isinstance(item, slice):
+        return item
+    if np.ndim(item) > 0 or np.asarray(item).dtype == np.bool:
+        raise IndexError("only the first index of a LazyTensor can be a list, array or mask")
+    return operator.index(item) if np.asarray(item).dtype.kind in "iu" else item
+
+
+def _range_of(item: Any, extent: int) -> range:
+    if isinstance(item, slice):
+        taken = range(extent)[item]
+        return taken if len(taken) > 1 else range(taken.start, taken.start + len(taken))
+    position = operator.index(item) % extent
+    return range(position, position + 1)
+
+
+def _row_numbers(item: Any, extent: int) -> np.ndarray[Any, Any]:
+    rows = np.asarray(item)
+    if rows.dtype == np.bool:
+        if rows.shape != (extent,):
+            raise IndexError(f"a mask of shape {rows.shape} does not match {extent} rows")
+        return np.flatnonzero(rows)
+    if rows.size == 0:
+        return rows.astype(np.int64)
+    if rows.dtype.kind not in "iu":
+        raise IndexError(f"row numbers must be integers, not {rows.dtype}")
+    for extreme in (int(rows.min()), int(rows.max())):
+        if not -extent <= extreme < extent:
+            raise IndexError(f"index {extreme} is out of bounds for axis 0 with size {extent}")
+    return rows.astype(np.int64) % extent
