@@ -9,7 +9,7 @@ import atheris
 
 with atheris.instrument_imports(include=["tensorlib"]):
     import tensorlib as tl
-    import tensorlib.io.csv.parsing  # or it would be imported later, uninstrumented
+    import tensorlib.io.csv.reading  # or it would be imported later, uninstrumented
 
 CHOICES = {
     "dtype": ["int16", "bool", "complex64"],

@@ -1,25 +1,19 @@
 """Finds the cells that ``columns=`` asks for."""
 
 from . import encodings
-from .faults import LineError, quoted
-from .layout import Layout, names_of
-from .sample import Sample
+from .layout import Layout
+from .sample import LineError, quoted
 
 _NAMES_SHOWN = 8
 
 
-def pick_columns(
-    sample: Sample, layout: Layout, wanted: list[str | int] | None
-) -> tuple[Layout, tuple[int, ...] | None]:
-    """The cells' numbers within a row, and the layout, widened if one is in its margin."""
-    if wanted is None:
-        return layout, None
-    by_name = _Names(sample, layout) if any(isinstance(each, str) for each in wanted) else None
-    cells = tuple(
-        by_name.find(each) if by_name and isinstance(each, str) else _numbered(layout, int(each))
-        for each in wanted
+def find_columns(layout: Layout, wanted: list[str | int]) -> tuple[int, ...]:
+    """The cells' numbers within a row. One may lie in the margin, beyond ``layout.end``."""
+    names = [each for each in wanted if isinstance(each, str)]
+    named = _named(layout, names) if names else {}
+    return tuple(
+        named[each] if isinstance(each, str) else _numbered(layout, each) for each in wanted
     )
-    return layout._replace(end=max(layout.end, max(cells, default=0) + 1)), cells
 
 
 def _numbered(layout: Layout, number: int) -> int:
@@ -30,36 +24,35 @@ def _numbered(layout: Layout, number: int) -> int:
     return cell
 
 
-class _Names:
+def _named(layout: Layout, wanted: list[str]) -> dict[str, int]:
     """Matches a name exactly, or failing that whatever its case and the spaces around it."""
-
-    def __init__(self, sample: Sample, layout: Layout) -> None:
-        self._header, self._encoding = layout.header or b"", sample.excerpt.text.encoding
-        # Names in this code page are only matched, never shown, so a wrong one garbles nothing.
-        is_unknown = self._encoding is None and not encodings.is_utf8(self._header + b"\n")
-        names = names_of(sample, layout, encodings.WESTERN if is_unknown else None)
-        if names is None:
-            raise LineError(
-                sample.excerpt.text.line_at(layout.top),
-                "columns= has names, but no header was found. header=True and skip_rows= say "
-                "where it is",
-            )
-        self._names, self._first = names[layout.first : layout.end], layout.first
-        self._exact: dict[str, list[int]] = {}
-        self._loose: dict[str, list[int]] = {}
-        for number, name in enumerate(self._names):
-            self._exact.setdefault(name, []).append(number)
-            self._loose.setdefault(name.casefold(), []).append(number)
-
-    def find(self, name: str) -> int:
-        numbers = self._exact.get(name) or self._loose.get(name.strip().casefold())
+    text, header = layout.sample.text, layout.header or b""
+    # Names in this code page are only matched, never shown, so a wrong one garbles nothing.
+    is_unknown = text.encoding is None and not encodings.is_utf8(header + b"\n")
+    names = layout.names(encodings.WESTERN if is_unknown else None)
+    if names is None:
+        raise LineError(
+            text.line_at(layout.top),
+            "columns= has names, but no header was found. header=True and skip_rows= say "
+            "where it is",
+        )
+    names = names[layout.first : layout.end]
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for number, name in enumerate(names):
+        exact.setdefault(name, []).append(number)
+        loose.setdefault(name.casefold(), []).append(number)
+    cells = {}
+    for name in wanted:
+        numbers = exact.get(name) or loose.get(name.strip().casefold())
         if not numbers:
-            encodings.check_decodes(self._header, self._encoding)
-            shown = ", ".join(map(quoted, self._names[:_NAMES_SHOWN]))
-            more = ", ..." if len(self._names) > _NAMES_SHOWN else ""
+            text.decode(header, "strict")  # the likelier cause, if it fails
+            shown = ", ".join(map(quoted, names[:_NAMES_SHOWN]))
+            more = ", ..." if len(names) > _NAMES_SHOWN else ""
             raise ValueError(f"there is no column {name!r}: the header has {shown}{more}")
         if len(numbers) > 1:
             raise ValueError(
                 f"columns {numbers[0]} and {numbers[1]} are both named {name!r}. Pick by number"
             )
-        return self._first + numbers[0]
+        cells[name] = layout.first + numbers[0]
+    return cells

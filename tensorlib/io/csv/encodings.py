@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from ..._core import MAGIC, FormatError
 
 WESTERN = "cp1252"
+PARSED_AS_IS = ("utf-8", "utf-8-sig", "ascii", "cp1252", "iso8859-1")  # others go by way of UTF-8
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
@@ -39,15 +40,13 @@ def choose(head: bytes, given: str | None) -> str | None:
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
+    # UTF-16 without a mark. json.detect_encoding goes by the first bytes alone, and so takes a log
+    # that starts with a stray NUL for one long header.
     even, odd = head[0:1024:2], head[1:1024:2]
     for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
         if high.count(0) > len(high) // 2 and low.count(0) <= len(low) // 16:
             return encoding
     return None
-
-
-def is_parsed_as_is(encoding: str | None) -> bool:
-    return encoding in (None, "utf-8", "utf-8-sig", "ascii", "cp1252", "iso8859-1")
 
 
 def is_utf8(data: bytes) -> bool:
@@ -57,21 +56,6 @@ def is_utf8(data: bytes) -> bool:
     except UnicodeDecodeError:
         return False
     return True
-
-
-def as_parsed(encoding: str | None) -> str:
-    """The encoding of the text as the parser sees it."""
-    return encoding if encoding and is_parsed_as_is(encoding) else "utf-8"
-
-
-def check_decodes(data: bytes, encoding: str | None) -> None:
-    try:
-        data.decode(as_parsed(encoding))
-    except UnicodeDecodeError:
-        raise FormatError(
-            f"{data[:60]!r} is not valid {encoding or 'utf-8'}. Pass the file's encoding=, such "
-            "as 'cp1252' for Western European Windows or 'cp1251' for Cyrillic"
-        ) from None
 
 
 def to_utf8(pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ... import _core
 from .layout import Layout
-from .sample import Sample
 from .text import Text
 
 _BLOCK_SIZE = 4 << 10
@@ -15,19 +14,19 @@ _MOST_CLOSING_LINES = 100  # more text than this is no footer, so the parser wil
 _VALUE_WORDS = "infinity qnan snan ind true false null none"
 
 
-def find_end(sample: Sample, layout: Layout) -> int:
+def find_end(layout: Layout) -> int:
     """Where the last row ends. In a text that is not yet whole, the last that is sure to be one."""
-    text, delimiter = sample.excerpt.text, sample.delimiter
+    sample, text = layout.sample, layout.sample.text
     end = len(text)
     closing_lines = _MOST_CLOSING_LINES if sample.typical else 0
-    filler = b" \t\r\n" + delimiter.encode()
+    filler = b" \t\r\n" + sample.delimiter.encode()
     for start, line in _lines_upwards(text, layout.data_start, filler):
         if start + len(line) == len(text) and not text.is_whole:
             pass  # the rest of the line is yet to come
         elif re.match(rb"-?\d", line) or line.count(b'"') % 2:
             break  # a row, or the end of a quoted cell that began on an earlier line
-        elif not _is_void(sample, layout, line):
-            if not closing_lines or not _is_closing_line(sample, layout, line):
+        elif not _is_empty_or_comment(layout, line):
+            if not closing_lines or not _is_closing_line(layout, line):
                 break
             closing_lines -= 1
         end = start
@@ -58,16 +57,18 @@ def _find(block: bytes, byte: bytes) -> int:
     return found if (found := block.find(byte)) >= 0 else len(block)
 
 
-def _is_void(sample: Sample, layout: Layout, line: bytes) -> bool:
+def _is_empty_or_comment(layout: Layout, line: bytes) -> bool:
     """True for a comment or an empty row. In a single column, though, "" is a missing value."""
+    sample = layout.sample
     if _core.csv_is_skipped(line, sample.delimiter, layout.end, sample.has_labels):
         return True
     is_missing_value = layout.end == 1 and line.strip() == b'""'
     return not is_missing_value and not any(_core.csv_cells(line, sample.delimiter))
 
 
-def _is_closing_line(sample: Sample, layout: Layout, line: bytes) -> bool:
+def _is_closing_line(layout: Layout, line: bytes) -> bool:
     """True for text that cannot be taken for a row, not even for a damaged one."""
+    sample = layout.sample
     if re.search(rb"[\0-\x08]", line):
         return False
     rows = _core.csv_rows(line, sample.delimiter, True, 1)
@@ -77,7 +78,7 @@ def _is_closing_line(sample: Sample, layout: Layout, line: bytes) -> bool:
     if sample.has_labels and len(kinds) == layout.end:
         return False
     first_cell = line if sample.delimiter == " " else _core.csv_cells(line, sample.delimiter)[0]
-    words = sample.excerpt.text.decode(first_cell).lower().split()
+    words = sample.text.decode(first_cell).lower().split()
     if not words or re.match(r"[-+.<>]*\d", words[0]):
         return False
     if sample.has_labels or len(kinds) >= layout.end:

@@ -1,4 +1,4 @@
-"""read_csv and sniff_csv. The rest of the package is imported on first use."""
+"""read_csv and sniff_csv: they check their arguments, open the text and find its layout."""
 
 import operator
 import sys
@@ -9,9 +9,15 @@ from typing import IO, Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from ... import _core
-from ..._core import Tensor
-from ..files import Path, Readable
+from ..._core import FormatError, Tensor
+from ..files import Path, Readable, name_of
 from ..remote.urls import StorageOptions, located
+from . import encodings
+from .errors import rows_to_skip
+from .layout import Layout, check_is_not_one_column, find_layout
+from .parsing import Options, parse
+from .sample import LineError, allows_comma_twice, declared_delimiter, take_sample
+from .text import Text, open_text
 
 
 class CsvLayout(NamedTuple):
@@ -47,8 +53,6 @@ def read_csv(
 
     Raises FormatError for a bad cell or row, and for a file that could be read in two ways.
     """
-    from . import parsing
-
     if header is not None and not isinstance(header, bool | np.bool):
         raise TypeError(f"header is True, False or None, not {header!r}. See also skip_rows=")
     if delimiter is not None and not (isinstance(delimiter, str) and len(delimiter) == 1):
@@ -56,7 +60,7 @@ def read_csv(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal is '.' or ',', not {decimal!r}")
     dtype = _core.empty(0, dtype=dtype).dtype
-    options = parsing.Options(
+    options = Options(
         dtype,
         delimiter,
         decimal,
@@ -66,11 +70,8 @@ def read_csv(
         _count("max_rows", max_rows),
         _missing_value(missing, dtype),
     )
-    with (
-        parsing.opened(located(file, storage_options), encoding, "read_csv") as text,
-        parsing.suggesting_skip_rows(text, options),
-    ):
-        return parsing.parse(*parsing.sniff(text, options), options)
+    with _opened(located(file, storage_options), encoding, options, "read_csv") as layout:
+        return parse(layout, options)
 
 
 def sniff_csv(
@@ -83,24 +84,70 @@ def sniff_csv(
 
     Raises FormatError if names or labels are not Unicode and ``encoding`` is not given.
     """
-    from . import parsing
-    from .layout import names_of
-
-    options = parsing.Options()
     with (
         _rewinding(file),
-        parsing.opened(located(file, storage_options), encoding, "sniff_csv") as text,
-        parsing.suggesting_skip_rows(text, options),
+        _opened(located(file, storage_options), encoding, Options(), "sniff_csv") as layout,
     ):
-        sample, layout = parsing.sniff(text, options)
-        names = names_of(sample, layout)
+        sample, names = layout.sample, layout.names()
         return CsvLayout(
             delimiter=sample.delimiter,
             decimal=sample.decimal(layout.data) or ".",
-            encoding=parsing.encoding_of(sample, layout),
-            skip_rows=text.line_at(layout.top) - 1,
+            encoding=_encoding_of(layout),
+            skip_rows=sample.text.line_at(layout.top) - 1,
             names=names and names[layout.first : layout.end],
         )
+
+
+@contextmanager
+def _opened(file: Any, encoding: str | None, options: Options, operation: str) -> Iterator[Layout]:
+    """Adds to each FormatError the file's name, and any skip_rows= that would get past it."""
+    if isinstance(file, bytes) and b"\n" in file:
+        raise TypeError(f"{operation} takes a path or a file object. Wrap bytes in io.BytesIO")
+    try:
+        with ExitStack() as cleanup:
+            text = open_text(file, encoding, operation, cleanup)
+            declared = declared_delimiter(text)
+            start = text.start_of_line(max(options.skip_rows or 0, declared is not None))
+            delimiter = options.delimiter or declared
+            try:
+                yield _sniff(text, start, delimiter, options)
+            except LineError as error:
+                if count := rows_to_skip(text, start, delimiter, error.line):
+                    advice = f"If the table starts on line {count + 1}, pass skip_rows={count}"
+                    raise FormatError(f"{error}. {advice}") from None
+                raise
+    except FormatError as error:
+        raise FormatError(f"{name_of(file)}: {error}") from None
+
+
+def _sniff(text: Text, start: int, delimiter: str | None, options: Options) -> Layout:
+    sample = take_sample(text, start, delimiter, options.decimal, options.dtype.kind == "b")
+    if not sample.table and any(b"b" in row.kinds for row in sample.rows):
+        # true and false are the only values, whatever the dtype.
+        sample = take_sample(text, start, delimiter, options.decimal, for_bool=True)
+    if not sample.rows:
+        where = f" after line {options.skip_rows}" if options.skip_rows else ""
+        raise FormatError(f"the file is empty{where}")
+    if options.decimal == delimiter == "," and not allows_comma_twice(sample.data):
+        raise ValueError("delimiter and decimal can both be ',' only if the cells are quoted")
+    layout = find_layout(sample, options.header, has_titles=options.skip_rows is None)
+    if delimiter is None and options.decimal is None:
+        check_is_not_one_column(layout)
+    return layout
+
+
+def _encoding_of(layout: Layout) -> str:
+    """One in which the table's names and labels read rightly, as far as the sample goes."""
+    sample, text = layout.sample, layout.sample.text
+    if text.encoding is None and encodings.is_utf8(sample.data):
+        return "utf-8"
+    words = [layout.header or b""]
+    for row in layout.data:
+        cells = zip(sample.cells(row), row.kinds, strict=False)
+        words += [cell for cell, kind in cells if kind in b"t" and row.has_numbers]
+    is_ascii = "".join(text.decode(word, "strict") for word in words).isascii()
+    # ASCII reads the same in every code page.
+    return text.encoding or (encodings.WESTERN if is_ascii else "utf-8")
 
 
 def _count(name: str, value: SupportsIndex | None) -> int | None:

@@ -77,7 +77,14 @@ class Text:
         return bytes(memoryview(data)[start : start + size])
 
     def decode(self, data: bytes, errors: str = "replace") -> str:
-        return data.decode(encodings.as_parsed(self.encoding), errors)
+        encoding = self.encoding or "utf-8"
+        try:
+            return data.decode(encoding if encoding in encodings.PARSED_AS_IS else "utf-8", errors)
+        except UnicodeDecodeError:
+            raise FormatError(
+                f"{data[:60]!r} is not valid {encoding}. Pass the file's encoding=, such as "
+                "'cp1252' for Western European Windows or 'cp1251' for Cyrillic"
+            ) from None
 
     def line_at(self, position: int) -> int:
         """The number, from 1, of the line that a byte is on."""
@@ -122,11 +129,11 @@ def open_text(file: Any, encoding: str | None, operation: str, cleanup: ExitStac
     head, rest = _split_head(iter(lambda: sources.read_up_to(file, _HEAD_SIZE), b""))
     if head.startswith(b"\x1f\x8b"):
         source = None
-        head, rest = _split_head(_inflate(chain([head], rest)))
+        head, rest = _split_head(_gunzip(chain([head], rest)))
     encoding = encodings.choose(head, encoding)
-    if not encodings.is_parsed_as_is(encoding):
+    if encoding and encoding not in encodings.PARSED_AS_IS:
         source = None
-        head, rest = _split_head(encodings.to_utf8(chain([head], rest), str(encoding)))
+        head, rest = _split_head(encodings.to_utf8(chain([head], rest), encoding))
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     encodings.check_is_text(head[mark:])
     if source is None or source.end - source.start < len(head):  # as in /proc, where sizes are 0
@@ -159,7 +166,7 @@ class _Joined(io.RawIOBase):
         return size
 
 
-def _inflate(pieces: Iterator[bytes]) -> Iterator[bytes]:
+def _gunzip(pieces: Iterator[bytes]) -> Iterator[bytes]:
     import gzip
     import zlib
 
