@@ -76,6 +76,15 @@ def test_csv_and_file_urls(memory):
     assert_same(tl.load(f"file://{os.getcwd()}/a.tl", mmap=True), A)
 
 
+def test_a_path_that_holds_a_url_is_a_path_and_needs_no_fsspec():
+    os.makedirs("runs/memory:")
+    code = """
+        tl.save(7, "runs/memory://a.tl")
+        print(tl.load("runs/memory://a.tl"), "fsspec" in sys.modules)
+    """
+    assert run_python(code).split() == ["7", "False"]
+
+
 @pytest.mark.parametrize("compression", [None, "zstd"])
 def test_damage_is_named(memory, compression):
     data = bytearray(tl.dumps({"a": A}, compression=compression))

@@ -5,16 +5,18 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ..._core import FormatError
-from .failures import explained, is_a, is_disconnection, retrying, shown
+from .errors import is_a, is_disconnection, public_name, retrying, safe_error
 
 StorageOptions = Mapping[str, Any] | None
 
 _Result = TypeVar("_Result")
 
-_URL = r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://"  # fsspec knows too, but is slow to import
+# urllib.parse does not know chains such as simplecache::s3://. fsspec takes any path that holds ://
+# for a URL, and a save to a path must work without it.
+_URL = r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://"
 _CACHES = ("simplecache", "filecache", "blockcache", "cached")
 
 
@@ -30,20 +32,13 @@ def located(file: Any, storage_options: StorageOptions) -> Any:
     return file
 
 
-class _Connection(NamedTuple):
-    process: int
-    outermost: Any  # a cache's temporary folder lasts as long as this
-    system: Any
-    path: str
-
-
 class Url:
     """It pickles with its options, so that another process can reach the file."""
 
     def __init__(self, text: str, options: dict[str, Any]) -> None:
         self.text, self._options = text, options  # never for messages
-        self.name = shown(text)
-        self._of_thread = threading.local()
+        self.name = public_name(text)
+        self._connection = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Url, (self.text, self._options)
@@ -53,7 +48,7 @@ class Url:
 
     @property
     def base_name(self) -> str:
-        return self._around_base_name()[1]
+        return self._split_at_base_name()[1]
 
     def beside(self, name: str) -> "Url":
         """Another file, named from this one's folder."""
@@ -61,10 +56,10 @@ class Url:
 
         if "::" in name:
             raise FormatError("fsspec would take the :: in its name for a chain of URLs")
-        before, _, after = self._around_base_name()
+        before, _, after = self._split_at_base_name()
         return Url(before + (quote(name) if _is_http(before) else name) + after, self._options)
 
-    def _around_base_name(self) -> tuple[str, str, str]:
+    def _split_at_base_name(self) -> tuple[str, str, str]:
         """In a chain such as ``zip://a/b.tl::s3://bucket/c.zip``, the first path is the file's."""
         start = self.text.index("://")
         address = self.text[:start] + self.text[start:].partition("::")[0]
@@ -80,17 +75,17 @@ class Url:
         """
         system: Any = None
         try:
-            _, _, system, path = self._connect()
+            system, path = self._connect().unwrapped
             with _lock_of(system):
                 yield system, path
             return
         except (MemoryError, FormatError):
             raise
         except Exception as error:
-            safe = explained(error, self.text, self._options)
+            safe = safe_error(error, self.text, self._options)
             if is_a(system, "SSHFileSystem") and is_disconnection(error):
                 system.clear_instance_cache()  # it never connects again by itself
-                self._of_thread = threading.local()
+                self._connection = threading.local()
         try:
             raise safe
         finally:
@@ -98,7 +93,7 @@ class Url:
             del safe
 
     def request(self, function: Callable[[Any, str], _Result]) -> _Result:
-        """Calls it with what ``access`` gives, and again after a passing fault."""
+        """Calls it with what ``access`` gives, and again after a transient error."""
 
         def attempt() -> _Result:
             with self.access() as (system, path):
@@ -111,10 +106,10 @@ class Url:
         outermost = self.request(lambda *_: self._connect().outermost)
         return str(outermost.storage[-1]) if is_a(outermost, "WholeFileCacheFileSystem") else None
 
-    def _connect(self) -> _Connection:
+    def _connect(self) -> threading.local:
         """fsspec gives each thread its own synchronous file system, and none survives a fork."""
-        connection: _Connection | None = getattr(self._of_thread, "connection", None)
-        if connection is None or connection.process != os.getpid():
+        connection = self._connection
+        if getattr(connection, "process", None) != os.getpid():
             try:
                 from fsspec.core import url_to_fs
             except ImportError:
@@ -123,8 +118,9 @@ class Url:
             empty = {"skip_instance_cache": True, "cache_storage": "TMP"}
             caches = {link: {**empty} for link in self.text.split("::")[1:] if link in _CACHES}
             system, path = url_to_fs(self.text, **self._options | caches)
-            connection = _Connection(os.getpid(), system, *_unwrapped(system, path))
-            self._of_thread.connection = connection
+            connection.outermost = system  # a cache's temporary folder lasts as long as this
+            connection.unwrapped = _unwrapped(system, path)
+            connection.process = os.getpid()
         return connection
 
 

@@ -1,4 +1,4 @@
-"""Errors from remote storage: their true cause without credentials, and trying again."""
+"""Turns the errors of remote storage into OSErrors without credentials, and retries requests."""
 
 import errno
 import os
@@ -6,6 +6,8 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
+
+from ..._core import FormatError
 
 _Result = TypeVar("_Result")
 
@@ -22,15 +24,15 @@ _ERRNO_OF_CLASS = {
     TimeoutError: errno.ETIMEDOUT,
 }
 _ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
-_PASSING_CLASSES = (
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_CLASSES = (
     *("ConnectionError", "TimeoutError"),  # Python's; requests and botocore use the first name too
     *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
     *("Timeout", "ChunkedEncodingError"),  # requests
     "TransportError",  # httpx
     *("ConnectionLost", "ChannelOpenError", "SFTPConnectionLost", "SFTPNoConnection"),  # asyncssh
 )
-_LASTING_CLASSES = ("SSLError", "ClientSSLError", "ClientConnectorDNSError")
+_PERMANENT_CLASSES = ("SSLError", "ClientSSLError", "ClientConnectorDNSError")
 
 _RETRIES = 4
 _FIRST_PAUSE = 0.25
@@ -43,28 +45,32 @@ class HttpError(OSError):
         self.status, self.headers = status, headers
 
 
+def changed_error() -> FormatError:
+    return FormatError("the file has changed while it was being read")
+
+
 def is_a(thing: object, *names: str) -> bool:
     """``isinstance`` by the names of classes, whose libraries need not be installed."""
     return any(kind.__name__ in names for kind in type(thing).__mro__)
 
 
-def shown(url: str) -> str:
+def public_name(url: str) -> str:
     """The URL without its user, password and query."""
     return re.sub(_USER, "", url).partition("?")[0]
 
 
-def explained(error: Exception, url: str, options: Mapping[str, Any]) -> Exception:
+def safe_error(error: Exception, url: str, options: Mapping[str, Any]) -> Exception:
     """An error that names the URL and the cause, and is safe to show.
 
-    If the fault may pass, it has ``retry_after``: the least number of seconds to wait.
+    A transient one has ``retry_after``: the least number of seconds to wait.
     """
-    text = _hidden(getattr(error, "strerror", None) or str(error), url, options)
+    text = _redact(getattr(error, "strerror", None) or str(error), url, options)
     if isinstance(error, ImportError):  # which names the package that the protocol needs
-        return ImportError(f"{shown(url)}: {text}")
+        return ImportError(f"{public_name(url)}: {text}")
     if not isinstance(error, OSError):
         text = f"{type(error).__name__}: {text}"
     number = next((n for kind, n in _ERRNO_OF_CLASS.items() if isinstance(error, kind)), None)
-    status, headers = _reply_behind(error)
+    status, headers = _http_status(error)
     if status:
         from http.client import responses
 
@@ -72,20 +78,19 @@ def explained(error: Exception, url: str, options: Mapping[str, Any]) -> Excepti
         text = f"HTTP {status} {responses.get(status, '')}".strip() + (text and f": {text}")
     if number in (errno.ENOENT, errno.EISDIR):
         text = os.strerror(number)
-    safe: Any = OSError(number or getattr(error, "errno", None) or errno.EIO, text, shown(url))
-    if status in _PASSING_STATUSES or is_disconnection(error):
+    safe = OSError(number or getattr(error, "errno", None) or errno.EIO, text, public_name(url))
+    if status in _TRANSIENT_STATUSES or is_disconnection(error):
         asked = str(headers.get("Retry-After", ""))
-        safe.retry_after = int(asked) if asked.isdecimal() else 0
-    result: OSError = safe
-    return result
+        vars(safe)["retry_after"] = int(asked) if asked.isdecimal() else 0
+    return safe
 
 
 def is_disconnection(error: Exception) -> bool:
-    return is_a(error, *_PASSING_CLASSES) and not is_a(error, *_LASTING_CLASSES)
+    return is_a(error, *_TRANSIENT_CLASSES) and not is_a(error, *_PERMANENT_CLASSES)
 
 
 def retrying(request: Callable[[], _Result], progress: Callable[[], int] = int) -> _Result:
-    """Repeats a request after a passing fault, pausing twice as long each time.
+    """Repeats a request after a transient error, pausing twice as long each time.
 
     The count starts again whenever ``progress`` has grown.
     """
@@ -106,7 +111,7 @@ def retrying(request: Callable[[], _Result], progress: Callable[[], int] = int) 
         time.sleep(pause)
 
 
-def _reply_behind(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
+def _http_status(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
     """The status and headers of the HTTP reply. File systems often raise another error from it."""
     for cause in (error, error.__cause__):
         reply: Any = getattr(cause, "response", cause)
@@ -119,7 +124,7 @@ def _reply_behind(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
     return None, {}
 
 
-def _hidden(text: str, url: str, options: Mapping[str, Any]) -> str:
+def _redact(text: str, url: str, options: Mapping[str, Any]) -> str:
     from urllib.parse import quote, unquote
 
     secrets = {*_strings_in(options)}
@@ -132,7 +137,7 @@ def _hidden(text: str, url: str, options: Mapping[str, Any]) -> str:
         for secret in secrets
         for form in (unquote(secret), quote(secret, safe="", errors="replace"))
     }
-    text = re.sub(_QUERY, r"\1", re.sub(_USER, "", text.replace(url, shown(url))))
+    text = re.sub(_QUERY, r"\1", re.sub(_USER, "", text.replace(url, public_name(url))))
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")

@@ -1,20 +1,71 @@
-"""Requests for a file on any fsspec file system but HTTP."""
+"""The requests that reading needs from an fsspec file system: a version, ranges, or the file."""
 
 import inspect
 import threading
-from collections.abc import Generator, Iterator
-from functools import partial
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
-from . import versions
-from .failures import is_a
+from .errors import is_a
 from .urls import Url
-from .versions import Version
 
 _CHUNK = 8 << 20
 _HUB_THREADS = 8
 
-_Span = tuple[int, int]  # a start and an end
+# Keys of fsspec's ``info``, in lower case and without - and _.
+_IDENTIFIERS = ("etag", "generation", "versionid", "blobid", "xethash", "sha", "hex", "md5")
+_TIMES = ("mtime", "lastmodified", "modificationtime", "modified", "modify", "updated")
+_HINTS = ("created", "fileid", "ino")  # these stay the same when a file is overwritten in place
+
+Span = tuple[int, int]  # a start and an end
+
+
+class Version(NamedTuple):
+    """What a server says about a file, by which one version of it can be told from another."""
+
+    size: int | None
+    validators: tuple[str, ...]
+    is_exact: bool  # every change shows, even two within one second
+    age: float | None  # seconds since the last change
+    has_ranges: bool
+
+    def differs_from(self, other: "Version") -> bool:
+        sizes = {self.size, other.size} - {None}
+        return self.validators != other.validators or len(sizes) > 1
+
+
+def version_of(system: Any, info: Mapping[str, Any]) -> Version:
+    fields = {
+        key.lower().replace("-", "").replace("_", ""): value for key, value in info.items() if value
+    }
+    if is_a(system, "AbstractArchiveFileSystem"):  # its listing is never read again
+        fields = {}
+    if is_a(system, "MemoryFileSystem"):  # where each write creates a file
+        fields.setdefault("mtime", fields.get("created"))
+    modified = next((timestamp(fields[key]) for key in _TIMES if key in fields), None)
+    return Version(
+        None if info.get("size") is None else int(info["size"]),
+        tuple(str(fields[key]) for key in (*_IDENTIFIERS, *_TIMES, *_HINTS) if key in fields),
+        is_exact=any(key in fields for key in _IDENTIFIERS) or bool(modified and modified % 1),
+        age=None if modified is None else time.time() - modified,
+        has_ranges=info.get("size") is not None,
+    )
+
+
+def timestamp(value: Any) -> float | None:
+    """Seconds since 1970, from a time as any file system gives it."""
+    if isinstance(value, int | float):
+        return value / 1000 if value > 1e11 else value  # Hadoop counts milliseconds
+    if isinstance(value, str):
+        with suppress(ValueError):  # FTP leaves out the T
+            value = datetime.fromisoformat(
+                f"{value[:8]}T{value[8:]}" if value[:14].isdecimal() else value
+            )
+    if isinstance(value, datetime):
+        return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
+    return None
 
 
 def fresh_info(system: Any, path: str) -> dict[str, Any]:
@@ -27,24 +78,20 @@ def fresh_info(system: Any, path: str) -> dict[str, Any]:
     return info
 
 
-class FsspecFile:
-    """It has the methods of HttpFile."""
+class Client:
+    """Makes the requests for one file."""
 
     def __init__(self, url: Url) -> None:
         self._url = url
 
-    def probe(self) -> Version:
-        return self._url.request(
-            lambda system, path: versions.of_info(system, fresh_info(system, path))
-        )
+    def version(self) -> Version:
+        return self._url.request(lambda system, path: version_of(system, fresh_info(system, path)))
 
-    def close(self) -> None:
-        pass
+    def has_changed(self, since: Version) -> bool:
+        return since.differs_from(self.version())
 
-    def version(self, *, by_range: bool) -> Version:
-        return self.probe()
-
-    def fetch(self, spans: list[_Span], version: Version, into: dict[_Span, bytes]) -> None:
+    def fetch(self, spans: list[Span], version: Version, into: dict[Span, bytes]) -> None:
+        """Gets what it can, and then raises the first error."""
         with self._url.access() as (system, path):
             errors = []
             for span, reply in zip(spans, _replies(system, path, spans, version), strict=True):
@@ -58,28 +105,26 @@ class FsspecFile:
             if errors:
                 raise errors[0]
 
-    def download(self) -> Generator[bytes | None, None, None]:
-        """None comes last if it took several requests, which may have reached several versions."""
+    def download(self, write: Callable[[bytes], None]) -> bool:
+        """Writes the file. Returns whether that is sure to have been all of one version."""
         with self._url.access() as (system, path):
             size = fresh_info(system, path).get("size")
-            if size is not None and size <= _CHUNK:
-                yield _whole(system, path)
-                return
-            if _opens_files(system):
+            is_small = size is not None and size <= _CHUNK
+            if not is_small and _opens_files(system):
                 with system.open(path, "rb") as file:
-                    yield from iter(partial(file.read, _CHUNK), b"")
-            elif size is None:
-                yield _whole(system, path)
-            else:
+                    while chunk := file.read(_CHUNK):
+                        write(chunk)
+            elif not is_small and size is not None:
                 for at in range(0, size, _CHUNK):
-                    yield system.cat_file(path, start=at, end=min(at + _CHUNK, size))
-            yield None
+                    write(system.cat_file(path, start=at, end=min(at + _CHUNK, size)))
+            elif is_a(system, "WebHDFS"):
+                write(_from_hadoop(system, path))
+            else:
+                write(system.cat_file(path))
+            return is_small
 
-
-def _whole(system: Any, path: str) -> bytes:
-    if is_a(system, "WebHDFS"):
-        return _from_hadoop(system, path)
-    return bytes(system.cat_file(path))
+    def close(self) -> None:
+        """Drops any reply that is still open."""
 
 
 def _opens_files(system: Any) -> bool:
@@ -93,7 +138,7 @@ def _opens_files(system: Any) -> bool:
     return not has_ranges and type(system)._open is not AbstractFileSystem._open
 
 
-def _replies(system: Any, path: str, spans: list[_Span], version: Version) -> Iterator[Any]:
+def _replies(system: Any, path: str, spans: list[Span], version: Version) -> Iterator[Any]:
     """The bytes of each span, or an exception."""
     from fsspec.caching import BaseCache
     from fsspec.spec import AbstractBufferedFile
