@@ -15,7 +15,8 @@ from typing import Any
 from .._core import FormatError
 from ..io.dataset import Folder, Place
 from ..io.reader import open as open_file
-from ..io.remote import uploads, versions
+from ..io.remote import uploads
+from ..io.remote.client import version_of
 from ..io.remote.urls import Url
 
 _MARK = ".unfinished"
@@ -121,7 +122,7 @@ def _listing(place: Place) -> dict[str, float]:
     def listed(system: Any, path: str) -> dict[str, float]:
         system.invalidate_cache(path)
         return {
-            info["name"].rstrip("/").rpartition("/")[2]: versions.of_info(system, info).age or 0
+            info["name"].rstrip("/").rpartition("/")[2]: version_of(system, info).age or 0
             for info in system.ls(path, detail=True)
         }
 
