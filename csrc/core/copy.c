@@ -64,8 +64,7 @@ tl_status tl_copy(const tl_array *target, const tl_array *source, tl_interrupt *
     /* A lone value is cast once, not once for each element. */
     _Alignas(TL_MAX_ITEMSIZE) char item[TL_MAX_ITEMSIZE];
     if (source->ndim == 0 && source->dtype != target->dtype) {
-        tl_copy_plan plan = tl_plan_copy(target->dtype, source->dtype, 0);
-        tl_copy_line(&plan, item, plan.to_size, source->data, plan.from_size, 1);
+        tl_cast_item(item, target->dtype, source->data, source->dtype);
         tl_array value = {.data = item, .dtype = target->dtype};
         return copy_separate(target, &value, interrupt, error);
     }

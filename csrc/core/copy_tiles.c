@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/pool.h"
+#include "core/scratch.h"
 #include "kernels/kernels.h"
 
 enum {
@@ -45,12 +46,20 @@ static void cast_block(const tl_copy_plan *plan, char *to, const char *from, int
     tl_kernels.cast(to, plan->to, floats, TL_FLOAT32, count);
 }
 
+void tl_cast_item(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype) {
+    const tl_copy_plan plan = tl_plan_copy(to_dtype, from_dtype, 0);
+    if (to_dtype == from_dtype)
+        memcpy(to, from, (size_t)plan.to_size);
+    else
+        cast_block(&plan, to, from, 1);
+}
+
 void tl_prefetch_later_block(const char *block, int64_t nbytes, int64_t left) {
     const int64_t end = tl_min(BYTES_AHEAD + nbytes, left);
     for (int64_t at = BYTES_AHEAD; at < end; at += TL_CACHE_LINE) __builtin_prefetch(block + at);
 }
 
-/* The cast kernels are contiguous: other elements pass through small blocks on the stack. */
+/* The cast kernels are contiguous: other elements pass through small blocks. */
 static void cast_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     const tl_copy_plan *plan = context;
     const bool in_place = strides[0] == plan->to_size && !plan->stream;
@@ -58,8 +67,8 @@ static void cast_line(char **data, const int64_t *count, const int64_t *strides,
         tl_kernels.cast(data[0], plan->to, data[1], plan->from, *count);
         return;
     }
-    _Alignas(TL_CACHE_LINE) char gathered[CAST_BLOCK * TL_MAX_ITEMSIZE];
-    _Alignas(TL_CACHE_LINE) char converted[CAST_BLOCK * TL_MAX_ITEMSIZE];
+    char *gathered = TL_SCRATCH(cast, char, 2 * CAST_BLOCK * TL_MAX_ITEMSIZE);
+    char *converted = gathered + CAST_BLOCK * TL_MAX_ITEMSIZE;
     for (int64_t done = 0; done < *count; done += CAST_BLOCK) {
         int64_t block = tl_min(*count - done, CAST_BLOCK);
         char *to = data[0] + done * strides[0], *from = data[1] + done * strides[1];
@@ -97,7 +106,7 @@ void tl_transpose_tile(const tl_tile *tile, void *context) {
                              tile->columns.strides[1], rows, columns, plan->to_size);
         return;
     }
-    _Alignas(TL_CACHE_LINE) char transposed[TL_TILE_BYTES];
+    char *transposed = TL_SCRATCH(transpose, char, TL_TILE_BYTES);
     tl_tile staged = *tile;
     staged.data[1] = transposed;
     staged.rows.strides[1] = columns * plan->from_size;
@@ -116,7 +125,7 @@ static void transpose_in_bands(const tl_tile *tile, void *context) {
     const int size = plan->from_size, depth = size < 4 ? TL_CACHE_LINE : 2 * TL_CACHE_LINE;
     const int64_t columns = tile->columns.extent, apart = tile->columns.strides[1];
     const int64_t band = depth / size, columns_per_row = tl_ceil_div(columns, band);
-    _Alignas(TL_CACHE_LINE) char staging[TL_CACHE_LINE * BAND_ROW_BYTES];
+    char *staging = TL_SCRATCH(transpose, char, TL_CACHE_LINE *BAND_ROW_BYTES);
     for (int64_t first = 0; first < tile->rows.extent; first += band) {
         const int64_t rows = tl_min(band, tile->rows.extent - first);
         const char *from = tile->data[1] + first * size, *later = from + BANDS_AHEAD * depth;

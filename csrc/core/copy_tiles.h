@@ -21,6 +21,9 @@ static inline tl_copy_plan tl_plan_copy(tl_dtype to, tl_dtype from, int64_t targ
                           target_nbytes >= TL_STREAM_BYTES};
 }
 
+void tl_cast_item(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype);
+
+/* This and the tile functions use scratch space, so they are only for use within a task. */
 void tl_copy_line(const tl_copy_plan *plan, char *to, int64_t to_stride, const char *from,
                   int64_t from_stride, int64_t count);
 

@@ -3,6 +3,7 @@
 #include "core/copy.h"
 #include "core/copy_tiles.h"
 #include "core/pool.h"
+#include "core/scratch.h"
 #include "kernels/kernels.h"
 
 /* The loop's operands. A scatter's first only sets the order; its real target comes last. */
@@ -39,9 +40,9 @@ static tl_indexed_runs runs_along(char *const *data, const int64_t *strides, int
                              .nbytes = nbytes};
 }
 
-/* Runs that need a cast, or a way past the cache, first gather on the stack. */
+/* Runs that need a cast, or a way past the cache, first gather in a buffer. */
 static void gather_staged(tl_indexed_runs runs, const tl_copy_plan *plan, int64_t item_stride) {
-    _Alignas(TL_CACHE_LINE) char staging[STAGING_BYTES];
+    char *staging = TL_SCRATCH(runs, char, STAGING_BYTES);
     const int64_t items = runs.nbytes / plan->from_size, at_once = STAGING_BYTES / runs.nbytes;
     tl_tile out = {2,
                    {runs.to, staging},
@@ -144,7 +145,7 @@ typedef struct {
 static tl_status gather_some_rows(void *context, int64_t task, int seat, tl_error *error) {
     (void)seat;
     const row_gather *g = context;
-    int64_t offsets[TL_OFFSETS_BLOCK];
+    int64_t *offsets = TL_SCRATCH(offsets, int64_t, TL_OFFSETS_BLOCK);
     tl_indexed_runs runs = {.from = g->from,
                             .offsets = offsets,
                             .to_stride = g->row_bytes,

@@ -5,6 +5,7 @@
 
 #include "core/copy.h"
 #include "core/copy_tiles.h"
+#include "core/scratch.h"
 #include "kernels/kernels.h"
 
 enum {
@@ -13,6 +14,10 @@ enum {
     SMALL_BYTES = 32 << 10,         /* less is not worth planning */
     LEAST_TRANSPOSED = 1024         /* elements */
 };
+
+/* The extra lines keep the operands' buffers from competing for the same sets of the cache. */
+typedef char line_buffer[BLOCK_BYTES + 5 * TL_CACHE_LINE];
+typedef char tile_buffer[TL_TILE_BYTES + 5 * TL_CACHE_LINE];
 
 /* An operand is staged, a block at a time, if it needs a cast, a transpose or a way past the cache.
  * The arrays here are in the loop's order, with the target first. */
@@ -62,7 +67,7 @@ static void restore_flags(int flags) {
 static void map_staged_line(char **data, const int64_t *count, const int64_t *strides,
                             void *context) {
     const map_plan *plan = context;
-    _Alignas(TL_CACHE_LINE) char buffers[TL_MAX_OPERANDS][BLOCK_BYTES + 5 * TL_CACHE_LINE];
+    line_buffer *buffers = TL_SCRATCH(map, line_buffer, TL_MAX_OPERANDS);
     char *at[TL_MAX_OPERANDS] = {0};
     int64_t steps[TL_MAX_OPERANDS] = {0};
     for (int64_t done = 0; done < *count; done += plan->block_elements) {
@@ -90,7 +95,7 @@ static void map_long_rows(const tl_tile *tile, void *plan) {
 }
 
 static void map_block(const tl_tile *block, map_plan *plan) {
-    _Alignas(TL_CACHE_LINE) char buffers[TL_MAX_OPERANDS][TL_TILE_BYTES + 5 * TL_CACHE_LINE];
+    tile_buffer *buffers = TL_SCRATCH(map, tile_buffer, TL_MAX_OPERANDS);
     tl_tile staged = *block;
     for (int i = 0; i < block->operands; i++) {
         if (!plan->stage[i]) continue;
@@ -190,7 +195,7 @@ tl_status tl_map(const tl_function *function, const tl_array *target, const tl_a
     if (count == 0 || map_at_once(function, target, count, inputs)) return TL_OK;
     tl_array operands[TL_MAX_OPERANDS] = {*target};
     _Alignas(TL_MAX_ITEMSIZE) char values[TL_MAX_OPERANDS][TL_MAX_ITEMSIZE];
-    tl_aside copies[TL_MAX_OPERANDS];
+    tl_aside copies[TL_MAX_OPERANDS - 1];
     int copy_count = 0;
     bool in_place = false;
     tl_status status = TL_OK;
@@ -198,9 +203,8 @@ tl_status tl_map(const tl_function *function, const tl_array *target, const tl_a
         tl_array *input = &operands[i + 1];
         *input = inputs[i];
         if (tl_count(input->ndim, input->shape) == 1) { /* cast once, not for each element */
-            const tl_copy_plan copy = tl_plan_copy(function->dtypes[i], input->dtype, 0);
-            tl_copy_line(&copy, values[i], copy.to_size, input->data, copy.from_size, 1);
-            *input = (tl_array){.data = values[i], .dtype = copy.to};
+            tl_cast_item(values[i], function->dtypes[i], input->data, input->dtype);
+            *input = (tl_array){.data = values[i], .dtype = function->dtypes[i]};
         } else if (tl_array_is_same_view(target, input) && !tl_array_may_overlap_itself(target)) {
             in_place = true;
         } else if (tl_arrays_may_overlap(target, input)) {

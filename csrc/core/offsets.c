@@ -5,6 +5,7 @@
 #include "core/copy.h"
 #include "core/loop.h"
 #include "core/pool.h"
+#include "core/scratch.h"
 #include "kernels/kernels.h"
 
 enum { BLOCK = TL_OFFSETS_BLOCK, POSITIONS_PER_TASK = 32 * BLOCK, MASK_PIECE = 64 * BLOCK };
@@ -51,7 +52,7 @@ typedef struct {
 } conversion;
 
 static void read_positions(int64_t *to, const tl_array *positions, int64_t first, int64_t count) {
-    int64_t raw[BLOCK];
+    int64_t *raw = TL_SCRATCH(positions, int64_t, BLOCK);
     bool is_wide = tl_itemsize(positions->dtype) == sizeof *to;
     tl_copy_range((char *)(is_wide ? to : raw), positions, first, count);
     if (!is_wide) tl_kernels.cast((char *)to, TL_INT64, (char *)raw, positions->dtype, count);
@@ -145,9 +146,9 @@ static tl_status count_piece(void *context, int64_t piece, int seat, tl_error *e
     (void)seat, (void)error;
     const conversion *c = context;
     const int64_t start = piece * MASK_PIECE, end = tl_min(c->count, start + MASK_PIECE);
+    char *flags = TL_SCRATCH(mask, char, BLOCK);
     int64_t total = 0;
     for (int64_t first = start; first < end; first += BLOCK) {
-        char flags[BLOCK];
         const int64_t count = tl_min(BLOCK, end - first);
         tl_copy_range(flags, c->index, first, count);
         uint16_t found = 0;
@@ -175,7 +176,7 @@ tl_status tl_count_mask(tl_mask_counts *counts, const tl_array *mask, tl_interru
 
 /* No branch depends on a single flag: a random mask would defeat prediction. */
 static int64_t find_true(int64_t *positions, const tl_array *mask, int64_t first, int64_t count) {
-    uint64_t words[BLOCK / 8];
+    uint64_t *words = TL_SCRATCH(mask, uint64_t, BLOCK / 8);
     words[(count - 1) / 8] = 0;
     tl_copy_range((char *)words, mask, first, count);
     int64_t found = 0;
@@ -193,10 +194,10 @@ static tl_status convert_part(void *context, int64_t part, int seat, tl_error *e
     (void)seat, (void)error;
     const conversion *c = context;
     const int64_t end = tl_min(c->count, (part + 1) * c->counts->part_size);
+    int64_t *positions = TL_SCRATCH(positions, int64_t, BLOCK);
     int64_t *next = c->offsets + c->counts->before[part];
     int64_t room = c->counts->before[part + 1] - c->counts->before[part];
     for (int64_t first = part * c->counts->part_size; first < end && room; first += BLOCK) {
-        int64_t positions[BLOCK];
         int64_t found = find_true(positions, c->index, first, tl_min(BLOCK, end - first));
         found = tl_min(found, room);
         if (found <= 0) continue;

@@ -181,7 +181,7 @@ bool tl_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
     bool started = pthread_attr_init(&attributes) == 0;
     if (started) {
-        pthread_attr_setstacksize(&attributes, 1 << 20); /* musl's default is too little */
+        pthread_attr_setstacksize(&attributes, 1 << 20); /* whatever the system's default */
         started = pthread_create(thread, &attributes, run, argument) == 0;
         pthread_attr_destroy(&attributes);
     }

@@ -6,6 +6,7 @@
 #include "core/layout.h"
 #include "core/list.h"
 #include "core/platform.h"
+#include "core/scratch.h"
 #include "kernels/kernels.h"
 
 /* Waking a sleeping thread takes about this long, so a caller first spins for as long. */
@@ -13,10 +14,6 @@ static const int64_t WAKE_NS = 50000;
 /* A worker spins for longer, to outlast the Python and the system calls between a loop's jobs. */
 static const int64_t LINGER_NS = 200000;
 static const int64_t POLL_NS = 20000000;
-
-/* Tasks stage their data on the stack. One that is given the first amount leaves the second, which
- * is enough for any task, to a job that it starts. */
-static const int64_t AMPLE_STACK_BYTES = 256 << 10, LEAST_STACK_BYTES = 160 << 10;
 
 enum { MOST_SHARES = 16, LOCK_ATTEMPTS = 100, FEW_TASKS = 3 };
 
@@ -121,7 +118,7 @@ static void help_locked(running_job *run) {
 static void *work(void *unused) {
     lock_pool();
     while (!stop_requested) {
-        if (pool.open_jobs.last) {
+        if (pool.open_jobs.last && tl_scratch_reserve()) {
             help_locked(TL_LINKED(pool.open_jobs.last, running_job, link));
             continue;
         }
@@ -136,7 +133,8 @@ static void *work(void *unused) {
     return unused;
 }
 
-/* A worker that cannot be started is no error: the caller does its share. */
+/* A worker that cannot be started, or has no scratch space, is no error: the caller does its share.
+ */
 static void post(running_job *run, int helpers) {
     fegetenv(&run->environment);
     lock_pool();
@@ -150,11 +148,6 @@ static void post(running_job *run, int helpers) {
     for (int i = 0; i < helpers; i++) pthread_cond_signal(&pool.job_posted);
 }
 
-static void raise_flags(int flags) {
-    flags &= ~fetestexcept(FE_ALL_EXCEPT);
-    if (flags) feraiseexcept(flags);
-}
-
 static void wait_for_helpers(running_job *run) {
     int helpers = run->helpers;
     if (helpers) spin_while_equal(&run->helpers, helpers, WAKE_NS);
@@ -162,7 +155,8 @@ static void wait_for_helpers(running_job *run) {
     close_job_locked(run);
     while (run->helpers) pthread_cond_wait(&pool.helper_left, &pool.lock);
     pthread_mutex_unlock(&pool.lock);
-    raise_flags(run->raised_flags);
+    const int missing = run->raised_flags & ~fetestexcept(FE_ALL_EXCEPT);
+    if (missing) feraiseexcept(missing);
 }
 
 static void poll_interrupt(running_job *run, int64_t *next_poll) {
@@ -198,38 +192,8 @@ static tl_status run_job(const tl_job *job, int most_shares, tl_error *error) {
     return run.failed_index == INT64_MAX ? TL_OK : error->status;
 }
 
-typedef struct {
-    const tl_job *job;
-    int most_shares;
-    tl_error *error;
-    tl_status status;
-    int raised_flags;
-} moved_job;
-
-static void *run_moved_job(void *context) {
-    moved_job *moved = context;
-    moved->status = run_job(moved->job, moved->most_shares, moved->error);
-    moved->raised_flags = fetestexcept(FE_ALL_EXCEPT);
-    return NULL;
-}
-
-/* A new thread inherits the floating-point mode. */
-static tl_status run_on_new_stack(const tl_job *job, int most_shares, tl_error *error) {
-    moved_job moved = {job, most_shares, error, TL_OK, 0};
-    pthread_t thread;
-    if (!tl_thread_start(&thread, run_moved_job, &moved)) {
-        if (!tl_stack_has_less_than(LEAST_STACK_BYTES)) return run_job(job, most_shares, error);
-        return tl_fail(error, TL_ERROR_MEMORY,
-                       "this thread's stack is too small, and no other thread can be started. "
-                       "threading.stack_size() makes stacks larger");
-    }
-    pthread_join(thread, NULL);
-    raise_flags(moved.raised_flags);
-    return moved.status;
-}
-
 static tl_status run(const tl_job *job, int most_shares, tl_error *error) {
-    if (tl_stack_has_less_than(AMPLE_STACK_BYTES)) return run_on_new_stack(job, most_shares, error);
+    if (!tl_scratch_reserve()) return tl_fail_memory(error, sizeof(tl_scratch));
     if (job->count == 1) return job->task(job->context, 0, 0, error);
     return run_job(job, most_shares, error);
 }

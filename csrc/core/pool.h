@@ -26,8 +26,8 @@ typedef struct {
 
 /* Runs tasks 0 to count - 1 under the caller's floating-point mode, and raises their floating-point
  * flags in the caller. After a failure no later task starts, and the error is that of the lowest
- * failing index. If the caller's stack is too small for a task, a new thread takes its place,
- * and if there is none to be had the job fails before it starts. That cannot happen within a task.
+ * failing index. A thread's first job fails before it starts if there is no memory for the
+ * thread's scratch space (scratch.h). That cannot happen within a task.
  *
  * Each thread starts on a share of consecutive tasks, and then helps with the others. So it reads
  * in sequence, and meets in its cache what it made in the last job. */

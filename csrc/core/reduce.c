@@ -8,6 +8,7 @@
 #include "core/copy_tiles.h"
 #include "core/pool.h"
 #include "core/reduce_plan.h"
+#include "core/scratch.h"
 #include "core/totals.h"
 #include "kernels/kernels.h"
 
@@ -32,15 +33,19 @@ typedef struct {
     _Atomic bool is_settled;
 } pass;
 
+/* Results that are made together, and the buffers for making them. */
 typedef struct {
     tl_fold fold;
     const char *data;
     int64_t first_result;
     _Alignas(TL_CACHE_LINE) double totals[TL_MOST_GROUP_WIDTH];
     double extras[TL_MOST_GROUP_WIDTH], centers[TL_MOST_GROUP_WIDTH];
+    char staging[TL_TILE_BYTES], packed[TL_TILE_BYTES];
 } group;
 
-static void open_group(const pass *p, int64_t number, group *g) {
+/* The group is in the thread's scratch space, so it lasts until the next is opened. */
+static group *open_group(const pass *p, int64_t number) {
+    group *g = TL_SCRATCH(reduce, group, 1);
     const tl_reduce_plan *plan = &p->plan;
     g->fold = (tl_fold){.operation = p->operation,
                         .dtype = p->folded == TL_BOOL ? TL_UINT8 : p->folded,
@@ -63,6 +68,7 @@ static void open_group(const pass *p, int64_t number, group *g) {
     const int64_t step = plan->kept[plan->group_axis].result_step;
     for (int64_t i = 0; p->centers && i < g->fold.width; i++)
         g->centers[i] = p->centers[g->first_result + i * step];
+    return g;
 }
 
 /* The rest of the run that an element is in. */
@@ -83,10 +89,10 @@ static run run_from(const tl_reduce_plan *plan, int64_t element) {
 }
 
 /* These two point `fold` at rows from number `fold->first` on, at most `fold->rows` of them. */
-static void fetch_rows(const pass *p, const char *data, tl_fold *fold, char *staging) {
+static void fetch_rows(const pass *p, group *g, tl_fold *fold) {
     const run r = run_from(&p->plan, fold->first);
     fold->rows = tl_min(fold->rows, r.count);
-    fold->data = data + r.offset;
+    fold->data = g->data + r.offset;
     fold->stride = r.stride;
     fold->run_stride = p->plan.kept[p->plan.group_axis].stride;
     if (!p->plan.staged) return;
@@ -97,39 +103,38 @@ static void fetch_rows(const pass *p, const char *data, tl_fold *fold, char *sta
     const tl_loop_axis down = {fold->rows, {fold->stride, r.stride}};
     const tl_loop_axis across = {fold->width, {run_stride, fold->run_stride}};
     const tl_tile tile = tl_tile_merged((tl_tile){2,
-                                                  {staging, (char *)fold->data},
+                                                  {g->staging, (char *)fold->data},
                                                   fold->in_runs ? across : down,
                                                   fold->in_runs ? down : across});
     (!fold->in_runs && r.stride == copy.from_size ? tl_transpose_tile : tl_copy_tile)(&tile, &copy);
-    fold->data = staging;
+    fold->data = g->staging;
     fold->run_stride = run_stride;
 }
 
-static void fetch_packed(const pass *p, const char *data, tl_fold *fold, char *staging) {
+static void fetch_packed(const pass *p, group *g, tl_fold *fold) {
     const tl_reduce_plan *plan = &p->plan;
     const tl_copy_plan copy = tl_plan_copy(p->folded, p->source->dtype, 0);
-    const tl_array elements = {(char *)data, copy.from, plan->reduced_count, plan->reduced_shape,
+    const tl_array elements = {(char *)g->data, copy.from, plan->reduced_count, plan->reduced_shape,
                                plan->reduced_strides};
-    _Alignas(TL_CACHE_LINE) char packed[TL_TILE_BYTES];
     fold->rows = tl_min(fold->rows, plan->staging_capacity);
     fold->stride = copy.to_size;
-    fold->data = staging;
-    tl_copy_range(copy.to == copy.from ? staging : packed, &elements, fold->first, fold->rows);
+    fold->data = g->staging;
+    tl_copy_range(copy.to == copy.from ? g->staging : g->packed, &elements, fold->first,
+                  fold->rows);
     if (copy.to != copy.from)
-        tl_copy_line(&copy, staging, copy.to_size, packed, copy.from_size, fold->rows);
+        tl_copy_line(&copy, g->staging, copy.to_size, g->packed, copy.from_size, fold->rows);
 }
 
 /* A part has no bound on its size, so one that is very long looks for Ctrl-C itself. */
 static bool should_stop(pass *p, int seat, int64_t *since_poll) {
     if (*since_poll < POLL_ELEMENTS) return false;
     *since_poll = 0;
-    if (seat == 0 && !p->stopped && p->interrupt && p->interrupt->should_stop(p->interrupt))
+    if (seat == 0 && !p->stopped && p->interrupt && tl_scratch_should_stop(p->interrupt))
         p->stopped = true;
     return p->stopped;
 }
 
-static void fold_part(pass *p, const group *g, int64_t part, int seat) {
-    _Alignas(TL_CACHE_LINE) char staging[TL_TILE_BYTES];
+static void fold_part(pass *p, group *g, int64_t part, int seat) {
     const int64_t first = part * p->plan.part_size;
     const int64_t end = tl_min(first + p->plan.part_size, p->plan.elements);
     tl_fold fold = g->fold;
@@ -141,7 +146,7 @@ static void fold_part(pass *p, const group *g, int64_t part, int seat) {
             return;
         }
         fold.rows = tl_min(end - fold.first, POLL_ELEMENTS);
-        (p->plan.way == TL_PACKED ? fetch_packed : fetch_rows)(p, g->data, &fold, staging);
+        (p->plan.way == TL_PACKED ? fetch_packed : fetch_rows)(p, g, &fold);
         if (fold.first == first) tl_totals_start(&fold);
         tl_totals_add(&fold);
         since_poll += fold.rows * fold.width;
@@ -172,10 +177,9 @@ static tl_status reduce_groups(void *context, int64_t task, int seat, tl_error *
     pass *p = context;
     const int64_t first = task * p->plan.groups_per_task;
     for (int64_t i = first; i < tl_min(first + p->plan.groups_per_task, p->plan.groups); i++) {
-        group g;
-        open_group(p, i, &g);
-        fold_part(p, &g, 0, seat);
-        if (!p->stopped) write_results(p, &g);
+        group *g = open_group(p, i);
+        fold_part(p, g, 0, seat);
+        if (!p->stopped) write_results(p, g);
     }
     return status_of(p, error);
 }
@@ -187,26 +191,21 @@ static char *parts_of(const pass *p, int64_t group_number) {
 static tl_status reduce_part(void *context, int64_t task, int seat, tl_error *error) {
     pass *p = context;
     const int64_t number = task % p->plan.groups, part = task / p->plan.groups;
-    group g;
-    open_group(p, number, &g);
-    fold_part(p, &g, part, seat);
-    const size_t half = (size_t)g.fold.width * SLOT;
+    group *g = open_group(p, number);
+    fold_part(p, g, part, seat);
+    const size_t half = (size_t)g->fold.width * SLOT;
     char *kept = parts_of(p, number) + (size_t)part * 2 * half;
-    memcpy(kept, g.totals, half);
-    memcpy(kept + half, g.extras, half);
+    memcpy(kept, g->totals, half);
+    memcpy(kept + half, g->extras, half);
     return status_of(p, error);
 }
 
-static tl_status merge_parts(void *context, int64_t task, int seat, tl_error *error) {
-    (void)task, (void)seat, (void)error;
-    const pass *p = context;
+static void merge_parts(const pass *p) {
     for (int64_t i = 0; i < p->plan.groups; i++) {
-        group g;
-        open_group(p, i, &g);
-        tl_totals_merge(&g.fold, parts_of(p, i), p->plan.parts);
-        write_results(p, &g);
+        group *g = open_group(p, i);
+        tl_totals_merge(&g->fold, parts_of(p, i), p->plan.parts);
+        write_results(p, g);
     }
-    return TL_OK;
 }
 
 static tl_status run_in_parts(pass *p, tl_error *error) {
@@ -218,8 +217,8 @@ static tl_status run_in_parts(pass *p, tl_error *error) {
     p->parts = block.data;
     const tl_job job = {reduce_part, p, plan->groups * plan->parts, tl_pool_threads(),
                         p->interrupt};
-    tl_status status = tl_pool_run(&job, error);
-    if (!status) status = tl_pool_run_one(merge_parts, p, error);
+    const tl_status status = tl_pool_run(&job, error);
+    if (!status) merge_parts(p); /* the job has reserved this thread's scratch space */
     tl_block_free(&block);
     return status;
 }

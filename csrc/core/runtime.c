@@ -5,6 +5,7 @@
 
 #include "core/pool.h"
 #include "core/regions.h"
+#include "core/scratch.h"
 #include "core/slabs.h"
 #include "kernels/kernels.h"
 
@@ -56,6 +57,7 @@ tl_status tl_runtime_init(tl_error *error) {
                        TL_MAX_THREADS);
     if (threads) tl_pool_set_threads(parse_threads(threads));
 
+    if (tl_scratch_init(error)) return error->status;
     tl_regions_init();
     int failure = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     if (failure) return tl_fail_os(error, failure);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/layout.h"
+#include "core/scratch.h"
 #include "kernels/kernels.h"
 
 enum {
@@ -58,7 +59,8 @@ static tl_fold of_totals(tl_fold fold, const char *data, int64_t rows, int64_t s
 
 /* Folds `spread` rows side by side, then the lanes by quarters. */
 static void add_in_lanes(const tl_fold *fold, int64_t spread) {
-    _Alignas(TL_CACHE_LINE) double totals[MOST_LANES], extras[MOST_LANES], centers[MOST_LANES];
+    double *totals = TL_SCRATCH(lanes, double, 3 * MOST_LANES);
+    double *extras = totals + MOST_LANES, *centers = extras + MOST_LANES;
     tl_fold lanes = *fold;
     lanes.totals = totals;
     lanes.extras = extras;

@@ -21,8 +21,8 @@ tl_dtype tl_totals_dtype(const tl_fold *fold);
  * such value: its totals are set to the first of the rows. */
 void tl_totals_start(const tl_fold *fold);
 
-/* Calls the kernel that suits. It is fast at any width if the rows follow each other. A sum
- * of runs may also be of float16. */
+/* Calls the kernel that suits, within a task. It is fast at any width if the rows follow each
+ * other. A sum of runs may also be of float16. */
 void tl_totals_add(const tl_fold *fold);
 
 /* Sets the totals from those of consecutive parts of the work. Each part has `width` totals, then

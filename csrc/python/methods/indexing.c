@@ -16,11 +16,17 @@ typedef struct {
     int count, integers, new_axes, axes_used;
     bool has_ellipsis;
     bool must_copy; /* an integer was a 0-d array */
-    index_item items[MAX_INDEX_ITEMS];
+    index_item *items;
     tl_py_picks picks;
 } parsed_index;
 
-static void clear_index(parsed_index *index) {
+/* Room for the longest index would be too much of a small stack, so each gets what it needs. */
+static int room_for(PyObject *key) {
+    return PyTuple_Check(key) ? (int)tl_max(tl_min(PyTuple_GET_SIZE(key), MAX_INDEX_ITEMS), 1) : 1;
+}
+
+static void init_index(parsed_index *index, index_item *items) {
+    index->items = items;
     index->count = index->integers = index->new_axes = index->axes_used = index->picks.count = 0;
     index->has_ellipsis = index->must_copy = false;
 }
@@ -77,7 +83,6 @@ static bool parse_index(tl_py_state *state, PyObject *key, parsed_index *index) 
     bool is_tuple = PyTuple_Check(key);
     PyObject *const *objects = is_tuple ? PySequence_Fast_ITEMS(key) : &key;
     Py_ssize_t count = is_tuple ? PyTuple_GET_SIZE(key) : 1;
-    clear_index(index);
     if (count > MAX_INDEX_ITEMS)
         return tl_py_fail(PyExc_IndexError, "too many indices: %zd", count);
     index->count = (int)count;
@@ -202,6 +207,8 @@ static tl_tensor *indexed(const tl_tensor *self, parsed_index *index) {
 
 static tl_tensor *subscript(tl_tensor *self, PyObject *key) {
     parsed_index index;
+    index_item items[room_for(key)];
+    init_index(&index, items);
     tl_tensor *result = parse_index(self->state, key, &index) ? indexed(self, &index) : NULL;
     tl_py_release_picks(&index.picks);
     return result;
@@ -228,6 +235,8 @@ static int assign_subscript(tl_tensor *self, PyObject *key, PyObject *value) {
     if (!value) tl_py_fail(PyExc_ValueError, "cannot delete elements of a tensor");
     if (!value || !tl_py_check_writable(self)) return -1;
     parsed_index index;
+    index_item items[room_for(key)];
+    init_index(&index, items);
     bool ok = parse_index(self->state, key, &index) && assign_indexed(self, &index, value);
     tl_py_release_picks(&index.picks);
     return ok ? 0 : -1;
@@ -243,9 +252,9 @@ static tl_tensor *item_at(tl_tensor *self, Py_ssize_t position) {
     /* Python has already added the length to a negative position. */
     if (position < 0) return tl_py_fail(PyExc_IndexError, "index is out of bounds for axis 0");
     parsed_index index;
-    clear_index(&index);
+    index_item item = {.kind = INTEGER, .start = position};
+    init_index(&index, &item);
     index.count = index.integers = index.axes_used = 1;
-    index.items[0] = (index_item){.kind = INTEGER, .start = position};
     return indexed(self, &index);
 }
 

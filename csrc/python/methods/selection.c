@@ -49,17 +49,21 @@ static tl_tensor *offsets_of_mask(const tl_tensor *view, const tl_py_pick *pick)
             return tl_py_fail(
                 PyExc_IndexError, "a mask of shape %s does not match axis %d, which has size %lld",
                 tl_py_shape_text(pick->index).text, axes.first + i, (long long)axes.shape[i]);
-    tl_mask_counts counts;
+    tl_mask_counts *counts = PyMem_Malloc(sizeof *counts); /* too much for a small stack */
+    if (!counts) return (tl_tensor *)PyErr_NoMemory();
     tl_py_work work;
     tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
-    tl_status status = tl_count_mask(&counts, &mask, work.interrupt, &work.error);
-    if (!tl_py_end(&work, view->state, status, NULL)) return NULL;
-    tl_tensor *offsets = tl_py_new(view->state, TL_INT64, 1, &counts.total, false);
-    if (!offsets) return NULL;
-    tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
-    status =
-        tl_offsets_of_mask(values_of(offsets), &mask, &counts, axes, work.interrupt, &work.error);
-    if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(offsets);
+    tl_status status = tl_count_mask(counts, &mask, work.interrupt, &work.error);
+    tl_tensor *offsets = tl_py_end(&work, view->state, status, NULL)
+                             ? tl_py_new(view->state, TL_INT64, 1, &counts->total, false)
+                             : NULL;
+    if (offsets) {
+        tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
+        status = tl_offsets_of_mask(values_of(offsets), &mask, counts, axes, work.interrupt,
+                                    &work.error);
+        if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(offsets);
+    }
+    PyMem_Free(counts);
     return offsets;
 }
 
