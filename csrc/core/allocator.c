@@ -60,7 +60,6 @@ static void hand_out(tl_block *block, bool zeroed) {
     const int64_t nbytes = block->nbytes;
     tl_unpoison(block->data, nbytes);
     if (zeroed && block->kind != TL_BLOCK_REGION) memset(block->data, 0, (size_t)nbytes);
-    block->is_counted = true;
     int64_t now = atomic_fetch_add_explicit(&allocated, nbytes, memory_order_relaxed) + nbytes;
     int64_t highest = peak;
     while (now > highest && !atomic_compare_exchange_weak(&peak, &highest, now)) {}
@@ -81,24 +80,18 @@ tl_status tl_block_allocate(tl_block *block, int64_t nbytes, bool zeroed, tl_err
     return TL_OK;
 }
 
-void tl_block_revive(tl_block *block, int64_t nbytes, bool zeroed) {
-    block->nbytes = nbytes;
-    hand_out(block, zeroed);
-}
-
 void tl_block_trace(tl_block *block) {
     block->traced = tracer.track && tracer.track(block->data, block->nbytes);
 }
 
-void tl_block_set_aside(tl_block *block) {
+static void stop_counting(tl_block *block) {
     atomic_fetch_sub_explicit(&allocated, block->nbytes, memory_order_relaxed);
     if (block->traced) tracer.untrack(block->data);
-    block->is_counted = false;
 }
 
 void tl_block_retire(tl_block *block) {
     if (block->kind == TL_BLOCK_NONE || block->retired) return;
-    tl_block_set_aside(block);
+    stop_counting(block);
     block->retired = true;
     bool is_region = block->kind == TL_BLOCK_REGION;
     tl_pages_discard(block->data, is_region ? ((tl_region *)block->origin)->size : block->nbytes);
@@ -106,7 +99,7 @@ void tl_block_retire(tl_block *block) {
 
 void tl_block_free(tl_block *block) {
     if (block->kind == TL_BLOCK_NONE) return;
-    if (block->is_counted) tl_block_set_aside(block);
+    if (!block->retired) stop_counting(block);
     tl_poison(block->data, block->nbytes);
     switch (block->kind) {
     case TL_BLOCK_SLAB: tl_slab_free(block->origin, block->data, block->nbytes); break;

@@ -14,7 +14,7 @@ typedef struct {
     int64_t nbytes;
     void *origin;
     tl_block_kind kind;
-    bool is_counted, traced, retired;
+    bool traced, retired;
 } tl_block;
 
 tl_status tl_block_allocate(tl_block *block, int64_t nbytes, bool zeroed, tl_error *error);
@@ -22,10 +22,6 @@ void tl_block_free(tl_block *block);
 
 /* Gives the pages back, but keeps the addresses harmless to touch until the block is freed. */
 void tl_block_retire(tl_block *block);
-
-/* Stops counting a block that is no region, and starts again at a size of as many cache lines. */
-void tl_block_set_aside(tl_block *block);
-void tl_block_revive(tl_block *block, int64_t nbytes, bool zeroed);
 
 /* Bytes in live blocks, now and at most. */
 int64_t tl_allocated_nbytes(void);

@@ -71,15 +71,12 @@ static inline void tl_spin_pause(void) {
 #endif
 }
 
-/* Shows AddressSanitizer which parts of our own mappings are in use. Under it nothing small is kept
- * for reuse, which would hide a use after free. */
+/* Shows AddressSanitizer which parts of our own mappings are in use. */
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
-#define TL_HAS_ASAN true
 #define tl_poison(start, size) ASAN_POISON_MEMORY_REGION(start, size)
 #define tl_unpoison(start, size) ASAN_UNPOISON_MEMORY_REGION(start, size)
 #else
-#define TL_HAS_ASAN false
 #define tl_poison(start, size) ((void)(start), (void)(size))
 #define tl_unpoison(start, size) ((void)(start), (void)(size))
 #endif

@@ -5,65 +5,8 @@
 #include "core/copy.h"
 #include "core/platform.h"
 #include "core/regions.h"
-#include "kernels/kernels.h"
 
 enum { MAX_NESTED_RELEASES = 16 };
-
-/* Storages that were dropped wait here for the next of their size, since allocating would be a
- * large part of an operation on so little. The small ones are listed by their size in cache lines.
- * Those in slabs share the last list, which holds only one because it keeps its slab alive. */
-enum { SMALL_LISTS = 65, SPARES_PER_LIST = 3, MOST_SPARE_BYTES = 256 << 10 };
-
-typedef struct {
-    tl_storage *first;
-    int count;
-} spare_list;
-
-static spare_list spares[SMALL_LISTS + 1];
-
-static int64_t lines_of(int64_t nbytes) { return tl_ceil_div(nbytes, TL_CACHE_LINE); }
-
-static spare_list *spares_for(int64_t nbytes) {
-    return &spares[tl_min(lines_of(nbytes), SMALL_LISTS)];
-}
-
-static tl_storage *pop(spare_list *list) {
-    tl_storage *storage = list->first;
-    list->first = storage->next;
-    list->count--;
-    return storage;
-}
-
-static void destroy(tl_storage *storage);
-
-static tl_storage *take_spare(int64_t nbytes) {
-    spare_list *list = spares_for(nbytes);
-    if (!list->first || lines_of(list->first->nbytes) != lines_of(nbytes)) return NULL;
-    tl_storage *storage = pop(list);
-    storage->references = 1;
-    storage->block_leased = false;
-    return storage;
-}
-
-/* The storage has no claims left. */
-static bool keep_as_spare(tl_storage *storage) {
-    const tl_block_kind kind = storage->block.kind;
-    if (TL_HAS_ASAN || storage->nbytes > MOST_SPARE_BYTES || storage->former ||
-        (kind != TL_BLOCK_MALLOC && kind != TL_BLOCK_SLAB))
-        return false;
-    spare_list *list = spares_for(storage->nbytes);
-    if (list->count == (list == &spares[SMALL_LISTS] ? 1 : SPARES_PER_LIST)) destroy(pop(list));
-    tl_block_set_aside(&storage->block);
-    storage->next = list->first;
-    list->first = storage;
-    list->count++;
-    return true;
-}
-
-void tl_storage_free_spares(void) {
-    for (spare_list *list = spares; list <= &spares[SMALL_LISTS]; list++)
-        while (list->first) destroy(pop(list));
-}
 
 static tl_storage *new_header(tl_error *error) {
     tl_storage *storage = malloc(sizeof *storage);
@@ -75,11 +18,8 @@ static tl_storage *new_header(tl_error *error) {
 }
 
 tl_storage *tl_storage_new(int64_t nbytes, bool zeroed, tl_error *error) {
-    tl_storage *storage = take_spare(nbytes);
-    if (storage) {
-        tl_block_revive(&storage->block, nbytes, zeroed);
-    } else if (!(storage = new_header(error)) ||
-               tl_block_allocate(&storage->block, nbytes, zeroed, error)) {
+    tl_storage *storage = new_header(error);
+    if (!storage || tl_block_allocate(&storage->block, nbytes, zeroed, error)) {
         free(storage);
         return NULL;
     }
@@ -139,9 +79,7 @@ static void destroy(tl_storage *storage) {
 }
 
 void tl_storage_release(tl_storage *storage) {
-    if (--storage->references) return;
-    if (storage->loans > 1 || storage->leases > 1 || !keep_as_spare(storage))
-        tl_storage_end_loan(storage);
+    if (--storage->references == 0) tl_storage_end_loan(storage);
 }
 
 void tl_storage_end_loan(tl_storage *storage) {

@@ -34,15 +34,12 @@ typedef struct tl_storage {
     tl_owner owner;
     bool block_leased;         /* since the bytes last moved */
     struct tl_storage *former; /* a lease on the memory that this one moved out of under a lease */
-    struct tl_storage *next;   /* in a list of those that nobody claims */
+    struct tl_storage *next;   /* in the list of those that wait to be released */
 } tl_storage;
 
 /* Both return a storage with one reference, or NULL. The second releases `owner` if it fails. */
 tl_storage *tl_storage_new(int64_t nbytes, bool zeroed, tl_error *error);
 tl_storage *tl_storage_wrap(char *data, int64_t nbytes, tl_owner owner, tl_error *error);
-
-/* Frees the few dropped storages that are kept for reuse: 3 MB at most. */
-void tl_storage_free_spares(void);
 
 /* The caller has a reference, a pin or a loan. */
 static inline tl_storage *tl_storage_retain(tl_storage *storage) {

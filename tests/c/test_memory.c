@@ -120,7 +120,6 @@ TEST(a_pinned_storage_does_not_move) {
     CHECK(!tl_storage_reserve(storage, MIB, &vacated, &error) && strcmp(storage->data, "abc") == 0);
     tl_storage_release(vacated);
     tl_storage_release(storage);
-    tl_storage_free_spares();
 }
 
 /* Checks the limits in a tree of names and contents. NULL contents make a folder, and the first

@@ -14,7 +14,6 @@ from support import run_python
 import tensorlib as tl
 
 OLD_FILE = b"the file that a save replaces"
-SPARE_TENSORS = 64  # freed objects kept for reuse. They are used up, or few would be allocated
 
 
 def plain(value):
@@ -62,7 +61,6 @@ class Trial:
         names = statements.namespace(self._rows, operands)
         exec(self._code, names)
         result = error = None
-        _spares = [tl.empty(0) for _ in range(SPARE_TENSORS)]
         try:
             result = scarcity(names.pop("run"))
         except Exception as raised:

@@ -22,7 +22,7 @@ static const tl_py_family *const FAMILIES[] = {EACH_FAMILY(LIST_FAMILY)};
 enum {
     FAMILY_COUNT = sizeof FAMILIES / sizeof(tl_py_family *),
     MAX_MEMBERS = 256,
-    REFERENCE_COUNT = offsetof(tl_py_state, spare) / sizeof(PyObject *)
+    REFERENCE_COUNT = offsetof(tl_py_state, recipes) / sizeof(PyObject *)
 };
 
 bool tl_py_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
@@ -82,7 +82,6 @@ static void module_free(void *module) {
     tl_py_state *state = PyModule_GetState(module);
     module_clear(module);
     for (int i = 0; i < TL_FUNCTION_COUNT; i++) PyMem_Free((void *)state->recipes[i]);
-    while (state->spare_count) PyObject_Free(state->spare[--state->spare_count]);
 }
 
 static PyModuleDef_Slot module_slots[] = {

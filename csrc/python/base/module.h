@@ -22,10 +22,8 @@
 /* CPython fixes the signatures of methods and slots, whatever they use. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-enum { TL_PY_SPARE_TENSORS = 64 };
-
 typedef struct {
-    /* Strong references only, up to `spare`: the module visits and clears them as one array. */
+    /* Strong references only, up to `recipes`: the module visits and clears them as one array. */
     PyTypeObject *tensor_type, *pin_type, *image_type, *index_type, *entries_type, *builder_type;
     PyTypeObject *descriptor_type, *record_type; /* tensorlib.Record, once Python has given it */
     PyObject *format_error, *copy_error, *copy_warning, *axis_error, *complex_warning;
@@ -34,8 +32,6 @@ typedef struct {
     PyObject *repr_class, *hooks;          /* made on first use */
     PyArray_Descr *descrs[TL_DTYPE_COUNT]; /* those of ml_dtypes are NULL until first used */
 
-    void *spare[TL_PY_SPARE_TENSORS]; /* freed tensor objects, kept for the next view */
-    int spare_count;
     const struct tl_py_recipe **recipes[TL_FUNCTION_COUNT]; /* by the types of the operands */
 } tl_py_state;
 

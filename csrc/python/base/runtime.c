@@ -104,7 +104,6 @@ static PyObject *memory_stats(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *empty_cache(PyObject *module, PyObject *unused) {
-    tl_storage_free_spares();
     PyThreadState *thread = PyEval_SaveThread();
     tl_cache_empty();
     PyEval_RestoreThread(thread);
@@ -121,7 +120,6 @@ static PyObject *set_cache_limit(PyObject *module, TL_PY_ARGS) {
     if (nbytes < 0)
         return tl_py_fail(PyExc_ValueError, "set_cache_limit() takes 0 or more bytes, not %lld",
                           (long long)nbytes);
-    tl_storage_free_spares();
     PyThreadState *thread = PyEval_SaveThread();
     tl_cache_set_limit(nbytes);
     PyEval_RestoreThread(thread);

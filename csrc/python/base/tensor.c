@@ -4,7 +4,6 @@
 
 #include <structmember.h>
 
-#include "core/platform.h"
 #include "kernels/kernels.h"
 
 #if PY_VERSION_HEX < 0x030D0000
@@ -19,8 +18,7 @@ typedef struct tl_py_lease {
 /* The caller sets the dims, and the storage before anything else can fail. */
 static inline tl_tensor *allocate_bare(tl_py_state *state, PyTypeObject *type, tl_dtype dtype,
                                        int ndim, int64_t offset, int flags) {
-    tl_tensor *self =
-        state->spare_count ? state->spare[--state->spare_count] : PyObject_Malloc(sizeof *self);
+    tl_tensor *self = PyObject_Malloc(sizeof *self);
     if (!self) return (tl_tensor *)PyErr_NoMemory();
     self->dims = ndim <= TL_INLINE_DIMS ? self->inline_dims : PyMem_New(int64_t, 2 * (size_t)ndim);
     if (!self->dims) {
@@ -51,12 +49,8 @@ static inline tl_tensor *allocate(tl_py_state *state, const tl_layout *layout, i
 
 static void free_object(tl_tensor *self) {
     PyTypeObject *type = Py_TYPE(self);
-    tl_py_state *state = self->state;
     if (self->dims != self->inline_dims) PyMem_Free(self->dims);
-    if (!TL_HAS_ASAN && state->spare_count < TL_PY_SPARE_TENSORS)
-        state->spare[state->spare_count++] = self;
-    else
-        PyObject_Free(self);
+    PyObject_Free(self);
     Py_DECREF(type);
 }
 
