@@ -121,8 +121,7 @@ static bool fill(const request *r, const tl_tensor *result, int flags) {
 static tl_tensor *joined(request *r) {
     const int flags = check_casts(r);
     if (flags < 0) return NULL;
-    int aside = r->out.tensor ? tl_py_cast_may_raise(r->state, flags, INT64_MAX) : 0;
-    if (aside < 0) return NULL;
+    bool aside = flags; /* a cast that raises must leave out as it was */
     for (Py_ssize_t i = 0; i < r->count && !aside; i++)
         aside = tl_py_out_may_overlap(&r->out, r->parts[i]);
     tl_tensor *result =
