@@ -153,7 +153,7 @@ static void widen_tiles(tl_loop *loop, int size) {
 
 tl_tile_function *tl_copy_tiling(tl_loop *loop, const tl_copy_plan *plan) {
     const int size = plan->from_size;
-    const tl_loop_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1;
+    const tl_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1;
     if (!tl_loop_tile_across(loop, 1, TL_TILE_BYTES / size) || rows->strides[1] != size)
         return tl_copy_tile;
     const bool is_large = plan->stream || rows->extent * columns->extent >= BANDED_BYTES / size;

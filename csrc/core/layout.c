@@ -71,6 +71,30 @@ bool tl_array_may_overlap_itself(const tl_array *array) {
     return false;
 }
 
+int tl_merge_operand_axes(int ndim, tl_axis *axes, int operands) {
+    int kept = 0;
+    for (int axis = 0; axis < ndim; axis++) {
+        tl_axis inner = axes[axis];
+        if (kept && tl_axes_are_adjacent(&axes[kept - 1], &inner, operands))
+            inner.extent *= axes[--kept].extent;
+        axes[kept++] = inner;
+    }
+    return kept;
+}
+
+int tl_merge_axes(int ndim, int64_t *shape, int64_t *strides) {
+    tl_axis axes[TL_MAX_DIMS];
+    int count = 0;
+    for (int axis = 0; axis < ndim; axis++)
+        if (shape[axis] > 1) axes[count++] = (tl_axis){shape[axis], {strides[axis]}};
+    count = tl_merge_operand_axes(count, axes, 1);
+    for (int axis = 0; axis < count; axis++) {
+        shape[axis] = axes[axis].extent;
+        strides[axis] = axes[axis].strides[0];
+    }
+    return count;
+}
+
 bool tl_shape_broadcast(tl_shape *shape, int ndim, const int64_t *other) {
     const int had = shape->ndim, wider = had > ndim ? had : ndim;
     shape->ndim = wider;

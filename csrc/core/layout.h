@@ -78,18 +78,26 @@ tl_span tl_array_span(const tl_array *array);
 bool tl_arrays_may_overlap(const tl_array *a, const tl_array *b);
 bool tl_array_may_overlap_itself(const tl_array *array);
 
-/* Joins axes that follow each other in memory, in place. Returns how many are left. */
-static inline int tl_merge_axes(int ndim, int64_t *shape, int64_t *strides) {
-    int kept = 0;
-    for (int axis = 0; axis < ndim; axis++) {
-        int64_t extent = shape[axis];
-        if (extent < 2) continue;
-        if (kept && strides[kept - 1] == strides[axis] * extent) extent *= shape[--kept];
-        shape[kept] = extent;
-        strides[kept++] = strides[axis];
-    }
-    return kept;
+enum { TL_MAX_OPERANDS = 4 };
+
+/* One axis of several arrays that are walked together. */
+typedef struct {
+    int64_t extent;
+    int64_t strides[TL_MAX_OPERANDS];
+} tl_axis;
+
+/* True if `inner` ends where the next step along `outer` begins, in every operand. */
+static inline bool tl_axes_are_adjacent(const tl_axis *outer, const tl_axis *inner, int operands) {
+    for (int i = 0; i < operands; i++)
+        if (outer->strides[i] != inner->strides[i] * inner->extent) return false;
+    return true;
 }
+
+/* Joins adjacent axes, in place. Returns how many are left. */
+int tl_merge_operand_axes(int ndim, tl_axis *axes, int operands);
+
+/* The same for one array. It also drops the axes of fewer than two elements. */
+int tl_merge_axes(int ndim, int64_t *shape, int64_t *strides);
 
 /* Widens `shape` so that `other` broadcasts to it. Returns false if no shape suits both. */
 bool tl_shape_broadcast(tl_shape *shape, int ndim, const int64_t *other);

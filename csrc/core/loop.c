@@ -10,12 +10,12 @@ enum {
     SHORT_ROWS_PER_TILE = 256 /* so that the passes down the columns stay in cache */
 };
 
-static tl_loop_axis *rows_of(tl_loop *loop) { return &loop->axes[loop->ndim - 2]; }
+static tl_axis *rows_of(tl_loop *loop) { return &loop->axes[loop->ndim - 2]; }
 
-static tl_loop_axis *columns_of(tl_loop *loop) { return &loop->axes[loop->ndim - 1]; }
+static tl_axis *columns_of(tl_loop *loop) { return &loop->axes[loop->ndim - 1]; }
 
-static tl_loop_axis broadcast_axis(const tl_array *operands, int count, int axis) {
-    tl_loop_axis result = {.extent = operands[0].shape[axis]};
+static tl_axis broadcast_axis(const tl_array *operands, int count, int axis) {
+    tl_axis result = {.extent = operands[0].shape[axis]};
     for (int i = 0; i < count; i++) {
         int own = axis - (operands[0].ndim - operands[i].ndim);
         if (own >= 0 && operands[i].shape[own] != 1) result.strides[i] = operands[i].strides[own];
@@ -24,7 +24,7 @@ static tl_loop_axis broadcast_axis(const tl_array *operands, int count, int axis
 }
 
 /* Adds an axis so that the target's strides stay positive and in descending order. */
-static void insert_axis(tl_loop *loop, tl_loop_axis axis) {
+static void insert_axis(tl_loop *loop, tl_axis axis) {
     if (axis.strides[0] <= 0) {
         for (int i = 0; i < loop->operands; i++) {
             loop->data[i] += (axis.extent - 1) * axis.strides[i];
@@ -38,37 +38,20 @@ static void insert_axis(tl_loop *loop, tl_loop_axis axis) {
     loop->axes[position] = axis;
 }
 
-static bool can_merge(const tl_loop_axis *outer, const tl_loop_axis *inner, int operands) {
-    for (int i = 0; i < operands; i++)
-        if (outer->strides[i] != inner->strides[i] * inner->extent) return false;
-    return true;
-}
-
-static void merge_axes(tl_loop *loop) {
-    int kept = 0;
-    for (int axis = 0; axis < loop->ndim; axis++) {
-        tl_loop_axis inner = loop->axes[axis];
-        if (kept && can_merge(&loop->axes[kept - 1], &inner, loop->operands))
-            inner.extent *= loop->axes[--kept].extent;
-        loop->axes[kept++] = inner;
-    }
-    loop->ndim = kept;
-}
-
 static void pad_to_two_axes(tl_loop *loop, const tl_array *operands) {
     if (loop->ndim == 0) {
-        loop->axes[loop->ndim++] = (tl_loop_axis){.extent = 1};
+        loop->axes[loop->ndim++] = (tl_axis){.extent = 1};
         for (int i = 0; i < loop->operands; i++)
             loop->axes[0].strides[i] = tl_itemsize(operands[i].dtype);
     }
     if (loop->ndim == 1) {
         loop->axes[loop->ndim++] = loop->axes[0];
-        loop->axes[0] = (tl_loop_axis){.extent = 1};
+        loop->axes[0] = (tl_axis){.extent = 1};
     }
 }
 
 /* An element that has a cache line to itself costs the whole line. */
-static int64_t traffic(const tl_loop_axis *axis, int operand) {
+static int64_t traffic(const tl_axis *axis, int operand) {
     return tl_min(llabs(axis->strides[operand]), TL_CACHE_LINE);
 }
 
@@ -79,7 +62,7 @@ void tl_loop_init(tl_loop *loop, const tl_array *operands, int count) {
     for (int i = 0; i < count; i++) loop->data[i] = operands[i].data;
     for (int axis = 0; axis < operands[0].ndim; axis++)
         if (operands[0].shape[axis] > 1) insert_axis(loop, broadcast_axis(operands, count, axis));
-    merge_axes(loop);
+    loop->ndim = tl_merge_operand_axes(loop->ndim, loop->axes, count);
     loop->in_order = tl_array_may_overlap_itself(&operands[0]);
     pad_to_two_axes(loop, operands);
 
@@ -89,7 +72,7 @@ void tl_loop_init(tl_loop *loop, const tl_array *operands, int count) {
 }
 
 void tl_loop_weigh(tl_loop *loop, int cost) {
-    const tl_loop_axis *columns = columns_of(loop);
+    const tl_axis *columns = columns_of(loop);
     loop->bytes_per_element *= cost;
     loop->tile_rows = rows_of(loop)->extent;
     loop->tile_columns = columns->extent;
@@ -103,14 +86,14 @@ void tl_loop_weigh(tl_loop *loop, int cost) {
 }
 
 bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements) {
-    tl_loop_axis *rows = rows_of(loop), *columns = columns_of(loop), *closest = columns;
-    for (tl_loop_axis *axis = loop->axes; axis < columns; axis++) {
+    tl_axis *rows = rows_of(loop), *columns = columns_of(loop), *closest = columns;
+    for (tl_axis *axis = loop->axes; axis < columns; axis++) {
         int64_t distance = llabs(axis->strides[operand]);
         if (distance && distance < llabs(closest->strides[operand])) closest = axis;
     }
     if (closest == columns) return false;
 
-    tl_loop_axis chosen = *closest;
+    tl_axis chosen = *closest;
     for (; closest < rows; closest++) closest[0] = closest[1];
     *rows = chosen;
     loop->down_first = true; /* reads gain more from being sequential than writes do */
@@ -196,7 +179,7 @@ tl_status tl_loop_run(const tl_loop *loop, tl_tile_function *function, void *con
     return tl_pool_run(&job, error);
 }
 
-static void run_lines(const tl_tile *tile, const tl_loop_axis *along, const tl_loop_axis *across,
+static void run_lines(const tl_tile *tile, const tl_axis *along, const tl_axis *across,
                       tl_inner_loop *inner, void *context) {
     char *data[TL_MAX_OPERANDS];
     for (int64_t line = 0; line < across->extent; line++) {
@@ -217,7 +200,7 @@ void tl_tile_run(const tl_tile *tile, tl_inner_loop *inner, void *context) {
 }
 
 tl_tile tl_tile_merged(tl_tile tile) {
-    if (can_merge(&tile.rows, &tile.columns, tile.operands)) {
+    if (tl_axes_are_adjacent(&tile.rows, &tile.columns, tile.operands)) {
         tile.columns.extent *= tile.rows.extent;
         tile.rows.extent = 1;
     }

@@ -5,18 +5,11 @@
 
 #include "core/layout.h"
 
-enum { TL_MAX_OPERANDS = 4 };
-
-typedef struct {
-    int64_t extent;
-    int64_t strides[TL_MAX_OPERANDS];
-} tl_loop_axis;
-
 /* Operand 0 is the target. There are at least two axes; the last two are the rows and columns. */
 typedef struct {
     int operands, ndim;
     char *data[TL_MAX_OPERANDS];
-    tl_loop_axis axes[TL_MAX_DIMS];
+    tl_axis axes[TL_MAX_DIMS];
     bool in_order; /* one thread does all the work, as a target that overlaps itself needs */
     int64_t tile_rows, tile_columns;
     bool down_first;           /* the next tile is the one below, not the one to the right */
@@ -26,7 +19,7 @@ typedef struct {
 typedef struct {
     int operands;
     char *data[TL_MAX_OPERANDS];
-    tl_loop_axis rows, columns;
+    tl_axis rows, columns;
 } tl_tile;
 
 typedef void tl_tile_function(const tl_tile *tile, void *context);

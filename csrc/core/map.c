@@ -148,7 +148,7 @@ static tl_status map_apart(const tl_function *function, const tl_array *operands
         for (int i = 1; i < count && !is_across; i++)
             is_across = tl_loop_tile_across(&loop, i, TL_TILE_BYTES / widest);
 
-    const tl_loop_axis *rows = &loop.axes[loop.ndim - 2], *columns = rows + 1;
+    const tl_axis *rows = &loop.axes[loop.ndim - 2], *columns = rows + 1;
     for (int i = 0; i < count; i++) {
         const tl_copy_plan *copy = &plan.copy[i];
         if (copy->to != copy->from || copy->stream) plan.stage[i] = tl_copy_tile;

@@ -57,15 +57,15 @@ static group *open_group(const pass *p, int64_t number) {
     g->data = p->source->data;
     g->first_result = 0;
     for (int i = plan->kept_count - 1; i >= 0 && number; i--) {
-        const tl_kept_axis *axis = &plan->kept[i];
+        const tl_axis *axis = &plan->kept[i];
         const int64_t step = i == plan->group_axis ? plan->width : 1;
         const int64_t steps = tl_ceil_div(axis->extent, step), position = number % steps * step;
         number /= steps;
         if (i == plan->group_axis) g->fold.width = tl_min(step, axis->extent - position);
-        g->data += position * axis->stride;
-        g->first_result += position * axis->result_step;
+        g->data += position * axis->strides[TL_IN_SOURCE];
+        g->first_result += position * axis->strides[TL_IN_RESULT];
     }
-    const int64_t step = plan->kept[plan->group_axis].result_step;
+    const int64_t step = plan->kept[plan->group_axis].strides[TL_IN_RESULT];
     for (int64_t i = 0; p->centers && i < g->fold.width; i++)
         g->centers[i] = p->centers[g->first_result + i * step];
     return g;
@@ -94,14 +94,14 @@ static void fetch_rows(const pass *p, group *g, tl_fold *fold) {
     fold->rows = tl_min(fold->rows, r.count);
     fold->data = g->data + r.offset;
     fold->stride = r.stride;
-    fold->run_stride = p->plan.kept[p->plan.group_axis].stride;
+    fold->run_stride = p->plan.kept[p->plan.group_axis].strides[TL_IN_SOURCE];
     if (!p->plan.staged) return;
     tl_copy_plan copy = tl_plan_copy(p->folded, p->source->dtype, 0);
     fold->rows = tl_min(fold->rows, p->plan.staging_capacity / fold->width);
     fold->stride = copy.to_size * (fold->in_runs ? 1 : fold->width);
     const int64_t run_stride = copy.to_size * (fold->in_runs ? fold->rows : 1);
-    const tl_loop_axis down = {fold->rows, {fold->stride, r.stride}};
-    const tl_loop_axis across = {fold->width, {run_stride, fold->run_stride}};
+    const tl_axis down = {fold->rows, {fold->stride, r.stride}};
+    const tl_axis across = {fold->width, {run_stride, fold->run_stride}};
     const tl_tile tile = tl_tile_merged((tl_tile){2,
                                                   {g->staging, (char *)fold->data},
                                                   fold->in_runs ? across : down,
@@ -165,7 +165,7 @@ static void write_results(const pass *p, group *g) {
     for (int64_t i = 0; p->takes_root && i < width; i++) g->totals[i] = sqrt(g->totals[i]);
     const tl_copy_plan copy = tl_plan_copy(p->result_dtype, dtype, 0);
     tl_copy_line(&copy, p->result + g->first_result * copy.to_size,
-                 p->plan.kept[p->plan.group_axis].result_step * copy.to_size,
+                 p->plan.kept[p->plan.group_axis].strides[TL_IN_RESULT] * copy.to_size,
                  (char *)(has_positions ? g->extras : g->totals), copy.from_size, width);
 }
 

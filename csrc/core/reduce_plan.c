@@ -18,9 +18,10 @@ enum {
 /* An axis that stands still is no reason to go along it. */
 static int64_t distance(int64_t stride) { return stride ? llabs(stride) : INT64_MAX; }
 
-static void add_kept(tl_reduce_plan *plan, tl_kept_axis axis) {
+static void add_kept(tl_reduce_plan *plan, tl_axis axis) {
     int place = plan->kept_count++;
-    for (; place > 0 && distance(plan->kept[place - 1].stride) < distance(axis.stride); place--)
+    const int64_t own = distance(axis.strides[TL_IN_SOURCE]);
+    for (; place > 0 && distance(plan->kept[place - 1].strides[TL_IN_SOURCE]) < own; place--)
         plan->kept[place] = plan->kept[place - 1];
     plan->kept[place] = axis;
 }
@@ -36,18 +37,6 @@ static void add_reduced(tl_reduce_plan *plan, int64_t extent, int64_t stride, bo
     strides[place] = stride;
 }
 
-static void merge_kept_axes(tl_reduce_plan *plan) {
-    int count = 0;
-    for (int i = 0; i < plan->kept_count; i++) {
-        tl_kept_axis inner = plan->kept[i];
-        if (count && plan->kept[count - 1].stride == inner.stride * inner.extent &&
-            plan->kept[count - 1].result_step == inner.result_step * inner.extent)
-            inner.extent *= plan->kept[--count].extent;
-        plan->kept[count++] = inner;
-    }
-    plan->kept_count = count;
-}
-
 /* Returns the number of results. */
 static int64_t sort_axes(tl_reduce_plan *plan, const tl_array *source, uint64_t axes,
                          bool keep_order) {
@@ -61,12 +50,12 @@ static int64_t sort_axes(tl_reduce_plan *plan, const tl_array *source, uint64_t 
             plan->elements *= source->shape[axis];
         }
         if (source->shape[back] > 1 && !(axes >> back & 1)) {
-            add_kept(plan, (tl_kept_axis){source->shape[back], source->strides[back], results});
+            add_kept(plan, (tl_axis){source->shape[back], {source->strides[back], results}});
             results *= source->shape[back];
         }
     }
-    if (!plan->kept_count) add_kept(plan, (tl_kept_axis){1, 0, 1});
-    merge_kept_axes(plan);
+    if (!plan->kept_count) add_kept(plan, (tl_axis){1, {0, 1}});
+    plan->kept_count = tl_merge_operand_axes(plan->kept_count, plan->kept, 2);
     plan->reduced_count =
         tl_merge_axes(plan->reduced_count, plan->reduced_shape, plan->reduced_strides);
     if (!plan->reduced_count) add_reduced(plan, 1, tl_itemsize(source->dtype), true);
@@ -82,15 +71,15 @@ static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded,
         for (int i = 0; i < plan->kept_count; i++)
             if (plan->kept[i].extent > plan->kept[plan->group_axis].extent) plan->group_axis = i;
 
-    const tl_kept_axis *axis = &plan->kept[plan->group_axis];
-    const bool is_closer = distance(axis->stride) < distance(run_stride);
+    const tl_axis *axis = &plan->kept[plan->group_axis];
+    const bool is_closer = distance(axis->strides[TL_IN_SOURCE]) < distance(run_stride);
     const bool is_short = run * tl_itemsize(folded) < LEAST_RUN_BYTES;
     int64_t width = TL_MOST_GROUP_WIDTH;
     plan->staging_capacity = TL_TILE_BYTES / tl_max(size, tl_itemsize(folded));
     if (axis->extent >= NARROW ? is_closer || is_short
                                : is_closer && axis->extent > 1 && !keep_order) {
         plan->way = TL_BY_ROWS;
-        plan->staged = folded != dtype || axis->stride != size ||
+        plan->staged = folded != dtype || axis->strides[TL_IN_SOURCE] != size ||
                        (axis->extent < NARROW && run_stride != axis->extent * size);
         if (plan->staged) width = STAGED_WIDTH;
         if (!is_closer)

@@ -13,14 +13,13 @@ typedef enum {
     TL_PACKED   /* the group is one result, whose short runs are put end to end */
 } tl_reduce_way;
 
-typedef struct {
-    int64_t extent, stride, result_step; /* the last counts results, not bytes */
-} tl_kept_axis;
+/* The strides of a kept axis. The second counts results, not bytes. */
+enum { TL_IN_SOURCE, TL_IN_RESULT };
 
 typedef struct {
     /* Both lists have at least one axis. The last of the reduced ones makes the runs. */
     int kept_count, reduced_count, group_axis;
-    tl_kept_axis kept[TL_MAX_DIMS];
+    tl_axis kept[TL_MAX_DIMS];
     int64_t reduced_shape[TL_MAX_DIMS], reduced_strides[TL_MAX_DIMS];
     int64_t elements; /* of one result */
 
