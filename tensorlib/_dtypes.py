@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
+from ._core import is_from_ml_dtypes as is_from_ml_dtypes
 
 
 def named(name: str) -> np.dtype[Any] | None:
@@ -18,10 +19,6 @@ def named(name: str) -> np.dtype[Any] | None:
     except TypeError:
         return None
     return dtype if dtype.name == name else None
-
-
-def is_from_ml_dtypes(dtype: np.dtype[Any]) -> bool:
-    return dtype.type.__module__ == "ml_dtypes"
 
 
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:

@@ -1,4 +1,4 @@
-/* Facts about element types. kernels/elements.h lists their values. */
+/* The properties of each dtype. kernels/elements.h has the table. */
 #ifndef TL_CORE_DTYPE_H
 #define TL_CORE_DTYPE_H
 
@@ -19,6 +19,8 @@ typedef struct {
 extern const tl_dtype_info tl_dtypes[TL_DTYPE_COUNT];
 
 static inline int tl_itemsize(tl_dtype dtype) { return tl_dtypes[dtype].itemsize; }
+
+static inline bool tl_is_from_ml_dtypes(tl_dtype dtype) { return !tl_dtypes[dtype].buffer_format; }
 
 /* A float narrower than float32. */
 static inline bool tl_is_minifloat(tl_dtype dtype) {

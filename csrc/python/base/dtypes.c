@@ -6,8 +6,7 @@ static const char ML_DTYPES_PREFIX[] = "ml_dtypes.";
 
 PyArray_Descr *tl_py_descr(tl_py_state *state, tl_dtype dtype) {
     if (state->descrs[dtype]) return state->descrs[dtype];
-    bool is_numpys = tl_dtypes[dtype].buffer_format != NULL;
-    PyObject *library = PyImport_ImportModule(is_numpys ? "numpy" : "ml_dtypes");
+    PyObject *library = PyImport_ImportModule(tl_is_from_ml_dtypes(dtype) ? "ml_dtypes" : "numpy");
     PyObject *type = library ? PyObject_GetAttrString(library, tl_dtypes[dtype].name) : NULL;
     PyArray_Descr *descr = NULL;
     if (type && PyArray_DescrConverter(type, &descr) && tl_py_dtype_of(descr) != dtype)
@@ -30,7 +29,7 @@ static tl_dtype dtype_of_number(const PyArray_Descr *descr) {
     static uint8_t known[NPY_NTYPES_LEGACY]; /* one more than the dtype */
     for (int dtype = 0; !known[descr->type_num] && dtype < TL_DTYPE_COUNT; dtype++)
         if (tl_dtypes[dtype].kind == descr->kind && tl_itemsize(dtype) == descr->elsize &&
-            tl_dtypes[dtype].buffer_format)
+            !tl_is_from_ml_dtypes(dtype))
             known[descr->type_num] = (uint8_t)(dtype + 1);
     return known[descr->type_num] ? known[descr->type_num] - 1 : TL_NO_DTYPE;
 }
@@ -90,7 +89,7 @@ bool tl_py_dtype_argument(PyObject *value, tl_dtype *dtype) {
 
 /* NumPy knows no kind for the floats of ml_dtypes. Under same_kind they count as any float does. */
 static tl_dtype stand_in(tl_dtype dtype, NPY_CASTING casting) {
-    return casting == NPY_SAME_KIND_CASTING && tl_is_minifloat(dtype) ? TL_FLOAT16 : dtype;
+    return casting == NPY_SAME_KIND_CASTING && tl_is_from_ml_dtypes(dtype) ? TL_FLOAT16 : dtype;
 }
 
 bool tl_py_check_cast(tl_py_state *state, const char *function, tl_dtype from, tl_dtype to,
@@ -128,15 +127,24 @@ static PyObject *dtype_function(PyObject *module, PyObject *spelling) {
     return Py_XNewRef(tl_py_descr(PyModule_GetState(module), dtype));
 }
 
+static PyObject *is_from_ml_dtypes(PyObject *module, PyObject *descr) {
+    if (!PyArray_DescrCheck(descr))
+        return PyErr_Format(PyExc_TypeError, "expected a NumPy dtype, got %R", descr);
+    const tl_dtype dtype = tl_py_dtype_of((PyArray_Descr *)descr);
+    return PyBool_FromLong(dtype != TL_NO_DTYPE && tl_is_from_ml_dtypes(dtype));
+}
+
 static bool init(PyObject *module, tl_py_state *state) {
     for (tl_dtype dtype = 0; dtype < TL_DTYPE_COUNT; dtype++)
-        if (tl_dtypes[dtype].buffer_format && !tl_py_descr(state, dtype)) return false;
+        if (!tl_is_from_ml_dtypes(dtype) && !tl_py_descr(state, dtype)) return false;
     return true;
 }
 
 static PyMethodDef functions[] = {
     {"dtype", TL_PY_ONEARG(dtype_function),
      "dtype(spelling, /)\n--\n\nThe NumPy dtype for any spelling of a dtype that tensors hold."},
+    {"is_from_ml_dtypes", TL_PY_ONEARG(is_from_ml_dtypes),
+     "is_from_ml_dtypes(dtype, /)\n--\n\nTrue of the dtypes that tensors hold and NumPy lacks."},
     {0},
 };
 

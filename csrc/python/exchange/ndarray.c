@@ -183,7 +183,7 @@ static PyObject *array_method(tl_tensor *self, TL_PY_ARGS) {
 
 /* Its address comes with no pin, like that of a buffer which has been released. */
 static PyObject *get_array_interface(tl_tensor *self, void *unused) {
-    if (!tl_dtypes[self->dtype].buffer_format)
+    if (tl_is_from_ml_dtypes(self->dtype))
         return tl_py_fail(PyExc_AttributeError, "__array_interface__ has no way to name %s",
                           tl_dtypes[self->dtype].name);
     PyObject *array = tl_py_to_ndarray(self);
