@@ -26,7 +26,18 @@ PYTHON_LAYERS = [
     ["_batches", "cli", "dask"],
     ["__init__", "__main__"],
 ]
-C_LAYERS = ["kernels", "core", "io", "python"]
+C_LAYERS = [
+    ["kernels"],
+    ["core"],
+    ["io"],
+    ["python/base"],
+    ["python/exchange"],
+    ["python/methods"],
+    ["python/math", "python/files"],
+    ["python"],
+]
+# Here one header may declare what several files define. The kernels share a table.
+SHARED_HEADERS = {"kernels", "io", "python/files"}
 IMPORT_BY_NAME = {"__init__", "io.formats.table"}
 
 
@@ -97,20 +108,53 @@ def python_violations(sources):
     yield from cycles(graph)
 
 
+def folder_of(path):
+    return path.rpartition("/")[0]
+
+
 def c_violations(sources):
+    rank = {folder: number for number, row in enumerate(C_LAYERS) for folder in row}
     graph = {}
     for path, text in sources.items():
-        allowed = C_LAYERS[: C_LAYERS.index(path.partition("/")[0]) + 1]
-        graph[path] = set()
+        folder = folder_of(path)
+        if folder not in rank:
+            yield f"{path} is in no layer"
+            continue
+        # A file and its header are one node.
+        used = graph.setdefault(path if folder in SHARED_HEADERS else path[:-2], set())
         for mark, header in re.findall(r'(?m)^\s*#\s*include\s*(["<])([^">]+)', text):
+            other = folder_of(header)
             if mark == '"' or header in sources:
-                graph[path].add(header)
-                is_allowed = header in sources and header.partition("/")[0] in allowed
+                is_below = other == folder or rank.get(other, len(rank)) < rank[folder]
+                is_allowed = header in sources and is_below
+                if header[:-2] != path[:-2]:
+                    used.add(header if other in SHARED_HEADERS else header[:-2])
             else:
-                is_allowed = "python" in allowed or not re.search("Python|numpy/", header)
+                is_allowed = folder.startswith("python") or not re.search("Python|numpy/", header)
             if not is_allowed:
                 yield f"{path} uses {header}"
     yield from cycles(graph)
+
+
+def external_names(text):
+    """What a file declares and what it defines for other files, from the first column on."""
+    declared, defined = set(), set()
+    start = r"(?m)^(?!static|typedef|struct|enum)(?:__attribute__\S* )?\w[\w *]*?"
+    for name, end in re.findall(start + r"\b(tl_\w+)\([^;{]*([;{])", text):
+        (declared if end == ";" else defined).add(name)
+    for names in re.findall(start + r" (tl_\w+(?:, tl_\w+)*)(?:\[\w*\])?;", text):
+        declared.update(names.split(", "))
+    defined.update(re.findall(start + r" (tl_\w+)(?:\[\w*\])? =", text))
+    return declared, {name for name in defined if not name.endswith("_family")}
+
+
+def header_violations(sources):
+    for stem in {path[:-2] for path in sources if folder_of(path) not in SHARED_HEADERS}:
+        declared, _ = external_names(sources.get(f"{stem}.h", ""))
+        borrowed, defined = external_names(sources.get(f"{stem}.c", ""))
+        yield from (f"{stem}.h declares {name} for another file" for name in declared - defined)
+        yield from (f"{stem}.h lacks {name}" for name in defined - declared)
+        yield from (f"{stem}.c declares {name} without a header" for name in borrowed)
 
 
 def test_python_imports_point_down():
@@ -119,6 +163,10 @@ def test_python_imports_point_down():
 
 def test_c_includes_point_down():
     assert list(c_violations(C)) == []
+
+
+def test_each_header_declares_exactly_what_its_file_defines():
+    assert list(header_violations(C)) == []
 
 
 def test_the_extension_calls_up_only_through_its_hooks():
@@ -153,11 +201,32 @@ def test_a_planted_import_is_found(module, planted, complaint):
         ("io/read.c", '"../python/module.h"', "io/read.c uses ../python/module.h"),
         ("io/read.c", "<Python.h>", "io/read.c uses Python.h"),
         ("core/layout.h", '"core/views.h"', "cycle"),
+        ("core/pool.c", '"core/copy.h"', "cycle"),
+        ("python/exchange/ndarray.c", '"python/exchange/convert.h"', "cycle"),
+        ("python/base/state.h", '"python/math/function_table.h"', "python/base/state.h uses"),
+        ("python/exchange/torch.c", '"python/methods/out.h"', "python/exchange/torch.c uses"),
+        ("python/files/csv.c", '"python/math/ufuncs.h"', "python/files/csv.c uses"),
+        ("python/extras/new.c", "<stdio.h>", "python/extras/new.c is in no layer"),
     ],
 )
 def test_a_planted_include_is_found(path, header, complaint):
-    sources = C | {path: f"{C[path]}\n#include {header}\n"}
+    sources = C | {path: f"{C.get(path, '')}\n#include {header}\n"}
     assert any(found.startswith(complaint) for found in c_violations(sources))
+
+
+@pytest.mark.parametrize(
+    ("path", "planted", "complaint"),
+    [
+        ("python/base/tensor.h", "void *tl_py_fail(\n    int);", "declares tl_py_fail for another"),
+        ("python/base/state.h", "extern int tl_count;", "declares tl_count for another"),
+        ("python/methods/take.c", "tl_tensor *tl_py_take(void) {}", "take.h lacks tl_py_take"),
+        ("core/pool.c", "const int tl_sizes[2] = {0};", "pool.h lacks tl_sizes"),
+        ("python/base/gil.c", "bool tl_py_resize(void);", "tl_py_resize without a header"),
+    ],
+)
+def test_a_planted_declaration_is_found(path, planted, complaint):
+    sources = C | {path: f"{C[path]}\n{planted}\n"}
+    assert any(complaint in found for found in header_violations(sources))
 
 
 def test_a_new_format_takes_the_one_module_and_one_row_that_the_docs_show():

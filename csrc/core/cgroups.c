@@ -1,5 +1,4 @@
-/* The limits that Linux's control groups, of either version, put on a process. */
-#include "core/platform.h"
+#include "core/cgroups.h"
 
 #include <dirent.h>
 #include <stdio.h>

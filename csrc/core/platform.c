@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/cgroups.h"
 #include "core/layout.h"
 
 #if defined(__linux__) && !defined(MADV_POPULATE_WRITE)

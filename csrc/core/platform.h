@@ -14,11 +14,6 @@ int64_t tl_page_size(void);
 int tl_usable_cpus(void);
 int64_t tl_usable_memory(void);
 
-/* The tightest limits on the cgroups listed in the file `membership`, and on their ancestors, with
- * the hierarchies mounted under `root`. INT64_MAX if there is none. */
-int64_t tl_cgroup_cpus(const char *membership, const char *root);
-int64_t tl_cgroup_memory(const char *membership, const char *root);
-
 /* Maps zeroed pages; huge and aligned to TL_HUGE_PAGE if `size` allows. NULL if there are none. */
 char *tl_pages_map(int64_t size);
 void tl_pages_unmap(char *start, int64_t size);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "check.h"
+#include "core/cgroups.h"
 #include "core/platform.h"
 #include "core/regions.h"
 #include "core/storage.h"

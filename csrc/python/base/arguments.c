@@ -1,5 +1,7 @@
 #include "python/base/arguments.h"
 
+#include "core/platform.h"
+
 static int find_name(const tl_py_signature *signature, PyObject *keyword) {
     for (int i = 0; signature->names[i]; i++)
         if (PyUnicode_CompareWithASCIIString(keyword, signature->names[i]) == 0) return i;
@@ -161,4 +163,11 @@ PyObject *tl_py_tuple(int count, const int64_t *numbers) {
             Py_CLEAR(tuple);
     }
     return tuple;
+}
+
+PyObject *tl_py_new_bytes(int64_t nbytes) {
+    if (nbytes > PY_SSIZE_T_MAX / 2) return PyErr_NoMemory();
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, nbytes);
+    if (bytes) tl_pages_prefer_huge(PyBytes_AS_STRING(bytes), nbytes);
+    return bytes;
 }

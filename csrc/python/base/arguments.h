@@ -1,9 +1,11 @@
-/* Reading arguments. Whatever converts an object may run Python code, which may resize any tensor:
- * so convert all arguments first, and only then read a layout. On false an exception is set. */
+/* Reading arguments, and building plain results.
+ *
+ * Whatever converts an object may run Python code, which may resize any tensor: so convert all
+ * arguments first, and only then read a layout. On false an exception is set. */
 #ifndef TL_PYTHON_ARGUMENTS_H
 #define TL_PYTHON_ARGUMENTS_H
 
-#include "python/base/module.h"
+#include "python/base/errors.h"
 
 typedef struct {
     const char *function;
@@ -24,6 +26,11 @@ static inline bool tl_py_given(PyObject *value) { return value && value != Py_No
 
 static inline bool tl_py_is_text(PyObject *object, const char *text) {
     return PyUnicode_Check(object) && PyUnicode_CompareWithASCIIString(object, text) == 0;
+}
+
+static inline bool tl_py_is_number(PyObject *object) {
+    return PyFloat_CheckExact(object) || PyLong_CheckExact(object) || PyBool_Check(object) ||
+           PyComplex_CheckExact(object);
 }
 
 /* Leaves `*result` alone if `value` is NULL. */
@@ -58,5 +65,8 @@ bool tl_py_device_argument(PyObject *device);
 bool tl_py_order_argument(const char *function, PyObject *order, const char *allowed, char *letter);
 
 PyObject *tl_py_tuple(int count, const int64_t *numbers);
+
+/* An uninitialised bytes object that is quick to fill. */
+PyObject *tl_py_new_bytes(int64_t nbytes);
 
 #endif

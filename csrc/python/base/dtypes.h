@@ -2,7 +2,7 @@
 #ifndef TL_PYTHON_DTYPES_H
 #define TL_PYTHON_DTYPES_H
 
-#include "python/base/module.h"
+#include "python/base/state.h"
 
 /* Stands for "not given" and "not one of ours". */
 #define TL_NO_DTYPE TL_DTYPE_COUNT

@@ -1,5 +1,4 @@
-/* What the Tensor type leaves to the package, whose module _math.hooks has the functions.
- */
+/* Calls tensorlib._math.hooks, for the methods that are written in Python. */
 #ifndef TL_PYTHON_HOOKS_H
 #define TL_PYTHON_HOOKS_H
 

@@ -178,16 +178,6 @@ tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool re
     return first_tensor_on(state, storage, layout, flags, &error);
 }
 
-void tl_py_call_with_gil(void (*release)(void *), void *context) {
-    if (!Py_IsInitialized()) return;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    release(context);
-    PyErr_Restore(type, value, traceback);
-    PyGILState_Release(gil);
-}
-
 static void drop_reference(void *object) { Py_DECREF((PyObject *)object); }
 
 static void release_object(void *object) { tl_py_call_with_gil(drop_reference, object); }
@@ -277,4 +267,4 @@ static const PyType_Slot slots[] = {
     {0},
 };
 
-const tl_py_family tl_py_object_family = {.slots = slots, .init = init};
+const tl_py_family tl_py_tensor_family = {.slots = slots, .init = init};

@@ -12,6 +12,7 @@
 #include "core/storage.h"
 #include "python/base/arguments.h"
 #include "python/base/dtypes.h"
+#include "python/base/gil.h"
 
 enum {
     TL_READONLY = 1,
@@ -104,10 +105,6 @@ tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool re
 
 /* An owner that holds a new reference to `object`. */
 tl_owner tl_py_owner(PyObject *object);
-
-/* Calls `release(context)` with the GIL held and no exception pending, from any thread. After
- * finalisation it does nothing. */
-void tl_py_call_with_gil(void (*release)(void *), void *context);
 
 /* Makes `tensor` show what `other` shows, and the reverse. Cannot fail. */
 void tl_py_swap_contents(tl_tensor *tensor, tl_tensor *other);

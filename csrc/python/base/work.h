@@ -5,7 +5,8 @@
 
 #include <fenv.h>
 
-#include "python/base/module.h"
+#include "python/base/errors.h"
+#include "python/base/gil.h"
 
 typedef struct {
     tl_py_unlocked unlocked;

@@ -1,5 +1,6 @@
-/* The buffer protocol, both ways. */
-#include "python/exchange/convert.h"
+#include "python/exchange/buffer.h"
+
+#include "python/exchange/ndarray.h"
 
 static bool asks(int request, int flags) { return (request & flags) == flags; }
 

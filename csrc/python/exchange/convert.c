@@ -1,19 +1,10 @@
-/* asarray() and tensor(): picks the importer for an object. */
 #include "python/exchange/convert.h"
 
-#include "python/base/hooks.h"
-#include "python/methods/copies.h"
-
-bool tl_py_permit_copy(tl_py_import *import, const char *reason) {
-    if (import->mode == TL_COPY_NEVER)
-        return tl_py_fail(import->state->copy_error,
-                          "%s cannot share this memory: %s. asarray() makes a copy unless "
-                          "copy=False, but what is written to a copy does not reach the original",
-                          import->function, reason);
-    bool is_hidden = import->mode == TL_COPY_IF_NEEDED && !import->copied;
-    import->copied = true;
-    return !is_hidden || tl_py_guard_copy(import->state, import->function, reason);
-}
+#include "python/exchange/dlpack.h"
+#include "python/exchange/foreign.h"
+#include "python/exchange/ndarray.h"
+#include "python/exchange/nested.h"
+#include "python/exchange/torch.h"
 
 static PyArrayObject *array_of_values(tl_py_import *import, PyObject *object,
                                       PyArray_Descr *descr) {
@@ -47,67 +38,14 @@ static tl_tensor *import_values(tl_py_import *import, PyObject *object) {
     return tensor;
 }
 
-/* The package knows where another library's __array__ drops a mask or garbles a null. */
-static PyObject *array_from_method(tl_py_import *import, PyObject *object) {
-    PyObject *arguments[] = {import->hint == TL_NO_DTYPE
-                                 ? Py_None
-                                 : (PyObject *)tl_py_descr(import->state, import->hint),
-                             import->mode == TL_COPY_NEVER ? Py_False : Py_True};
-    PyObject *array = arguments[0]
-                          ? tl_py_call_hook(import->state, "to_array", object, arguments, 2, NULL)
-                          : NULL;
-    import->refused = !array;
-    return array;
-}
-
-/* NumPy knows buffer formats and the array interfaces. It would take bytes for a string. */
-static tl_tensor *import_through_numpy(tl_py_import *import, PyObject *object) {
-    PyObject *source = PyBytes_Check(object) ? PyMemoryView_FromObject(object) : Py_NewRef(object);
-    if (!source) return NULL;
-    PyObject *array = PyObject_HasAttrString(source, "__array__")
-                          ? array_from_method(import, source)
-                          : PyArray_FromAny(source, NULL, 0, 0, 0, NULL);
-    tl_tensor *tensor = NULL;
-    if (array && PyArray_Check(array))
-        tensor = tl_py_import_ndarray(import, (PyArrayObject *)array);
-    else if (array)
-        PyErr_Format(PyExc_TypeError, "numpy.array returned a %.100s", Py_TYPE(array)->tp_name);
-    Py_XDECREF(array);
-    Py_DECREF(source);
-    return tensor;
-}
-
-bool tl_py_offers_array(PyObject *object) {
-    return PyObject_CheckBuffer(object) || PyObject_HasAttrString(object, "__array__") ||
-           PyObject_HasAttrString(object, "__array_interface__") ||
-           PyObject_HasAttrString(object, "__array_struct__");
-}
-
 static tl_tensor *import_any(tl_py_import *import, PyObject *object) {
     if (tl_py_is_tensor(import->state, object)) return (tl_tensor *)Py_NewRef(object);
     if (PyArray_Check(object)) return tl_py_import_ndarray(import, (PyArrayObject *)object);
     if (tl_py_is_number(object) || PyList_Check(object) || PyTuple_Check(object) ||
         PyArray_IsScalar(object, Generic))
         return import_values(import, object);
-
-    int is_torch = tl_py_is_torch(object);
-    if (is_torch) return is_torch < 0 ? NULL : tl_py_import_torch(import, object);
-    bool has_fallback = tl_py_offers_array(object);
-    if (PyObject_HasAttrString(object, "__dlpack__")) {
-        tl_tensor *tensor = tl_py_import_dlpack(import, object, !has_fallback);
-        bool was_declined =
-            !tensor && !PyErr_ExceptionMatches(import->state->copy_error) &&
-            (PyErr_ExceptionMatches(PyExc_BufferError) || PyErr_ExceptionMatches(PyExc_TypeError));
-        if (!was_declined || !has_fallback) return tensor;
-        PyErr_Clear();
-    }
-    return has_fallback ? import_through_numpy(import, object) : import_values(import, object);
-}
-
-tl_tensor *tl_py_import_if_numbers(tl_py_import *import, PyObject *object) {
-    tl_tensor *tensor = import_any(import, object);
-    if (!tensor && !import->refused && PyErr_ExceptionMatches(PyExc_TypeError)) PyErr_Clear();
-    return tensor;
+    tl_tensor *tensor = tl_py_import_foreign(import, object);
+    return tensor || PyErr_Occurred() ? tensor : import_values(import, object);
 }
 
 static tl_py_import for_one_call(tl_py_state *state, tl_dtype hint) {
@@ -123,35 +61,22 @@ tl_tensor *tl_py_operand(tl_py_state *state, PyObject *object, tl_dtype hint) {
 tl_tensor *tl_py_operand_if_numbers(tl_py_state *state, PyObject *object) {
     if (tl_py_is_tensor(state, object)) return (tl_tensor *)Py_NewRef(object);
     tl_py_import import = for_one_call(state, TL_NO_DTYPE);
-    return tl_py_import_if_numbers(&import, object);
-}
-
-/* Our own copies are contiguous and writable, and can grow. */
-static bool is_like_our_copies(const tl_tensor *tensor) {
-    return !tensor->flags && !tl_storage_is_bound(tensor->storage) && tl_py_is_contiguous(tensor);
-}
-
-tl_tensor *tl_py_finish_import(tl_py_import *import, tl_tensor *tensor) {
-    if (!tensor) return NULL;
-    const tl_dtype dtype = import->hint;
-    if (dtype != TL_NO_DTYPE && dtype != tensor->dtype) {
-        char reason[80];
-        snprintf(reason, sizeof reason, "it holds %s, not %s", tl_dtypes[tensor->dtype].name,
-                 tl_dtypes[dtype].name);
-        Py_SETREF(tensor, tl_py_permit_copy(import, reason) ? tl_py_clone(tensor, dtype) : NULL);
-        return tensor;
-    }
-    if (import->copied ? !is_like_our_copies(tensor) : import->mode == TL_COPY_ALWAYS)
-        Py_SETREF(tensor, tl_py_clone(tensor, tensor->dtype));
-    if (tensor && import->replaces_writable && import->mode == TL_COPY_IF_NEEDED)
-        tensor->flags = TL_READONLY | TL_HIDDEN_COPY;
-    return tensor;
+    return tl_py_if_numbers(&import, import_any(&import, object));
 }
 
 tl_tensor *tl_py_asarray(tl_py_state *state, PyObject *object, tl_dtype dtype,
                          tl_py_copy_mode mode) {
     tl_py_import import = {.state = state, .function = "asarray", mode, dtype};
     return tl_py_finish_import(&import, import_any(&import, object));
+}
+
+tl_tensor *tl_py_adopt(tl_py_state *state, PyObject *result) {
+    tl_tensor *tensor =
+        PyArray_CheckExact(result) ? tl_py_adopt_ndarray(state, (PyArrayObject *)result) : NULL;
+    if (tensor || PyErr_Occurred()) return tensor;
+    tensor = tl_py_asarray(state, result, TL_NO_DTYPE, TL_COPY_ALWAYS);
+    if (tensor && !PyArray_Check(result) && tensor->ndim == 0) tensor->flags = TL_SCALAR;
+    return tensor;
 }
 
 PyObject *tl_py_call_as_function(PyObject *module, const char *name, tl_py_method *method,
@@ -186,6 +111,31 @@ static tl_tensor *tensor(PyObject *module, TL_PY_ARGS) {
     return tl_py_asarray(PyModule_GetState(module), values[0], dtype, TL_COPY_ALWAYS);
 }
 
+static tl_tensor *import_producer(tl_py_import *import, PyObject *producer) {
+    /* Our own way into these two takes every dtype and stride, and finds our own storage. */
+    if (tl_py_is_tensor(import->state, producer)) return tl_py_alias((tl_tensor *)producer);
+    if (PyArray_Check(producer)) return tl_py_import_ndarray(import, (PyArrayObject *)producer);
+    int is_torch = tl_py_is_torch(producer);
+    if (is_torch) return is_torch < 0 ? NULL : tl_py_import_torch(import, producer);
+    return tl_py_import_dlpack(import, producer, true);
+}
+
+static tl_tensor *from_dlpack(PyObject *module, TL_PY_ARGS) {
+    static const tl_py_signature signature = {"from_dlpack", 1, 1, {"x", "device", "copy"}};
+    PyObject *values[3];
+    tl_py_import import = {PyModule_GetState(module), "from_dlpack", .hint = TL_NO_DTYPE,
+                           .by_standard = true};
+    if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
+        !tl_py_device_argument(values[1]) || !tl_py_copy_argument(values[2], &import.mode))
+        return NULL;
+    import.to_cpu = tl_py_given(values[1]);
+    return tl_py_finish_import(&import, import_producer(&import, values[0]));
+}
+
+static tl_tensor *adopt(PyObject *module, PyObject *result) {
+    return tl_py_adopt(PyModule_GetState(module), result);
+}
+
 static tl_tensor *operand(PyObject *module, PyObject *object) {
     return tl_py_operand(PyModule_GetState(module), object, TL_NO_DTYPE);
 }
@@ -214,6 +164,12 @@ static PyMethodDef functions[] = {
      "copy=True always gives a writable copy."},
     {"tensor", TL_PY_FAST(tensor),
      "tensor(data, dtype=None, *, device=None)\n--\n\nA new tensor holding a copy of data."},
+    {"from_dlpack", TL_PY_FAST(from_dlpack),
+     "from_dlpack(x, /, *, device=None, copy=None)\n--\n\nA tensor over the memory of any DLPack "
+     "producer. It copies where it must, as asarray() does, and to bring data to device='cpu'."},
+    {"adopt", TL_PY_ONEARG(adopt),
+     "adopt(result, /)\n--\n\nA contiguous tensor that can grow, for what NumPy has just "
+     "computed."},
     {"operand", TL_PY_ONEARG(operand),
      "operand(obj, /)\n--\n\nasarray() for use within one call: copy_guard() does not apply."},
     {"source", TL_PY_ONEARG(source),

@@ -1,7 +1,7 @@
-/* DLPack, both ways: 1.x and legacy capsules. */
+#include "python/exchange/dlpack.h"
+
 #include "core/views.h"
-#include "python/exchange/convert.h"
-#include "python/methods/copies.h"
+#include "python/base/copying.h"
 
 typedef struct {
     void *data;
@@ -154,6 +154,13 @@ static PyObject *capsule_of_copy(tl_tensor *copy, bool versioned) {
     return capsule;
 }
 
+/* True if the Python code that is running is torch.from_dlpack(). */
+static bool is_called_by_torch(void) {
+    PyObject *globals = PyEval_GetGlobals();
+    PyObject *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
+    return module && tl_py_is_text(module, "torch.utils.dlpack");
+}
+
 static PyObject *dlpack(tl_tensor *self, TL_PY_ARGS) {
     static const tl_py_signature signature = {
         "__dlpack__", 0, 0, {"stream", "max_version", "dl_device", "copy"}};
@@ -172,7 +179,7 @@ static PyObject *dlpack(tl_tensor *self, TL_PY_ARGS) {
     const bool versioned = version[0] >= 1;
     if (mode == TL_COPY_ALWAYS) return capsule_of_copy(tl_py_clone(self, self->dtype), versioned);
     /* PyTorch ignores the flag, and a write could then change a bytes object or crash. */
-    if (self->storage->owner.is_readonly && mode == TL_COPY_IF_NEEDED && tl_py_called_by_torch()) {
+    if (self->storage->owner.is_readonly && mode == TL_COPY_IF_NEEDED && is_called_by_torch()) {
         const bool allowed =
             tl_py_guard_copy(self->state, "torch.from_dlpack", "its memory is read-only");
         return allowed ? capsule_of_copy(compact_copy(self), versioned) : NULL;
@@ -224,17 +231,6 @@ static tl_tensor *wrap_managed(tl_py_import *import, const dl_tensor *tensor, bo
     }
     char *data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
     return tl_py_wrap(import->state, data, &layout, readonly, ours, owner);
-}
-
-tl_tensor *tl_py_align(tl_py_import *import, tl_tensor *tensor) {
-    if (!tensor || import->any_alignment) return tensor;
-    tl_array array = tl_py_array(tensor);
-    if (tl_array_is_aligned(&array)) return tensor;
-    const bool allowed =
-        tl_py_permit_hidden_copy(import, "its elements do not have the alignment of their dtype",
-                                 !(tensor->flags & TL_READONLY));
-    Py_SETREF(tensor, allowed ? tl_py_clone(tensor, tensor->dtype) : NULL);
-    return tensor;
 }
 
 /* A copy that brings data to the CPU was asked for. */
@@ -325,27 +321,6 @@ tl_tensor *tl_py_import_dlpack(tl_py_import *import, PyObject *producer, bool in
     return tl_py_align(import, consume_and_drop(import, capsule, producer));
 }
 
-static tl_tensor *import_producer(tl_py_import *import, PyObject *producer) {
-    /* Our own way into these two takes every dtype and stride, and finds our own storage. */
-    if (tl_py_is_tensor(import->state, producer)) return tl_py_alias((tl_tensor *)producer);
-    if (PyArray_Check(producer)) return tl_py_import_ndarray(import, (PyArrayObject *)producer);
-    int is_torch = tl_py_is_torch(producer);
-    if (is_torch) return is_torch < 0 ? NULL : tl_py_import_torch(import, producer);
-    return tl_py_import_dlpack(import, producer, true);
-}
-
-static tl_tensor *from_dlpack(PyObject *module, TL_PY_ARGS) {
-    static const tl_py_signature signature = {"from_dlpack", 1, 1, {"x", "device", "copy"}};
-    PyObject *values[3];
-    tl_py_import import = {PyModule_GetState(module), "from_dlpack", .hint = TL_NO_DTYPE,
-                           .by_standard = true};
-    if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
-        !tl_py_device_argument(values[1]) || !tl_py_copy_argument(values[2], &import.mode))
-        return NULL;
-    import.to_cpu = tl_py_given(values[1]);
-    return tl_py_finish_import(&import, import_producer(&import, values[0]));
-}
-
 static const PyMethodDef methods[] = {
     {"__dlpack__", TL_PY_FAST(dlpack),
      "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"},
@@ -353,11 +328,4 @@ static const PyMethodDef methods[] = {
     {0},
 };
 
-static PyMethodDef functions[] = {
-    {"from_dlpack", TL_PY_FAST(from_dlpack),
-     "from_dlpack(x, /, *, device=None, copy=None)\n--\n\nA tensor over the memory of any DLPack "
-     "producer. It copies where it must, as asarray() does, and to bring data to device='cpu'."},
-    {0},
-};
-
-const tl_py_family tl_py_dlpack_family = {.methods = methods, .functions = functions};
+const tl_py_family tl_py_dlpack_family = {.methods = methods};

@@ -1,7 +1,7 @@
-/* Exchange with NumPy through its C API. */
+#include "python/exchange/ndarray.h"
+
 #include "core/platform.h"
-#include "python/exchange/convert.h"
-#include "python/methods/copies.h"
+#include "python/base/copying.h"
 
 PyObject *tl_py_to_ndarray(tl_tensor *self) {
     PyArray_Descr *descr = tl_py_descr(self->state, self->dtype);
@@ -128,20 +128,13 @@ tl_tensor *tl_py_import_ndarray(tl_py_import *import, PyArrayObject *array) {
     return tl_py_copy_ndarray(import->state, array, dtype == TL_NO_DTYPE ? import->hint : dtype);
 }
 
-tl_tensor *tl_py_adopt(tl_py_state *state, PyObject *result) {
-    PyArrayObject *array = PyArray_Check(result) ? (PyArrayObject *)result : NULL;
-    const tl_dtype dtype = array ? tl_py_dtype_of(PyArray_DESCR(array)) : TL_NO_DTYPE;
-    if (dtype != TL_NO_DTYPE && PyArray_CheckExact(result) && PyArray_ISCARRAY(array) &&
-        PyArray_SIZE(array) && (uintptr_t)PyArray_DATA(array) % TL_MAX_ITEMSIZE == 0 &&
-        !obstacle_to_sharing(array, false) && !tl_py_storage_behind(state, result))
-        return share(state, array, dtype, true);
-    tl_tensor *copy = tl_py_asarray(state, result, TL_NO_DTYPE, TL_COPY_ALWAYS);
-    if (copy && !array && copy->ndim == 0) copy->flags = TL_SCALAR;
-    return copy;
-}
-
-static tl_tensor *adopt(PyObject *module, PyObject *result) {
-    return tl_py_adopt(PyModule_GetState(module), result);
+tl_tensor *tl_py_adopt_ndarray(tl_py_state *state, PyArrayObject *array) {
+    const tl_dtype dtype = tl_py_dtype_of(PyArray_DESCR(array));
+    const bool suits = dtype != TL_NO_DTYPE && PyArray_ISCARRAY(array) && PyArray_SIZE(array) &&
+                       (uintptr_t)PyArray_DATA(array) % TL_MAX_ITEMSIZE == 0 &&
+                       !obstacle_to_sharing(array, false) &&
+                       !tl_py_storage_behind(state, (PyObject *)array);
+    return suits ? share(state, array, dtype, true) : NULL;
 }
 
 static tl_tensor *from_numpy(PyObject *module, PyObject *array) {
@@ -210,9 +203,6 @@ static const PyMethodDef methods[] = {
 static PyMethodDef functions[] = {
     {"from_numpy", TL_PY_ONEARG(from_numpy),
      "from_numpy(a, /)\n--\n\nA tensor over an ndarray's memory. Never copies."},
-    {"adopt", TL_PY_ONEARG(adopt),
-     "adopt(result, /)\n--\n\nA contiguous tensor that can grow, for what NumPy has just "
-     "computed."},
     {0},
 };
 

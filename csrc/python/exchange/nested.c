@@ -1,6 +1,7 @@
-/* Readies nested sequences for NumPy, which would drop the mask of an array in a list, and cannot
- * read a PyTorch tensor that is bfloat16 or needs gradients. */
-#include "python/exchange/convert.h"
+#include "python/exchange/nested.h"
+
+#include "python/exchange/foreign.h"
+#include "python/exchange/ndarray.h"
 
 static PyObject *plain_at(tl_py_import *import, PyObject *object, int depth);
 
@@ -43,7 +44,7 @@ static PyObject *array_or_scalar(const tl_py_import *import, tl_tensor *tensor) 
 static PyObject *plain_array(tl_py_import *outer, PyObject *object) {
     tl_py_import import = {
         .state = outer->state, .function = outer->function, TL_COPY_FREELY, outer->hint};
-    tl_tensor *tensor = tl_py_import_if_numbers(&import, object);
+    tl_tensor *tensor = tl_py_if_numbers(&import, tl_py_import_foreign(&import, object));
     outer->refused = import.refused;
     if (!tensor) return PyErr_Occurred() ? NULL : Py_NewRef(object);
     PyObject *array = array_or_scalar(outer, tensor);

@@ -1,8 +1,9 @@
 /* Pickling. A pickle calls tensorlib._from_pickle(dtype code, shape, bytes in C order): stored
  * pickles depend on that name and those arguments, so they can never change. */
 #include "core/copy.h"
-#include "python/exchange/convert.h"
-#include "python/methods/copies.h"
+#include "python/base/copying.h"
+#include "python/exchange/buffer.h"
+#include "python/exchange/ndarray.h"
 
 enum { OUT_OF_BAND_PROTOCOL = 5 };
 

@@ -1,5 +1,6 @@
-/* What a PyTorch tensor needs before DLPack can carry it faithfully. */
-#include "python/exchange/convert.h"
+#include "python/exchange/torch.h"
+
+#include "python/exchange/dlpack.h"
 
 int tl_py_is_torch(PyObject *object) {
     PyObject *torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
@@ -146,12 +147,6 @@ tl_tensor *tl_py_import_torch(tl_py_import *import, PyObject *tensor) {
     Py_XDECREF(tensor);
     Py_XDECREF(torch);
     return result;
-}
-
-bool tl_py_called_by_torch(void) {
-    PyObject *globals = PyEval_GetGlobals();
-    PyObject *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
-    return module && tl_py_is_text(module, "torch.utils.dlpack");
 }
 
 PyObject *tl_py_torch_identity(PyObject *tensor) {

@@ -1,4 +1,3 @@
-/* The elementwise functions. */
 #include "python/math/elementwise.h"
 
 #include <math.h>
@@ -6,6 +5,7 @@
 #include "python/base/hooks.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
+#include "python/exchange/ndarray.h"
 #include "python/math/ufuncs.h"
 
 enum { ALL_FLAGS = FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID };
@@ -207,8 +207,7 @@ static PyMethodDef functions[] = {TL_EACH_FUNCTION(LIST_FUNCTION){0}};
 
 /* Lets __array_ufunc__ find our function for NumPy's. */
 static bool init(PyObject *module, tl_py_state *state) {
-    state->recipe_owners = PyList_New(0);
-    PyObject *names = state->recipe_owners ? PyDict_New() : NULL;
+    PyObject *names = PyDict_New();
     bool ok = names;
     for (int i = 0; ok && i < TL_FUNCTION_COUNT; i++) {
         if (tl_py_functions[i].inputs > 2) continue; /* np.clip and np.where are no ufuncs */

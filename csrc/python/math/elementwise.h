@@ -1,3 +1,4 @@
+/* The elementwise functions: converts their operands, and runs NumPy's inner loop on the pool. */
 #ifndef TL_PYTHON_ELEMENTWISE_H
 #define TL_PYTHON_ELEMENTWISE_H
 

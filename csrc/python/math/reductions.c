@@ -1,10 +1,10 @@
 /* sum, mean, max and their kin, as methods and as functions. What is rare (no elements, where=,
  * ordering complex numbers) goes to NumPy by way of the package. */
 #include "core/reduce.h"
+#include "python/base/copying.h"
 #include "python/base/hooks.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
-#include "python/methods/copies.h"
 #include "python/methods/out.h"
 
 typedef enum { AXIS, DTYPE, OUT, KEEPDIMS, DDOF, CORRECTION, INITIAL, WHERE, MEAN, ROLES } role;

@@ -1,6 +1,7 @@
 #include "python/math/ufuncs.h"
 
 #include "core/functions.h"
+#include "python/base/errors.h"
 
 enum { SLOW_COST = 6 };
 
@@ -145,3 +146,17 @@ const tl_py_recipe *tl_py_find_recipe(tl_py_state *state, tl_py_function functio
     const tl_py_recipe **known = &state->recipes[function][place];
     return *known ? *known : (*known = add_recipe(state, function, types));
 }
+
+void tl_py_free_recipes(tl_py_state *state) {
+    for (int i = 0; state->recipes && i < TL_FUNCTION_COUNT; i++)
+        PyMem_Free((void *)state->recipes[i]);
+    PyMem_Free((void *)state->recipes);
+}
+
+static bool init(PyObject *module, tl_py_state *state) {
+    state->recipes = PyMem_Calloc(TL_FUNCTION_COUNT, sizeof *state->recipes);
+    if (!state->recipes) return PyErr_NoMemory();
+    return (state->recipe_owners = PyList_New(0));
+}
+
+const tl_py_family tl_py_ufuncs_family = {.init = init};

@@ -29,6 +29,8 @@ typedef struct tl_py_recipe {
 const tl_py_recipe *tl_py_find_recipe(tl_py_state *state, tl_py_function function,
                                       const int *types);
 
+void tl_py_free_recipes(tl_py_state *state);
+
 PyObject *tl_py_ufunc(tl_py_state *state, tl_py_function function);
 
 #endif

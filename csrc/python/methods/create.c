@@ -1,7 +1,7 @@
 /* empty(), zeros(), ones() and full(), as functions and as the new_* methods. */
 #include "core/views.h"
+#include "python/base/copying.h"
 #include "python/exchange/convert.h"
-#include "python/methods/copies.h"
 #include "python/methods/resize.h"
 
 typedef struct {

@@ -1,8 +1,8 @@
 /* t[index], to read and to assign; also len() and iteration. Integers, slices, None and ... make a
  * view here, and selection.c then follows any arrays and masks in that view. */
 #include "core/views.h"
+#include "python/base/copying.h"
 #include "python/exchange/convert.h"
-#include "python/methods/copies.h"
 #include "python/methods/selection.h"
 
 enum { MAX_INDEX_ITEMS = 2 * TL_MAX_DIMS + 1 };

@@ -3,9 +3,9 @@
 
 #include "core/copy.h"
 #include "core/views.h"
+#include "python/base/copying.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
-#include "python/methods/copies.h"
 #include "python/methods/out.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "python/methods/out.h"
 
-#include "python/exchange/convert.h"
-#include "python/methods/copies.h"
+#include "python/base/copying.h"
+#include "python/exchange/ndarray.h"
 
 bool tl_py_out_init(tl_py_out *out, tl_py_state *state, const char *function, PyObject *given) {
     *out = (tl_py_out){.function = function};

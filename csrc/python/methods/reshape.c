@@ -1,6 +1,6 @@
 /* Changing the shape: view() never copies, reshape() and ravel() may, flatten() always does. */
 #include "core/views.h"
-#include "python/methods/copies.h"
+#include "python/base/copying.h"
 
 typedef struct {
     char text[640];

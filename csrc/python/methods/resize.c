@@ -1,7 +1,6 @@
-/* The two methods that change a tensor's layout or storage in place. */
 #include "python/methods/resize.h"
 
-#include "python/methods/copies.h"
+#include "python/base/copying.h"
 
 static const char *obstacle_to_resizing(const tl_tensor *self, bool gains_elements) {
     if (self->flags & TL_READONLY) return "it is read-only. clone() gives a tensor that can change";

@@ -1,3 +1,4 @@
+/* resize_() and shrink_to_fit(), which change a tensor's layout or storage in place. */
 #ifndef TL_PYTHON_RESIZE_H
 #define TL_PYTHON_RESIZE_H
 

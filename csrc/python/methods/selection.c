@@ -2,9 +2,9 @@
 
 #include "core/copy.h"
 #include "core/gather.h"
+#include "python/base/copying.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
-#include "python/methods/copies.h"
 
 tl_tensor *tl_py_index_array(tl_py_state *state, PyObject *object, PyObject *refusal) {
     tl_tensor *array = PyBytes_Check(object) ? NULL : tl_py_operand_if_numbers(state, object);

@@ -1,6 +1,6 @@
 /* Tensors as Python numbers, lists and text. NumPy does the work, on a view. */
 #include "python/base/hooks.h"
-#include "python/exchange/convert.h"
+#include "python/exchange/ndarray.h"
 
 static PyObject *through_ndarray(tl_tensor *self, PyObject *(*function)(PyObject *)) {
     PyObject *array = tl_py_to_ndarray(self);

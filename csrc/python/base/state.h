@@ -1,6 +1,6 @@
-/* What all of the binding shares: the module's state, and the way in and out of the core. */
-#ifndef TL_PYTHON_MODULE_H
-#define TL_PYTHON_MODULE_H
+/* The module's state, and how a file adds its functions, methods and types to the module. */
+#ifndef TL_PYTHON_STATE_H
+#define TL_PYTHON_STATE_H
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -17,7 +17,6 @@
 #include <numpy/ufuncobject.h>
 
 #include "core/layout.h"
-#include "python/math/function_table.h"
 
 /* CPython fixes the signatures of methods and slots, whatever they use. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -32,10 +31,11 @@ typedef struct {
     PyObject *repr_class, *hooks;          /* made on first use */
     PyArray_Descr *descrs[TL_DTYPE_COUNT]; /* those of ml_dtypes are NULL until first used */
 
-    const struct tl_py_recipe **recipes[TL_FUNCTION_COUNT]; /* by the types of the operands */
+    const struct tl_py_recipe ***recipes; /* by function, then by the types of the operands */
 } tl_py_state;
 
-/* What one file adds to the Tensor type and to the module. Each list ends with a zeroed entry. */
+/* What one file adds to the Tensor type and to the module. Each list ends with a zeroed entry.
+ * Only module.c refers to a family, so no header declares one. */
 typedef struct {
     const PyMethodDef *methods;
     const PyGetSetDef *properties;
@@ -52,33 +52,10 @@ typedef struct {
 #define TL_PY_ONEARG(function) TL_PY_CAST(function), METH_O
 
 /* Creates an immutable type and adds it to the module. */
-bool tl_py_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type);
-
-/* Raises the exception for a core error. Returns NULL. */
-void *tl_py_raise(tl_py_state *state, const tl_error *error);
-
-/* PyErr_Format with C's conversions. Returns NULL. */
-void *tl_py_fail(PyObject *type, const char *format, ...)
-    __attribute__((format(printf, 2, 3), cold));
-
-/* For recursive functions. Raises RecursionError if the thread's stack is nearly used up. */
-bool tl_py_check_stack(void);
-
-/* Clears the pending exception and returns it. */
-PyObject *tl_py_take_exception(void);
-
-/* A stretch of work without the GIL. Passing `interrupt` to the core lets Ctrl-C stop it. */
-typedef struct {
-    tl_interrupt interrupt;
-    PyThreadState *thread;
-} tl_py_unlocked;
-
-/* The GIL is kept if the work, in bytes, is too little to be worth letting go of it. */
-static inline bool tl_py_releases_gil(int64_t nbytes) { return nbytes >= 128 << 10; }
-void tl_py_release_gil(tl_py_unlocked *unlocked, int64_t nbytes);
-void tl_py_take_gil(tl_py_unlocked *unlocked);
-
-/* An uninitialised bytes object that is quick to fill. */
-PyObject *tl_py_new_bytes(int64_t nbytes);
+static inline bool tl_py_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
+    spec->flags |= Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE;
+    *type = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
+    return *type && PyModule_AddType(module, *type) == 0;
+}
 
 #endif

@@ -1,14 +1,14 @@
-/* tensorlib._core: puts the families together. */
+/* Builds the module tensorlib._core from the families that the other files define. */
 #define TL_PY_DEFINE_NUMPY_API
-#include "python/base/module.h"
-
 #include "core/runtime.h"
 #include "python/base/tensor.h"
+#include "python/math/ufuncs.h"
 
 /* One entry for each file that adds to the module, in the order in which they start. */
 /* clang-format off */
 #define EACH_FAMILY(X) \
-    X(runtime) X(dtypes) X(object) X(facts) X(views) X(reshape) X(indexing) X(take) X(join) \
+    X(errors) X(settings) X(dtypes) X(tensor) X(copying) X(ufuncs) \
+    X(properties) X(views) X(reshape) X(indexing) X(take) X(join) \
     X(copies) X(resize) X(create) X(convert) X(ndarray) X(buffer) X(dlpack) X(pickle) X(values) \
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
     X(descriptor) X(tree) X(image) X(index) X(entries) X(builder) X(csv)
@@ -24,12 +24,6 @@ enum {
     MAX_MEMBERS = 256,
     REFERENCE_COUNT = offsetof(tl_py_state, recipes) / sizeof(PyObject *)
 };
-
-bool tl_py_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
-    spec->flags |= Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE;
-    *type = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
-    return *type && PyModule_AddType(module, *type) == 0;
-}
 
 static bool add_tensor_type(PyObject *module, tl_py_state *state) {
     /* The type points into these two for as long as it lives. */
@@ -79,9 +73,8 @@ static int module_clear(PyObject *module) {
 }
 
 static void module_free(void *module) {
-    tl_py_state *state = PyModule_GetState(module);
     module_clear(module);
-    for (int i = 0; i < TL_FUNCTION_COUNT; i++) PyMem_Free((void *)state->recipes[i]);
+    tl_py_free_recipes(PyModule_GetState(module));
 }
 
 static PyModuleDef_Slot module_slots[] = {

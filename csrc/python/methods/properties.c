@@ -1,4 +1,4 @@
-/* What a tensor says about itself. */
+/* A tensor's properties: shape, strides, dtype, sizes and address. */
 #include "python/base/tensor.h"
 
 static PyObject *get_shape(tl_tensor *self, void *unused) {
@@ -117,4 +117,4 @@ static const PyMethodDef methods[] = {
     {0},
 };
 
-const tl_py_family tl_py_facts_family = {.methods = methods, .properties = properties};
+const tl_py_family tl_py_properties_family = {.methods = methods, .properties = properties};
