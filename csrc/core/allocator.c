@@ -10,6 +10,7 @@
 #include "core/slabs.h"
 #include "kernels/kernels.h"
 
+/* Below this malloc is quickest. Larger blocks would fault page by page, so they get huge pages. */
 enum { SMALL_BLOCK = 8 << 10 };
 
 static _Atomic int64_t allocated, peak;

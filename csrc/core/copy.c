@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/copy_tiles.h"
-#include "core/pool.h"
+#include "core/scratch.h"
 
 enum { SMALL_BYTES = 64 << 10 }; /* less is not worth planning */
 
@@ -103,22 +103,11 @@ void tl_copy_range(char *to, const tl_array *source, int64_t first, int64_t coun
         done += copy_box(to + done * itemsize, source, first + done, count - done);
 }
 
-typedef struct {
-    char *to;
-    const tl_array *source;
-    int64_t first, count;
-} range;
-
-static tl_status copy_range(void *context, int64_t task, int seat, tl_error *error) {
-    (void)task, (void)seat, (void)error;
-    const range *r = context;
-    tl_copy_range(r->to, r->source, r->first, r->count);
-    return TL_OK;
-}
-
 tl_status tl_run_copy_range(char *to, const tl_array *source, int64_t first, int64_t count,
                             tl_error *error) {
-    return tl_pool_run_one(copy_range, &(range){to, source, first, count}, error);
+    if (!tl_scratch_reserve()) return tl_fail_memory(error, sizeof(tl_scratch));
+    tl_copy_range(to, source, first, count);
+    return TL_OK;
 }
 
 void tl_copy_bytes(char *to, const char *from, int64_t nbytes) {

@@ -13,7 +13,9 @@ enum {
     BAND_ROW_BYTES = 512, /* a band is at least this wide */
     BAND_COLUMNS = 128,   /* and this */
     BANDS_AHEAD = 2,
-    BANDED_BYTES = 512 << 10 /* in a larger matrix, the rows of a tile may evict each other */
+    /* From this size on a transpose goes through a buffer, in bands. Rows that lie a power of two
+     * apart would otherwise evict each other from the first-level cache. */
+    BANDED_BYTES = 512 << 10
 };
 
 static void copy_line(char **data, const int64_t *count, const int64_t *strides, void *context) {

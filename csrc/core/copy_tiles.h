@@ -7,7 +7,9 @@
 
 enum {
     TL_TILE_BYTES = 16 << 10, /* a staged tile stays in the first-level cache */
-    TL_STREAM_BYTES = 8 << 20 /* a target this large would only push other data out of the cache */
+    /* A result this large would only push other data out of the cache, so it is written with
+     * streaming stores. */
+    TL_STREAM_BYTES = 8 << 20
 };
 
 typedef struct {

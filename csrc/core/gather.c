@@ -142,8 +142,8 @@ typedef struct {
     indexed_plan plan;
 } row_gather;
 
-static tl_status gather_some_rows(void *context, int64_t task, int seat, tl_error *error) {
-    (void)seat;
+static tl_status gather_some_rows(void *context, int64_t task, int thread, tl_error *error) {
+    (void)thread;
     const row_gather *g = context;
     int64_t *offsets = TL_SCRATCH(offsets, int64_t, TL_OFFSETS_BLOCK);
     tl_indexed_runs runs = {.from = g->from,

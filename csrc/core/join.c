@@ -18,7 +18,7 @@ typedef struct {
     tl_interrupt *interrupt;
 } joining;
 
-static tl_status join_group(void *context, int64_t task, int seat, tl_error *error) {
+static tl_status join_group(void *context, int64_t task, int thread, tl_error *error) {
     const joining *j = context;
     const tl_array *target = j->target;
     const int64_t group = task % j->groups, row = task / j->groups * j->band_rows;
@@ -34,7 +34,7 @@ static tl_status join_group(void *context, int64_t task, int seat, tl_error *err
         position += shape[j->axis];
         shape[0] = tl_min(shape[0] - row, j->band_rows);
         to.shape = from.shape = shape;
-        if (tl_copy_part(&to, &from, whole_nbytes, seat == 0 ? j->interrupt : NULL, error))
+        if (tl_copy_part(&to, &from, whole_nbytes, thread == 0 ? j->interrupt : NULL, error))
             return error->status;
     }
     return TL_OK;

@@ -135,8 +135,8 @@ static void run_tile(const tile_grid *grid, const int64_t *position) {
     grid->function(&tile, grid->context);
 }
 
-static tl_status run_tiles(void *context, int64_t task, int seat, tl_error *error) {
-    (void)seat, (void)error;
+static tl_status run_tiles(void *context, int64_t task, int thread, tl_error *error) {
+    (void)thread, (void)error;
     const tile_grid *grid = context;
     const int last = grid->loop->ndim - 1;
     if (last < 1) __builtin_unreachable(); /* a loop has rows and columns */

@@ -103,8 +103,8 @@ static tl_status convert_block(const conversion *c, int64_t *values, int64_t fir
     return TL_OK;
 }
 
-static tl_status convert_positions(void *context, int64_t task, int seat, tl_error *error) {
-    (void)seat;
+static tl_status convert_positions(void *context, int64_t task, int thread, tl_error *error) {
+    (void)thread;
     const conversion *c = context;
     const int64_t end = tl_min(c->count, (task + 1) * POSITIONS_PER_TASK);
     for (int64_t first = task * POSITIONS_PER_TASK; first < end; first += BLOCK)
@@ -142,8 +142,8 @@ tl_status tl_offsets_of_block(int64_t *offsets, const tl_positions *positions, i
 }
 
 /* A part has no bound on its size, so it is counted in pieces, between which Ctrl-C gets a turn. */
-static tl_status count_piece(void *context, int64_t piece, int seat, tl_error *error) {
-    (void)seat, (void)error;
+static tl_status count_piece(void *context, int64_t piece, int thread, tl_error *error) {
+    (void)thread, (void)error;
     const conversion *c = context;
     const int64_t start = piece * MASK_PIECE, end = tl_min(c->count, start + MASK_PIECE);
     char *flags = TL_SCRATCH(mask, char, BLOCK);
@@ -190,8 +190,8 @@ static int64_t find_true(int64_t *positions, const tl_array *mask, int64_t first
     return found;
 }
 
-static tl_status convert_part(void *context, int64_t part, int seat, tl_error *error) {
-    (void)seat, (void)error;
+static tl_status convert_part(void *context, int64_t part, int thread, tl_error *error) {
+    (void)thread, (void)error;
     const conversion *c = context;
     const int64_t end = tl_min(c->count, (part + 1) * c->counts->part_size);
     int64_t *positions = TL_SCRATCH(positions, int64_t, BLOCK);

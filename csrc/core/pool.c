@@ -11,13 +11,19 @@
 
 /* Waking a sleeping thread takes about this long, so a caller first spins for as long. */
 static const int64_t WAKE_NS = 50000;
-/* A worker spins for longer, to outlast the Python and the system calls between a loop's jobs. */
+/* After a job a worker spins for 0.2 ms before it sleeps, to outlast the Python and the system
+ * calls between a loop's jobs. */
 static const int64_t LINGER_NS = 200000;
+/* Looking for Ctrl-C takes the GIL, so it is done only this often. */
 static const int64_t POLL_NS = 20000000;
 
-enum { MOST_SHARES = 16, LOCK_ATTEMPTS = 100, FEW_TASKS = 3 };
+/* A job of two or three tasks is over before a sleeping worker wakes. So it is shared only if it
+ * follows another within WAKE_NS. */
+enum { FEW_TASKS = 3 };
 
-/* Consecutive tasks, which the thread in one seat starts on. */
+enum { MOST_SHARES = 16, LOCK_ATTEMPTS = 100 };
+
+/* Consecutive tasks, which one thread starts on. */
 typedef struct {
     _Alignas(TL_CACHE_LINE) _Atomic int64_t next;
     int64_t end;
@@ -34,14 +40,14 @@ typedef struct {
     /* Guarded by the pool's lock. */
     tl_link link;
     bool listed;
-    int seats_taken, raised_flags;
+    int threads_joined, raised_flags;
     tl_error *error;
 } running_job;
 
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t job_posted, helper_left;
-    tl_list open_jobs; /* those with a seat to offer */
+    tl_list open_jobs; /* those that can take another thread */
     _Atomic int jobs_posted;
     _Atomic int threads; /* 0 until first needed */
     int started;
@@ -80,14 +86,14 @@ static void record_failure(running_job *run, int64_t index, const tl_error *erro
     pthread_mutex_unlock(&pool.lock);
 }
 
-/* Returns false when no task is left. `*emptied` counts the shares that this seat is done with. */
-static bool run_one_task(running_job *run, int seat, int *emptied) {
+/* Returns false when no task is left. `*emptied` counts the shares that this thread has emptied. */
+static bool run_one_task(running_job *run, int thread, int *emptied) {
     for (; *emptied < run->share_count; ++*emptied) {
-        share *from = &run->shares[(seat + *emptied) % run->share_count];
+        share *from = &run->shares[(thread + *emptied) % run->share_count];
         const int64_t index = from->next++;
         if (index >= from->end || index > run->failed_index) continue;
         tl_error error;
-        if (run->job->task(run->job->context, index, seat, &error))
+        if (run->job->task(run->job->context, index, thread, &error))
             record_failure(run, index, &error);
         return true;
     }
@@ -100,13 +106,13 @@ static void spin_while_equal(const _Atomic int *value, int seen, int64_t most_ns
 }
 
 static void help_locked(running_job *run) {
-    int seat = run->seats_taken++;
-    if (run->seats_taken == run->job->threads) close_job_locked(run);
+    int thread = run->threads_joined++;
+    if (run->threads_joined == run->job->threads) close_job_locked(run);
     run->helpers++;
     pthread_mutex_unlock(&pool.lock);
 
     fesetenv(&run->environment);
-    for (int emptied = 0; !stop_requested && run_one_task(run, seat, &emptied);) {}
+    for (int emptied = 0; !stop_requested && run_one_task(run, thread, &emptied);) {}
     int raised = fetestexcept(FE_ALL_EXCEPT);
 
     lock_pool();
@@ -176,7 +182,7 @@ static tl_status run_job(const tl_job *job, int most_shares, tl_error *error) {
     running_job run = {.job = job,
                        .shares = shares,
                        .share_count = (int)tl_min(helpers + 1, most_shares),
-                       .seats_taken = 1,
+                       .threads_joined = 1,
                        .failed_index = INT64_MAX,
                        .error = error};
     for (int64_t i = 0, start = 0; i < run.share_count; start = shares[i++].end) {

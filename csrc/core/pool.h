@@ -1,4 +1,5 @@
-/* The thread pool. It starts on first need and sleeps when idle.
+/* The thread pool. It starts on first need and sleeps when idle. It is plain pthreads, because
+ * OpenMP deadlocks after a fork and clashes with PyTorch's copy of it.
  *
  * The calling thread always works on its own job and could finish it alone. So any number of
  * threads may call at once, tasks may start jobs, and workers may be stopped at any time, as before
@@ -12,9 +13,9 @@
 
 enum { TL_MAX_THREADS = 1024 };
 
-/* `seat` is below the job's thread count and unique among its running tasks: it picks scratch
- * space. A task never enters Python. */
-typedef tl_status tl_task(void *context, int64_t index, int seat, tl_error *error);
+/* `thread` is the index of the running thread within the job: 0 for the caller, and below the job's
+ * thread count. It can pick one of the job's own buffers. A task never enters Python. */
+typedef tl_status tl_task(void *context, int64_t index, int thread, tl_error *error);
 
 typedef struct {
     tl_task *task;
@@ -30,7 +31,8 @@ typedef struct {
  * thread's scratch space (scratch.h). That cannot happen within a task.
  *
  * Each thread starts on a share of consecutive tasks, and then helps with the others. So it reads
- * in sequence, and meets in its cache what it made in the last job. */
+ * in sequence, and meets in its cache what it made in the last job. A thread that has lost its core
+ * holds up one task at most. */
 tl_status tl_pool_run(const tl_job *job, tl_error *error);
 
 /* The same, but tasks start in order. */

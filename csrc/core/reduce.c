@@ -53,7 +53,7 @@ static group *open_group(const pass *p, int64_t number) {
                         .extras = g->extras,
                         .centers = g->centers,
                         .width = plan->width,
-                        .in_runs = plan->way != TL_BY_ROWS};
+                        .in_runs = plan->strategy != TL_BY_ROWS};
     g->data = p->source->data;
     g->first_result = 0;
     for (int i = plan->kept_count - 1; i >= 0 && number; i--) {
@@ -126,27 +126,27 @@ static void fetch_packed(const pass *p, group *g, tl_fold *fold) {
 }
 
 /* A part has no bound on its size, so one that is very long looks for Ctrl-C itself. */
-static bool should_stop(pass *p, int seat, int64_t *since_poll) {
+static bool should_stop(pass *p, int thread, int64_t *since_poll) {
     if (*since_poll < POLL_ELEMENTS) return false;
     *since_poll = 0;
-    if (seat == 0 && !p->stopped && p->interrupt && tl_scratch_should_stop(p->interrupt))
+    if (thread == 0 && !p->stopped && p->interrupt && tl_scratch_should_stop(p->interrupt))
         p->stopped = true;
     return p->stopped;
 }
 
-static void fold_part(pass *p, group *g, int64_t part, int seat) {
+static void fold_part(pass *p, group *g, int64_t part, int thread) {
     const int64_t first = part * p->plan.part_size;
     const int64_t end = tl_min(first + p->plan.part_size, p->plan.elements);
     tl_fold fold = g->fold;
     int64_t since_poll = 0;
     for (fold.first = first; fold.first < end; fold.first += fold.rows) {
-        if (should_stop(p, seat, &since_poll)) return;
+        if (should_stop(p, thread, &since_poll)) return;
         if (p->is_settled) {
             *(bool *)fold.totals = p->operation == TL_FOLD_MAX;
             return;
         }
         fold.rows = tl_min(end - fold.first, POLL_ELEMENTS);
-        (p->plan.way == TL_PACKED ? fetch_packed : fetch_rows)(p, g, &fold);
+        (p->plan.strategy == TL_PACKED ? fetch_packed : fetch_rows)(p, g, &fold);
         if (fold.first == first) tl_totals_start(&fold);
         tl_totals_add(&fold);
         since_poll += fold.rows * fold.width;
@@ -173,12 +173,12 @@ static tl_status status_of(const pass *p, tl_error *error) {
     return p->stopped ? tl_fail(error, TL_ERROR_INTERRUPTED, "interrupted") : TL_OK;
 }
 
-static tl_status reduce_groups(void *context, int64_t task, int seat, tl_error *error) {
+static tl_status reduce_groups(void *context, int64_t task, int thread, tl_error *error) {
     pass *p = context;
     const int64_t first = task * p->plan.groups_per_task;
     for (int64_t i = first; i < tl_min(first + p->plan.groups_per_task, p->plan.groups); i++) {
         group *g = open_group(p, i);
-        fold_part(p, g, 0, seat);
+        fold_part(p, g, 0, thread);
         if (!p->stopped) write_results(p, g);
     }
     return status_of(p, error);
@@ -188,11 +188,11 @@ static char *parts_of(const pass *p, int64_t group_number) {
     return p->parts + group_number * p->plan.parts * p->plan.width * 2 * SLOT;
 }
 
-static tl_status reduce_part(void *context, int64_t task, int seat, tl_error *error) {
+static tl_status reduce_part(void *context, int64_t task, int thread, tl_error *error) {
     pass *p = context;
     const int64_t number = task % p->plan.groups, part = task / p->plan.groups;
     group *g = open_group(p, number);
-    fold_part(p, g, part, seat);
+    fold_part(p, g, part, thread);
     const size_t half = (size_t)g->fold.width * SLOT;
     char *kept = parts_of(p, number) + (size_t)part * 2 * half;
     memcpy(kept, g->totals, half);
@@ -267,7 +267,7 @@ static tl_dtype folded_dtype(tl_reduction reduction, tl_dtype source, tl_dtype r
 
 static bool has_long_half_runs(const pass *p) {
     const run r = run_from(&p->plan, 0);
-    return p->source->dtype == TL_FLOAT16 && p->plan.way == TL_BY_RUNS &&
+    return p->source->dtype == TL_FLOAT16 && p->plan.strategy == TL_BY_RUNS &&
            r.stride == tl_itemsize(TL_FLOAT16) && r.count >= LONG_HALF_RUN;
 }
 

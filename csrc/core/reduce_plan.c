@@ -78,17 +78,17 @@ static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded,
     plan->staging_capacity = TL_TILE_BYTES / tl_max(size, tl_itemsize(folded));
     if (axis->extent >= NARROW ? is_closer || is_short
                                : is_closer && axis->extent > 1 && !keep_order) {
-        plan->way = TL_BY_ROWS;
+        plan->strategy = TL_BY_ROWS;
         plan->staged = folded != dtype || axis->strides[TL_IN_SOURCE] != size ||
                        (axis->extent < NARROW && run_stride != axis->extent * size);
         if (plan->staged) width = STAGED_WIDTH;
         if (!is_closer)
             width = tl_min(width, tl_max(TL_TILE_BYTES / (run * size), TRANSPOSED_WIDTH));
     } else if (plan->reduced_count > 1 && run < SHORT_RUN && axis->extent < NARROW) {
-        plan->way = TL_PACKED;
+        plan->strategy = TL_PACKED;
         width = 1;
     } else {
-        plan->way = TL_BY_RUNS;
+        plan->strategy = TL_BY_RUNS;
         plan->staged = folded != dtype || run_stride != size;
         if (axis->extent > 1)
             width = tl_min(width, plan->staged ? tl_max(plan->staging_capacity / run, 1)

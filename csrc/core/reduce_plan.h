@@ -11,7 +11,7 @@ typedef enum {
     TL_BY_ROWS, /* a group's results advance together */
     TL_BY_RUNS, /* each takes a whole run at a time */
     TL_PACKED   /* the group is one result, whose short runs are put end to end */
-} tl_reduce_way;
+} tl_reduce_strategy;
 
 /* The strides of a kept axis. The second counts results, not bytes. */
 enum { TL_IN_SOURCE, TL_IN_RESULT };
@@ -23,7 +23,7 @@ typedef struct {
     int64_t reduced_shape[TL_MAX_DIMS], reduced_strides[TL_MAX_DIMS];
     int64_t elements; /* of one result */
 
-    tl_reduce_way way;
+    tl_reduce_strategy strategy;
     bool staged;              /* the elements pass through a buffer */
     int64_t staging_capacity; /* in elements */
     int64_t width, groups, parts, part_size, groups_per_task;

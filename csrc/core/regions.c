@@ -97,9 +97,9 @@ static tl_region *take_cached_locked(int64_t size) {
     return NULL;
 }
 
-/* A container kills rather than fail an allocation, so a miss makes room before it grows. The
- * exception is a size that lost its own place in this way: sizes that take turns would never hit.
- */
+/* Before a new region is mapped, as many bytes leave the cache. This keeps a container under its
+ * memory limit, where it would be killed. The exception is a size that was itself just evicted in
+ * this way: two sizes that take turns would otherwise never be found in the cache. */
 static void make_room_locked(int64_t size, bool must_be_fresh) {
     const int64_t now = tl_monotonic_ns(), keep = cache.nbytes - size;
     int class = size_class(size);

@@ -24,6 +24,7 @@ static struct {
 
 static int units_for(int64_t nbytes) { return (int)tl_ceil_div(nbytes, UNIT); }
 
+/* Up to a whole huge page, if blocks of this size would leave at most a sixteenth of it unused. */
 bool tl_slab_suits(int64_t nbytes) {
     return nbytes <= TL_HUGE_PAGE && UNITS % units_for(nbytes) <= UNITS / 16;
 }

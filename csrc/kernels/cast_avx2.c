@@ -1,3 +1,4 @@
+/* Casts with AVX2. */
 #include "kernels/variants.h"
 
 #ifdef __x86_64__

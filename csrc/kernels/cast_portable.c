@@ -1,3 +1,4 @@
+/* Casts in plain C. */
 #include "kernels/cast_loops.h"
 #include "kernels/variants.h"
 

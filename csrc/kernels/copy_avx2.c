@@ -1,3 +1,4 @@
+/* Streaming copies and fills with AVX2. */
 #include "kernels/variants.h"
 
 #ifdef __x86_64__

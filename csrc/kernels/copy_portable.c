@@ -1,3 +1,4 @@
+/* Copies, fills and transposes in plain C. */
 #include <stdlib.h>
 #include <string.h>
 

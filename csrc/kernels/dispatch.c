@@ -1,3 +1,4 @@
+/* Fills the table of kernels with the best that this processor can run. */
 #include <string.h>
 
 #include "kernels/kernels.h"

@@ -1,3 +1,4 @@
+/* The kernels of reductions with AVX2. */
 #include "kernels/variants.h"
 
 #ifdef __x86_64__

@@ -1,3 +1,4 @@
+/* The kernels of reductions in plain C. */
 #include "kernels/run_loops.h"
 #include "kernels/variants.h"
 

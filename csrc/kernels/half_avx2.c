@@ -1,3 +1,4 @@
+/* float16 arithmetic with AVX2. */
 #include "kernels/variants.h"
 
 #ifdef __x86_64__

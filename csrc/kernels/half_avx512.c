@@ -1,3 +1,4 @@
+/* float16 arithmetic with AVX-512. */
 #include "kernels/variants.h"
 
 #ifdef __x86_64__

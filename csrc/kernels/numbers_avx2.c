@@ -1,3 +1,4 @@
+/* Parses rows of plain numbers with AVX2. */
 #include "kernels/numbers_loop.h"
 #include "kernels/variants.h"
 

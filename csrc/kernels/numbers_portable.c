@@ -1,3 +1,4 @@
+/* Parses rows of plain numbers in plain C. */
 #include "kernels/numbers_loop.h"
 #include "kernels/variants.h"
 

@@ -1,3 +1,4 @@
+/* Transposes with NEON. */
 #include "kernels/variants.h"
 
 #ifdef __aarch64__

@@ -22,7 +22,7 @@ static const tl_py_family *const FAMILIES[] = {EACH_FAMILY(LIST_FAMILY)};
 enum {
     FAMILY_COUNT = sizeof FAMILIES / sizeof(tl_py_family *),
     MAX_MEMBERS = 256,
-    REFERENCE_COUNT = offsetof(tl_py_state, recipes) / sizeof(PyObject *)
+    REFERENCE_COUNT = offsetof(tl_py_state, dispatches) / sizeof(PyObject *)
 };
 
 static bool add_tensor_type(PyObject *module, tl_py_state *state) {
@@ -74,7 +74,7 @@ static int module_clear(PyObject *module) {
 
 static void module_free(void *module) {
     module_clear(module);
-    tl_py_free_recipes(PyModule_GetState(module));
+    tl_py_free_dispatches(PyModule_GetState(module));
 }
 
 static PyModuleDef_Slot module_slots[] = {

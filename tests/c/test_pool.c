@@ -12,13 +12,13 @@ enum { TASKS = 500, THREADS = 4 };
 
 typedef struct {
     int runs[TASKS];
-    int by_seat[THREADS]; /* plain, so that TSan sees two tasks in one seat */
+    int by_thread[THREADS]; /* plain, so that TSan sees two threads with one index */
 } tally;
 
-static tl_status count_run(void *context, int64_t index, int seat, tl_error *error) {
+static tl_status count_run(void *context, int64_t index, int thread, tl_error *error) {
     (void)error;
     ((tally *)context)->runs[index]++;
-    ((tally *)context)->by_seat[seat]++;
+    ((tally *)context)->by_thread[thread]++;
     return TL_OK;
 }
 
@@ -41,8 +41,8 @@ TEST(each_task_runs_once_while_threads_call_at_once_and_the_pool_is_resized) {
     for (int i = 0; i < 3; i++) pthread_join(callers[i], NULL);
 }
 
-static tl_status run_nested(void *context, int64_t index, int seat, tl_error *error) {
-    (void)context, (void)index, (void)seat, (void)error;
+static tl_status run_nested(void *context, int64_t index, int thread, tl_error *error) {
+    (void)context, (void)index, (void)thread, (void)error;
     run_and_check_tally();
     return TL_OK;
 }
@@ -52,8 +52,8 @@ TEST(tasks_can_start_jobs) {
     CHECK(!tl_pool_run(&(tl_job){run_nested, NULL, 50, THREADS, NULL}, &error));
 }
 
-static tl_status fail_from_100(void *context, int64_t index, int seat, tl_error *error) {
-    (void)context, (void)seat;
+static tl_status fail_from_100(void *context, int64_t index, int thread, tl_error *error) {
+    (void)context, (void)thread;
     if (index == 100) usleep(2000);
     return index < 100 ? TL_OK : tl_fail_os(error, (int)index);
 }
@@ -66,11 +66,11 @@ TEST(the_lowest_failing_task_gives_the_error_even_if_it_is_slowest) {
 }
 
 /* Holds the caller back until a worker has checked the mode and raised a flag. */
-static tl_status overflow_on_a_worker(void *context, int64_t index, int seat, tl_error *error) {
+static tl_status overflow_on_a_worker(void *context, int64_t index, int thread, tl_error *error) {
     (void)index, (void)error;
     _Atomic bool *done = context;
     CHECK(fegetround() == FE_UPWARD);
-    if (seat > 0) {
+    if (thread > 0) {
         feraiseexcept(FE_OVERFLOW);
         *done = true;
     }
@@ -89,8 +89,8 @@ TEST(a_job_runs_in_the_callers_floating_point_mode_and_returns_its_flags) {
     CHECK(fetestexcept(FE_OVERFLOW));
 }
 
-static tl_status sleep_briefly(void *context, int64_t index, int seat, tl_error *error) {
-    (void)context, (void)index, (void)seat, (void)error;
+static tl_status sleep_briefly(void *context, int64_t index, int thread, tl_error *error) {
+    (void)context, (void)index, (void)thread, (void)error;
     usleep(100);
     return TL_OK;
 }

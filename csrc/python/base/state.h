@@ -22,16 +22,17 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 typedef struct {
-    /* Strong references only, up to `recipes`: the module visits and clears them as one array. */
+    /* Strong references only, up to `dispatches`: the module visits and clears them as one array.
+     */
     PyTypeObject *tensor_type, *pin_type, *image_type, *index_type, *entries_type, *builder_type;
     PyTypeObject *descriptor_type, *record_type; /* tensorlib.Record, once Python has given it */
     PyObject *format_error, *copy_error, *copy_warning, *axis_error, *complex_warning;
-    PyObject *numpy, *counter_type, *copy_mode, *from_pickle, *recipe_owners;
+    PyObject *numpy, *counter_type, *copy_mode, *from_pickle, *dispatch_owners;
     PyObject *metadata_name;               /* "_metadata" */
     PyObject *repr_class, *hooks;          /* made on first use */
     PyArray_Descr *descrs[TL_DTYPE_COUNT]; /* those of ml_dtypes are NULL until first used */
 
-    const struct tl_py_recipe ***recipes; /* by function, then by the types of the operands */
+    const struct tl_py_dispatch ***dispatches; /* by function, then by the types of the operands */
 } tl_py_state;
 
 /* What one file adds to the Tensor type and to the module. Each list ends with a zeroed entry.

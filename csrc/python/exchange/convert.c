@@ -124,7 +124,7 @@ static tl_tensor *from_dlpack(PyObject *module, TL_PY_ARGS) {
     static const tl_py_signature signature = {"from_dlpack", 1, 1, {"x", "device", "copy"}};
     PyObject *values[3];
     tl_py_import import = {PyModule_GetState(module), "from_dlpack", .hint = TL_NO_DTYPE,
-                           .by_standard = true};
+                           .is_from_dlpack = true};
     if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
         !tl_py_device_argument(values[1]) || !tl_py_copy_argument(values[2], &import.mode))
         return NULL;

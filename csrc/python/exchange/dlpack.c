@@ -310,8 +310,8 @@ tl_tensor *tl_py_share_dlpack(tl_py_import *import, PyObject *producer) {
 tl_tensor *tl_py_import_dlpack(tl_py_import *import, PyObject *producer, bool insists) {
     PyObject *copy = Py_None;
     if (import->mode == TL_COPY_NEVER) copy = Py_False;
-    if (import->mode == TL_COPY_ALWAYS && import->by_standard) copy = Py_True;
-    const bool ask_for_cpu = import->to_cpu && import->by_standard;
+    if (import->mode == TL_COPY_ALWAYS && import->is_from_dlpack) copy = Py_True;
+    const bool ask_for_cpu = import->to_cpu && import->is_from_dlpack;
     PyObject *capsule = request_capsule(producer, copy, ask_for_cpu);
     if (!capsule && insists && copy == Py_None && PyErr_ExceptionMatches(PyExc_BufferError)) {
         PyErr_Clear();

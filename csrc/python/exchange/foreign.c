@@ -5,7 +5,7 @@
 #include "python/exchange/ndarray.h"
 #include "python/exchange/torch.h"
 
-/* The package knows where another library's __array__ drops a mask or garbles a null. */
+/* _math/foreign.py knows where another library's __array__ drops a mask or garbles a null. */
 static PyObject *array_from_method(tl_py_import *import, PyObject *object) {
     PyObject *arguments[] = {import->hint == TL_NO_DTYPE
                                  ? Py_None

@@ -8,10 +8,10 @@ typedef struct {
     tl_py_state *state;
     const char *function;
     tl_py_copy_mode mode;
-    tl_dtype hint;      /* the dtype to use if a copy must be made anyway */
-    bool to_cpu;        /* data on another device is fetched */
-    bool by_standard;   /* from_dlpack(): the Array API standard says what to ask and to raise */
-    bool any_alignment; /* the result may be misaligned, so it may only be copied to or from */
+    tl_dtype hint;       /* the dtype to use if a copy must be made anyway */
+    bool to_cpu;         /* data on another device is fetched */
+    bool is_from_dlpack; /* from_dlpack(): the Array API standard says what to ask and to raise */
+    bool any_alignment;  /* the result may be misaligned, so it may only be copied to or from */
 
     bool copied;            /* set once the result no longer shares the source's memory */
     bool replaces_writable; /* a write to that copy may have been meant for the source */
@@ -29,7 +29,7 @@ static inline bool tl_py_permit_hidden_copy(tl_py_import *import, const char *re
 }
 
 /* True if the user will hold on to a result that shares the source's memory. */
-static inline bool tl_py_import_lasts(const tl_py_import *import) {
+static inline bool tl_py_import_stays_shared(const tl_py_import *import) {
     return !import->copied && (import->mode == TL_COPY_NEVER || import->mode == TL_COPY_IF_NEEDED);
 }
 

@@ -83,7 +83,7 @@ static const char *obstacle_to_reading(PyObject *torch, PyObject *tensor) {
 }
 
 static bool refuse(const tl_py_import *import, PyObject *tensor, const char *reason) {
-    return tl_py_fail(import->by_standard ? PyExc_BufferError : PyExc_TypeError,
+    return tl_py_fail(import->is_from_dlpack ? PyExc_BufferError : PyExc_TypeError,
                       "cannot take this PyTorch %.100s: %s", Py_TYPE(tensor)->tp_name, reason);
 }
 
@@ -142,7 +142,8 @@ tl_tensor *tl_py_import_torch(tl_py_import *import, PyObject *tensor) {
                             : NULL;
     if (result && !check_backed(import, tensor, result)) Py_CLEAR(result);
     result = tl_py_align(import, result);
-    if (result && tl_py_import_lasts(import) && !forbid_growth(torch, tensor)) Py_CLEAR(result);
+    if (result && tl_py_import_stays_shared(import) && !forbid_growth(torch, tensor))
+        Py_CLEAR(result);
     import->refused = !result;
     Py_XDECREF(tensor);
     Py_XDECREF(torch);

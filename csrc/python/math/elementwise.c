@@ -14,7 +14,7 @@ typedef struct {
     tl_py_state *state;
     tl_py_function function;
     const tl_py_function_info *info;
-    const tl_py_recipe *recipe;
+    const tl_py_dispatch *dispatch;
     PyObject *const *objects;
     tl_tensor *tensors[TL_MAX_INPUTS]; /* NULL for a Python number, which is put in `numbers` */
     _Alignas(TL_MAX_ITEMSIZE) char numbers[TL_MAX_INPUTS][TL_MAX_ITEMSIZE];
@@ -43,7 +43,7 @@ static bool convert_inputs(call *c) {
         types[i] = (int)c->tensors[i]->dtype;
         has_dtype = i >= first_promoted;
     }
-    return (c->recipe = tl_py_find_recipe(c->state, c->function, types));
+    return (c->dispatch = tl_py_find_dispatch(c->state, c->function, types));
 }
 
 /* An integer that lies past a dtype's range compares with its elements as an infinity does. */
@@ -54,26 +54,26 @@ static bool compare_with_infinity(call *c, int place) {
     int types[] = {TL_PYTHON_FLOAT, TL_PYTHON_FLOAT};
     types[!place] = (int)c->tensors[!place]->dtype;
     memcpy(c->numbers[place], &infinity, sizeof infinity);
-    c->recipe = tl_py_find_recipe(c->state, c->function, types);
-    return c->recipe;
+    c->dispatch = tl_py_find_dispatch(c->state, c->function, types);
+    return c->dispatch;
 }
 
 /* Returns 1 if our loop can do the work, 0 if only the ufunc can, or -1. */
 static int convert_numbers(call *c) {
-    if (!c->recipe->function.loop || (c->recipe->may_raise && c->tensors[1])) return 0;
+    if (!c->dispatch->function.loop || (c->dispatch->may_raise && c->tensors[1])) return 0;
     for (int i = 0; i < c->info->inputs; i++) {
         if (c->tensors[i]) continue;
-        const tl_dtype dtype = c->recipe->numbers[i];
+        const tl_dtype dtype = c->dispatch->numbers[i];
         PyArray_Descr *descr = tl_py_descr(c->state, dtype);
         if (!descr || PyArray_Pack(descr, c->numbers[i], c->objects[i]) < 0) {
             if (!(c->info->traits & TL_COMPARES) || !tl_is_integer(dtype) ||
                 c->tensors[!i]->dtype != dtype || !PyErr_ExceptionMatches(PyExc_OverflowError))
                 return -1;
             PyErr_Clear();
-            return compare_with_infinity(c, i) ? c->recipe->function.loop != NULL : -1;
+            return compare_with_infinity(c, i) ? c->dispatch->function.loop != NULL : -1;
         }
         const char top_byte = c->numbers[i][tl_itemsize(dtype) - 1];
-        if (i == 1 && c->recipe->may_raise && top_byte & 0x80) return 0;
+        if (i == 1 && c->dispatch->may_raise && top_byte & 0x80) return 0;
     }
     return 1;
 }
@@ -111,7 +111,7 @@ static bool broadcast_inputs(const call *c, tl_shape *shape) {
 }
 
 static bool fill(call *c, tl_tensor *result, bool is_new) {
-    const tl_function *function = &c->recipe->function;
+    const tl_function *function = &c->dispatch->function;
     const int64_t effort = tl_min(tl_py_count(result), INT32_MAX) * 8 * function->cost;
     tl_tensor *pin = NULL;
     if (tl_py_releases_gil(effort)) {
@@ -126,7 +126,7 @@ static bool fill(call *c, tl_tensor *result, bool is_new) {
     for (int i = 0; i < function->inputs; i++)
         inputs[i] = c->tensors[i]
                         ? tl_py_array(c->tensors[i])
-                        : (tl_array){.data = c->numbers[i], .dtype = c->recipe->numbers[i]};
+                        : (tl_array){.data = c->numbers[i], .dtype = c->dispatch->numbers[i]};
     tl_py_work work;
     tl_py_begin(&work, effort, pin && (is_new || tl_py_is_unbounded(&target)),
                 c->info->traits & TL_CHOOSES ? 0 : ALL_FLAGS);
@@ -138,21 +138,21 @@ static bool fill(call *c, tl_tensor *result, bool is_new) {
 
 static tl_tensor *computed(call *c, tl_py_out *out) {
     const int is_ours = convert_numbers(c);
-    const tl_py_recipe *recipe = c->recipe;
-    if (is_ours < 0 || (recipe->result != TL_NO_DTYPE &&
-                        !tl_py_out_check_cast(out, recipe->result, NPY_SAME_KIND_CASTING)))
+    const tl_py_dispatch *dispatch = c->dispatch;
+    if (is_ours < 0 || (dispatch->result != TL_NO_DTYPE &&
+                        !tl_py_out_check_cast(out, dispatch->result, NPY_SAME_KIND_CASTING)))
         return NULL;
     if (!is_ours) return computed_by_ufunc(c);
     tl_shape shape;
     if (!broadcast_inputs(c, &shape)) return NULL;
 
     /* What was computed in float32 is rounded to its own dtype before it is cast to another. */
-    bool aside = out->tensor && out->tensor->dtype != recipe->result &&
-                 recipe->function.dtypes[c->info->inputs] != recipe->result;
+    bool use_temporary = out->tensor && out->tensor->dtype != dispatch->result &&
+                         dispatch->function.dtypes[c->info->inputs] != dispatch->result;
     for (int i = 0; out->tensor && tl_py_count(out->tensor) == 0 && i < c->info->inputs; i++)
-        aside |= c->tensors[i] && tl_py_out_may_overlap(out, c->tensors[i]);
+        use_temporary |= c->tensors[i] && tl_py_out_may_overlap(out, c->tensors[i]);
     tl_tensor *result =
-        tl_py_out_target(out, c->state, recipe->result, shape.ndim, shape.extents, aside);
+        tl_py_out_target(out, c->state, dispatch->result, shape.ndim, shape.extents, use_temporary);
     if (result && result != out->tensor && shape.ndim == 0) result->flags = TL_SCALAR;
     if (result && !fill(c, result, result != out->tensor)) Py_CLEAR(result);
     return result;

@@ -54,7 +54,7 @@ static tl_py_function short_cut_for_power(PyObject *base, PyObject *exponent) {
                                                                               : TL_FN_pow;
 }
 
-#define MATMUL TL_FUNCTION_COUNT /* not elementwise: the package computes it */
+#define MATMUL TL_FUNCTION_COUNT /* not elementwise: _math/products.py computes it */
 
 __attribute__((cold, noinline)) static PyObject *
 with_unknown_operand(tl_py_function function, const char *in_place, PyObject *a, PyObject *b) {

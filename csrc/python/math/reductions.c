@@ -1,5 +1,5 @@
 /* sum, mean, max and their kin, as methods and as functions. What is rare (no elements, where=,
- * ordering complex numbers) goes to NumPy by way of the package. */
+ * ordering complex numbers) goes to NumPy by way of _math/statistics.py. */
 #include "core/reduce.h"
 #include "python/base/copying.h"
 #include "python/base/hooks.h"
@@ -96,7 +96,7 @@ static bool parse(call *c, const tl_py_state *state, const parameters *p, TL_PY_
            parse_correction(c);
 }
 
-static tl_tensor *reduced_by_package(const call *c, tl_tensor *source) {
+static tl_tensor *reduced_in_python(const call *c, tl_tensor *source) {
     tl_py_state *state = source->state;
     PyObject *options = PyDict_New(), *name = PyUnicode_FromString(c->name), *result = NULL;
     bool ok = options && name;
@@ -129,7 +129,7 @@ static bool is_cast_needless(tl_dtype from, tl_dtype to) {
                           (source->itemsize < result->itemsize || to == TL_FLOAT64));
 }
 
-static bool is_rare(const call *c, const tl_tensor *source) {
+static bool needs_numpy(const call *c, const tl_tensor *source) {
     const tl_reduction reduction = c->request.reduction;
     const char kind = tl_dtypes[c->dtype].kind;
     if (c->values[INITIAL] || c->values[WHERE] || c->values[MEAN] || tl_py_count(source) == 0 ||
@@ -165,7 +165,7 @@ static tl_tensor *reduced_by_core(call *c, const tl_tensor *source, tl_tensor *o
     tl_shape shape;
     const int64_t elements = apply_axes(c, source, &shape);
     if (elements < 0) return NULL;
-    if (!(c->request.correction < (double)elements)) return reduced_by_package(c, original);
+    if (!(c->request.correction < (double)elements)) return reduced_in_python(c, original);
     tl_tensor *result = tl_py_new(source->state, c->dtype, shape.ndim, shape.extents, false);
     if (!result) return NULL;
     if (shape.ndim == 0) result->flags = TL_SCALAR;
@@ -184,7 +184,7 @@ static tl_tensor *reduced_by_core(call *c, const tl_tensor *source, tl_tensor *o
     if (!tl_py_end(&work, source->state, status, "reduce"))
         Py_CLEAR(result);
     else if (needs_order)
-        Py_SETREF(result, reduced_by_package(c, original));
+        Py_SETREF(result, reduced_in_python(c, original));
     return result;
 }
 
@@ -210,7 +210,7 @@ static tl_tensor *reduced(call *c, tl_tensor *self) {
     if (!has_dtype) c->dtype = default_dtype(c->request.reduction, self->dtype);
     if (tl_is_float8(self->dtype) || tl_is_float8(c->dtype))
         return tl_py_refuse_float8(tl_is_float8(self->dtype) ? self->dtype : c->dtype);
-    if (is_rare(c, self)) return reduced_by_package(c, self);
+    if (needs_numpy(c, self)) return reduced_in_python(c, self);
     tl_tensor *source = tl_py_pin(self);
     if (source && has_dtype && !is_cast_needless(self->dtype, c->dtype))
         Py_SETREF(source, tl_py_clone(source, c->dtype));

@@ -80,8 +80,8 @@ static bool is_arithmetic(const tl_py_function_info *info, tl_arithmetic *operat
     return false;
 }
 
-static bool make_recipe(tl_py_state *state, const tl_py_function_info *info, PyUFuncObject *ufunc,
-                        const int *types, tl_py_recipe *recipe) {
+static bool make_dispatch(tl_py_state *state, const tl_py_function_info *info, PyUFuncObject *ufunc,
+                          const int *types, tl_py_dispatch *dispatch) {
     const int skipped = info->inputs - ufunc->nin; /* where()'s condition */
     uint32_t present = 0;
     for (int i = skipped; i < info->inputs; i++) present |= 1u << types[i];
@@ -90,73 +90,74 @@ static bool make_recipe(tl_py_state *state, const tl_py_function_info *info, PyU
 
     const bool is_bfloat16 = present >> TL_BFLOAT16 & 1;
     const tl_dtype half = is_bfloat16 ? TL_BFLOAT16 : TL_FLOAT16;
-    *recipe = (tl_py_recipe){.function = {.inputs = info->inputs, .cost = 1}};
-    recipe->result = dtypes[info->inputs] == TL_FLOAT16 ? half : dtypes[info->inputs];
+    *dispatch = (tl_py_dispatch){.function = {.inputs = info->inputs, .cost = 1}};
+    dispatch->result = dtypes[info->inputs] == TL_FLOAT16 ? half : dtypes[info->inputs];
     for (int i = 0; i <= info->inputs; i++) {
         const bool widens = dtypes[i] == TL_FLOAT16 && (is_bfloat16 || info->traits & TL_WIDENS);
         const bool rounds = !is_bfloat16 || info->traits & (TL_COMPARES | TL_CHOOSES);
-        recipe->function.dtypes[i] = widens ? TL_FLOAT32 : dtypes[i];
+        dispatch->function.dtypes[i] = widens ? TL_FLOAT32 : dtypes[i];
         if (i < info->inputs)
-            recipe->numbers[i] = widens && rounds ? half : recipe->function.dtypes[i];
+            dispatch->numbers[i] = widens && rounds ? half : dispatch->function.dtypes[i];
     }
-    if (info->traits & TL_SLOW) recipe->function.cost = SLOW_COST;
-    recipe->may_raise = info->traits & TL_MAY_RAISE && recipe->result != TL_NO_DTYPE &&
-                        tl_dtypes[recipe->result].kind == 'i' &&
-                        (types[1] == TL_PYTHON_INT || tl_dtypes[types[1]].kind == 'i');
+    if (info->traits & TL_SLOW) dispatch->function.cost = SLOW_COST;
+    dispatch->may_raise = info->traits & TL_MAY_RAISE && dispatch->result != TL_NO_DTYPE &&
+                          tl_dtypes[dispatch->result].kind == 'i' &&
+                          (types[1] == TL_PYTHON_INT || tl_dtypes[types[1]].kind == 'i');
     tl_arithmetic operation;
     if (info->traits & TL_CHOOSES)
-        recipe->function = tl_choice_function(recipe->result);
-    else if (recipe->result == TL_FLOAT16 && is_arithmetic(info, &operation))
-        recipe->function = tl_half_function(operation);
-    else if (!(info->traits & TL_NEEDS_BFLOAT16 && recipe->result == TL_BFLOAT16))
-        borrow_loop(ufunc, &recipe->function);
+        dispatch->function = tl_choice_function(dispatch->result);
+    else if (dispatch->result == TL_FLOAT16 && is_arithmetic(info, &operation))
+        dispatch->function = tl_half_function(operation);
+    else if (!(info->traits & TL_NEEDS_BFLOAT16 && dispatch->result == TL_BFLOAT16))
+        borrow_loop(ufunc, &dispatch->function);
     return true;
 }
 
-static void free_recipe(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, NULL)); }
+static void free_dispatch(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, NULL)); }
 
-/* The list of capsules owns the recipes. */
-static const tl_py_recipe *add_recipe(tl_py_state *state, tl_py_function function,
-                                      const int *types) {
+/* The list of capsules owns the dispatches. */
+static const tl_py_dispatch *add_dispatch(tl_py_state *state, tl_py_function function,
+                                          const int *types) {
     const tl_py_function_info *info = &tl_py_functions[function];
     for (int i = 0; i < info->inputs; i++)
         if (types[i] < TL_DTYPE_COUNT && tl_is_float8(types[i]))
             return tl_py_refuse_float8(types[i]);
     const bool copies = info->traits & TL_KEEPS_INTEGERS && tl_is_integer(types[0]);
     PyObject *ufunc = tl_py_ufunc(state, copies ? TL_FN_positive : function), *capsule = NULL;
-    tl_py_recipe *recipe = ufunc ? PyMem_Malloc(sizeof *recipe) : NULL;
-    if (ufunc && !recipe) PyErr_NoMemory();
-    if (recipe && !(capsule = PyCapsule_New(recipe, NULL, free_recipe))) PyMem_Free(recipe);
-    const bool ok = capsule && make_recipe(state, info, (PyUFuncObject *)ufunc, types, recipe) &&
-                    PyList_Append(state->recipe_owners, capsule) == 0 &&
-                    PyList_Append(state->recipe_owners, ufunc) == 0;
+    tl_py_dispatch *dispatch = ufunc ? PyMem_Malloc(sizeof *dispatch) : NULL;
+    if (ufunc && !dispatch) PyErr_NoMemory();
+    if (dispatch && !(capsule = PyCapsule_New(dispatch, NULL, free_dispatch))) PyMem_Free(dispatch);
+    const bool ok = capsule &&
+                    make_dispatch(state, info, (PyUFuncObject *)ufunc, types, dispatch) &&
+                    PyList_Append(state->dispatch_owners, capsule) == 0 &&
+                    PyList_Append(state->dispatch_owners, ufunc) == 0;
     Py_XDECREF(capsule);
     Py_XDECREF(ufunc);
-    return ok ? recipe : NULL;
+    return ok ? dispatch : NULL;
 }
 
-const tl_py_recipe *tl_py_find_recipe(tl_py_state *state, tl_py_function function,
-                                      const int *types) {
+const tl_py_dispatch *tl_py_find_dispatch(tl_py_state *state, tl_py_function function,
+                                          const int *types) {
     size_t place = 0, places = 1;
     for (int i = 0; i < tl_py_functions[function].inputs; i++, places *= TL_OPERAND_TYPES)
         place = place * TL_OPERAND_TYPES + (size_t)types[i];
-    if (!state->recipes[function] &&
-        !(state->recipes[function] = PyMem_Calloc(places, sizeof(tl_py_recipe *))))
-        return (tl_py_recipe *)PyErr_NoMemory();
-    const tl_py_recipe **known = &state->recipes[function][place];
-    return *known ? *known : (*known = add_recipe(state, function, types));
+    if (!state->dispatches[function] &&
+        !(state->dispatches[function] = PyMem_Calloc(places, sizeof(tl_py_dispatch *))))
+        return (tl_py_dispatch *)PyErr_NoMemory();
+    const tl_py_dispatch **known = &state->dispatches[function][place];
+    return *known ? *known : (*known = add_dispatch(state, function, types));
 }
 
-void tl_py_free_recipes(tl_py_state *state) {
-    for (int i = 0; state->recipes && i < TL_FUNCTION_COUNT; i++)
-        PyMem_Free((void *)state->recipes[i]);
-    PyMem_Free((void *)state->recipes);
+void tl_py_free_dispatches(tl_py_state *state) {
+    for (int i = 0; state->dispatches && i < TL_FUNCTION_COUNT; i++)
+        PyMem_Free((void *)state->dispatches[i]);
+    PyMem_Free((void *)state->dispatches);
 }
 
 static bool init(PyObject *module, tl_py_state *state) {
-    state->recipes = PyMem_Calloc(TL_FUNCTION_COUNT, sizeof *state->recipes);
-    if (!state->recipes) return PyErr_NoMemory();
-    return (state->recipe_owners = PyList_New(0));
+    state->dispatches = PyMem_Calloc(TL_FUNCTION_COUNT, sizeof *state->dispatches);
+    if (!state->dispatches) return PyErr_NoMemory();
+    return (state->dispatch_owners = PyList_New(0));
 }
 
 const tl_py_family tl_py_ufuncs_family = {.init = init};

@@ -18,18 +18,19 @@ typedef struct {
 
 extern const tl_py_function_info tl_py_functions[TL_FUNCTION_COUNT];
 
-typedef struct tl_py_recipe {
+/* How one function is computed for one combination of operand types. */
+typedef struct tl_py_dispatch {
     tl_function function; /* its loop is NULL if only the ufunc itself can do the work */
     tl_dtype result;
     tl_dtype numbers[TL_MAX_INPUTS]; /* what a Python number in each place is converted to */
     bool may_raise;                  /* unless the second input is known not to be negative */
-} tl_py_recipe;
+} tl_py_dispatch;
 
 /* Good for as long as the module lives. May run Python code. At least one of `types` is a dtype. */
-const tl_py_recipe *tl_py_find_recipe(tl_py_state *state, tl_py_function function,
-                                      const int *types);
+const tl_py_dispatch *tl_py_find_dispatch(tl_py_state *state, tl_py_function function,
+                                          const int *types);
 
-void tl_py_free_recipes(tl_py_state *state);
+void tl_py_free_dispatches(tl_py_state *state);
 
 PyObject *tl_py_ufunc(tl_py_state *state, tl_py_function function);
 

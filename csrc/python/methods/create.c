@@ -50,13 +50,13 @@ static tl_tensor *filled(request *r, PyObject *fill_value) {
     tl_error error;
     tl_py_layout(value, &layout);
     tl_tensor *result = NULL;
-    tl_py_former former = {0};
+    tl_py_resize_undo undo = {0};
     if (tl_layout_broadcast(&layout, r->shape.ndim, r->shape.extents, &error))
         tl_py_raise(r->state, &error);
-    else if (!r->out || tl_py_begin_resize(r->out, &r->shape, &former))
+    else if (!r->out || tl_py_begin_resize(r->out, &r->shape, &undo))
         result = allocate(r, false);
     if (result && !tl_py_assign(result, value)) Py_CLEAR(result);
-    tl_py_end_resize(r->out, &former, !result);
+    tl_py_end_resize(r->out, &undo, !result);
     Py_DECREF(value);
     return result;
 }

@@ -121,11 +121,11 @@ static bool fill(const request *r, const tl_tensor *result, int flags) {
 static tl_tensor *joined(request *r) {
     const int flags = check_casts(r);
     if (flags < 0) return NULL;
-    bool aside = flags; /* a cast that raises must leave out as it was */
-    for (Py_ssize_t i = 0; i < r->count && !aside; i++)
-        aside = tl_py_out_may_overlap(&r->out, r->parts[i]);
-    tl_tensor *result =
-        tl_py_out_target(&r->out, r->state, r->dtype, r->shape.ndim, r->shape.extents, aside);
+    bool use_temporary = flags; /* a cast that raises must leave out as it was */
+    for (Py_ssize_t i = 0; i < r->count && !use_temporary; i++)
+        use_temporary = tl_py_out_may_overlap(&r->out, r->parts[i]);
+    tl_tensor *result = tl_py_out_target(&r->out, r->state, r->dtype, r->shape.ndim,
+                                         r->shape.extents, use_temporary);
     if (result && !fill(r, result, flags)) Py_CLEAR(result);
     return result;
 }

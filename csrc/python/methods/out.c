@@ -67,12 +67,12 @@ static bool take_shape(tl_py_out *out, int ndim, const int64_t *extents) {
     if (tl_same_shape(out->tensor->ndim, out->tensor->dims, ndim, extents)) return true;
     tl_shape shape = {.ndim = ndim};
     for (int axis = 0; axis < ndim; axis++) shape.extents[axis] = extents[axis];
-    return check_shape(out, ndim, extents) && tl_py_begin_resize(out->tensor, &shape, &out->former);
+    return check_shape(out, ndim, extents) && tl_py_begin_resize(out->tensor, &shape, &out->undo);
 }
 
 tl_tensor *tl_py_out_target(tl_py_out *out, tl_py_state *state, tl_dtype dtype, int ndim,
-                            const int64_t *shape, bool aside) {
-    if (out->tensor && !aside)
+                            const int64_t *shape, bool use_temporary) {
+    if (out->tensor && !use_temporary)
         return take_shape(out, ndim, shape) ? (tl_tensor *)Py_NewRef(out->tensor) : NULL;
     if (out->tensor && !check_shape(out, ndim, shape)) return NULL;
     return tl_py_new(state, dtype, ndim, shape, false);
@@ -88,7 +88,7 @@ PyObject *tl_py_out_finish(tl_py_out *out, tl_tensor *result) {
              tl_py_assign(out->tensor, result);
     }
     Py_XDECREF(result);
-    tl_py_end_resize(out->tensor, &out->former, !ok);
+    tl_py_end_resize(out->tensor, &out->undo, !ok);
     Py_CLEAR(out->tensor);
     return ok ? Py_NewRef(out->given) : NULL;
 }

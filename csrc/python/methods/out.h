@@ -9,7 +9,7 @@ typedef struct {
     PyObject *given;   /* borrowed: a tensor or an ndarray; NULL without out= */
     tl_tensor *tensor; /* over the same memory */
     bool may_resize;
-    tl_py_former former;
+    tl_py_resize_undo undo;
 } tl_py_out;
 
 /* `given` may be NULL or None. After success, call tl_py_out_finish() whatever else fails. */
@@ -24,10 +24,10 @@ bool tl_py_out_check_cast(const tl_py_out *out, tl_dtype dtype, NPY_CASTING cast
 /* True if writing to out could change `source`. */
 bool tl_py_out_may_overlap(const tl_py_out *out, const tl_tensor *source);
 
-/* The tensor to fill: out itself, in `shape`; or a new one of `dtype`, without out= or if the work
- * is to be done `aside`. Runs no Python code unless it fails, and then out is as it was. */
+/* The tensor to fill: out itself, in `shape`; or a new one of `dtype`, without out= or with
+ * `use_temporary`. Runs no Python code unless it fails, and then out is as it was. */
 tl_tensor *tl_py_out_target(tl_py_out *out, tl_py_state *state, tl_dtype dtype, int ndim,
-                            const int64_t *shape, bool aside);
+                            const int64_t *shape, bool use_temporary);
 
 /* Uses up `result`, which is NULL after a failure, and copies it to out unless it is out. Returns
  * what the function should. After a failure out has its old shape again. */

@@ -12,7 +12,7 @@ static const char *obstacle_to_resizing(const tl_tensor *self, bool gains_elemen
     return NULL;
 }
 
-bool tl_py_begin_resize(tl_tensor *self, const tl_shape *shape, tl_py_former *former) {
+bool tl_py_begin_resize(tl_tensor *self, const tl_shape *shape, tl_py_resize_undo *undo) {
     if (tl_same_shape(self->ndim, self->dims, shape->ndim, shape->extents)) return true;
     tl_layout layout;
     tl_error error;
@@ -33,30 +33,29 @@ bool tl_py_begin_resize(tl_tensor *self, const tl_shape *shape, tl_py_former *fo
     tl_tensor *resized = tl_py_view(self, &layout);
     if (!resized) return false;
     bool ok = !tl_storage_reserve(self->storage, tl_min(nbytes, INT64_MAX - offset) + offset,
-                                  &former->vacated, &error);
+                                  &undo->vacated, &error);
     if (ok) {
         resized->offset = offset;
         self->flags &= (uint8_t)~TL_SCALAR;
         tl_py_swap_contents(self, resized);
-        former->layout = (tl_tensor *)Py_NewRef(resized);
+        undo->layout = (tl_tensor *)Py_NewRef(resized);
     }
     Py_DECREF(resized);
     return ok || tl_py_raise(self->state, &error);
 }
 
-void tl_py_end_resize(tl_tensor *self, tl_py_former *former, bool failed) {
-    if (!former->layout) return;
+void tl_py_end_resize(tl_tensor *self, tl_py_resize_undo *undo, bool failed) {
+    if (!undo->layout) return;
     /* Another thread may have moved it to a storage of its own meanwhile. */
-    if (failed && former->layout->storage == self->storage)
-        tl_py_swap_contents(self, former->layout);
-    if (former->vacated) tl_py_release_storage(former->vacated);
-    Py_DECREF(former->layout);
+    if (failed && undo->layout->storage == self->storage) tl_py_swap_contents(self, undo->layout);
+    if (undo->vacated) tl_py_release_storage(undo->vacated);
+    Py_DECREF(undo->layout);
 }
 
 bool tl_py_resize(tl_tensor *self, const tl_shape *shape) {
-    tl_py_former former = {0};
-    const bool ok = tl_py_begin_resize(self, shape, &former);
-    tl_py_end_resize(self, &former, false);
+    tl_py_resize_undo undo = {0};
+    const bool ok = tl_py_begin_resize(self, shape, &undo);
+    tl_py_end_resize(self, &undo, false);
     return ok;
 }
 

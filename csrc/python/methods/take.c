@@ -9,7 +9,7 @@ typedef struct {
     bool wants_vector; /* as PyTorch does */
 } request;
 
-static tl_tensor *taken(tl_tensor *self, const request *r, tl_py_out *out) {
+static tl_tensor *take_along_axis(tl_tensor *self, const request *r, tl_py_out *out) {
     int64_t axis = 0;
     if (tl_py_given(r->axis) && !tl_py_integer(r->axis, &axis)) return NULL;
     tl_tensor *index = tl_py_index_array(self->state, r->indices, PyExc_TypeError);
@@ -39,10 +39,10 @@ static tl_tensor *taken(tl_tensor *self, const request *r, tl_py_out *out) {
     return result;
 }
 
-static PyObject *serve(tl_tensor *self, const request *r) {
+static PyObject *take_into_out(tl_tensor *self, const request *r) {
     tl_py_out out;
     if (!tl_py_out_init(&out, self->state, r->function, r->out)) return NULL;
-    return tl_py_out_finish(&out, taken(self, r, &out));
+    return tl_py_out_finish(&out, take_along_axis(self, r, &out));
 }
 
 static bool parse_mode(PyObject *mode, tl_bounds *bounds) {
@@ -59,7 +59,7 @@ static PyObject *take(tl_tensor *self, TL_PY_ARGS) {
     tl_bounds bounds;
     if (!tl_py_parse(&signature, args, nargs, kwnames, values) || !parse_mode(values[3], &bounds))
         return NULL;
-    return serve(self, &(request){"take", values[0], values[1], values[2], bounds, false});
+    return take_into_out(self, &(request){"take", values[0], values[1], values[2], bounds, false});
 }
 
 static PyObject *index_select(tl_tensor *self, TL_PY_ARGS) {
@@ -67,7 +67,7 @@ static PyObject *index_select(tl_tensor *self, TL_PY_ARGS) {
     PyObject *values[3];
     if (!tl_py_parse(&signature, args, nargs, kwnames, values)) return NULL;
     if (values[0] == Py_None) return tl_py_fail(PyExc_TypeError, "index_select: dim is an integer");
-    return serve(
+    return take_into_out(
         self, &(request){"index_select", values[1], values[0], values[2], TL_BOUNDS_RAISE, true});
 }
 

@@ -42,8 +42,7 @@ static PyObject *to_complex(tl_tensor *self, PyObject *unused) {
 }
 
 static PyObject *to_index(tl_tensor *self) {
-    const char kind = tl_dtypes[self->dtype].kind;
-    if (kind == 'i' || kind == 'u') return convert_scalar(self, "an index", &PyLong_Type);
+    if (tl_is_integer(self->dtype)) return convert_scalar(self, "an index", &PyLong_Type);
     return tl_py_fail(PyExc_TypeError, "a tensor of %s cannot be used as an integer",
                       tl_dtypes[self->dtype].name);
 }
