@@ -82,12 +82,6 @@ void tl_pages_populate(char *start, int64_t size) {
 #endif
 }
 
-bool tl_page_is_resident(const char *address) {
-    const char *page = address - (uintptr_t)address % (uintptr_t)tl_page_size();
-    unsigned char state = 0;
-    return mincore((void *)page, 1, (void *)&state) == 0 && (state & 1);
-}
-
 void tl_pages_discard(char *start, int64_t size) { advise_whole_pages(start, size, MADV_DONTNEED); }
 
 char *tl_file_map(int descriptor, int64_t offset, int64_t size) {

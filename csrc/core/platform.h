@@ -24,9 +24,6 @@ void tl_pages_prefer_huge(char *start, int64_t size);
 /* Faults pages in with one call. `start` is page-aligned. */
 void tl_pages_populate(char *start, int64_t size);
 
-/* False if the page of `address` has yet to be faulted in. */
-bool tl_page_is_resident(const char *address);
-
 /* Returns the whole pages within a range to the system. The addresses stay readable and writable.
  */
 void tl_pages_discard(char *start, int64_t size);

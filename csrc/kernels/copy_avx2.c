@@ -58,6 +58,5 @@ void tl_install_copy_avx2(tl_kernel_table *table) {
     table->stream = tl_stream_avx2;
     table->fence = fence_avx2;
     table->fill = fill_avx2;
-    table->streams_outrun_reads = __builtin_cpu_is("intel"); /* seen on Ice Lake, not on Zen 5 */
 }
 #endif

@@ -79,10 +79,6 @@ typedef struct {
     void (*stream)(char *to, const char *from, int64_t nbytes);
     void (*fence)(void);
 
-    /* The system's own copies into uncached memory are so slow here that it pays to read a file
-     * into a cached buffer and stream it from there. */
-    bool streams_outrun_reads;
-
     /* Repeats one item. With `stream` it bypasses the cache and needs a `fence`. */
     void (*fill)(char *to, const char *item, int64_t count, int itemsize, bool stream);
 

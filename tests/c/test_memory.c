@@ -40,15 +40,6 @@ static void *churn(void *first_mark) {
     return NULL;
 }
 
-TEST(a_page_is_resident_once_it_is_written) {
-    const int64_t page = tl_page_size();
-    char *pages = tl_pages_map(2 * page);
-    CHECK(pages && !tl_page_is_resident(pages + page + 1));
-    pages[page] = 1;
-    CHECK(tl_page_is_resident(pages + page + 1));
-    tl_pages_unmap(pages, 2 * page);
-}
-
 TEST(live_blocks_never_overlap_and_zeroed_ones_show_no_old_bytes) {
     int64_t before = tl_allocated_nbytes();
     pthread_t other;
