@@ -1,9 +1,9 @@
 /* The Tensor object: a storage and a layout.
  *
- * resize_() and shrink_to_fit() change both, and growth moves the bytes. So a tl_array
- * take_along_axis from a tensor is good only until Python code can next run, and allocating a
- * Python container counts, as does dropping a tensor, which may let other threads run. A pin is the
- * remedy: an object of the same struct that never changes and holds its bytes still.
+ * resize_() and shrink_to_fit() change both, and growth moves the bytes. So a tl_array taken from a
+ * tensor is good only until Python code can next run, and allocating a Python container counts,
+ * as does dropping a tensor, which may let other threads run.
+ * A pin is the remedy: an object of the same struct that never changes and holds its bytes still.
  *
  * Functions that return an object return a new reference, or NULL with an exception set. */
 #ifndef TL_PYTHON_TENSOR_H

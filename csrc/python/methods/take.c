@@ -9,7 +9,7 @@ typedef struct {
     bool wants_vector; /* as PyTorch does */
 } request;
 
-static tl_tensor *take_along_axis(tl_tensor *self, const request *r, tl_py_out *out) {
+static tl_tensor *gathered(tl_tensor *self, const request *r, tl_py_out *out) {
     int64_t axis = 0;
     if (tl_py_given(r->axis) && !tl_py_integer(r->axis, &axis)) return NULL;
     tl_tensor *index = tl_py_index_array(self->state, r->indices, PyExc_TypeError);
@@ -42,7 +42,7 @@ static tl_tensor *take_along_axis(tl_tensor *self, const request *r, tl_py_out *
 static PyObject *take_into_out(tl_tensor *self, const request *r) {
     tl_py_out out;
     if (!tl_py_out_init(&out, self->state, r->function, r->out)) return NULL;
-    return tl_py_out_finish(&out, take_along_axis(self, r, &out));
+    return tl_py_out_finish(&out, gathered(self, r, &out));
 }
 
 static bool parse_mode(PyObject *mode, tl_bounds *bounds) {
