@@ -10,11 +10,9 @@
 
 enum { LANES = 4, ROUND = LANES * TL_CACHE_LINE };
 
-/* A paired step has two lines. The CRC instruction sums the first, which multiplies nothing. */
-typedef enum { ONLY_SUM, SUM_PAIRS, STORE, STREAM } method;
+typedef enum { ONLY_SUM, STORE, STREAM } method;
 
-static __m128i past_line, past_pair, past_round, past_paired_round;
-static bool pairs_are_faster;
+static __m128i past_line, past_round;
 
 /* The lower half of 16 bytes lies 64 bits earlier, and a product multiplies by x^33 as well. */
 static __m128i factors(int64_t nbytes) {
@@ -38,12 +36,8 @@ FOLDING TL_ALWAYS_INLINE uint32_t add_line(uint64_t state, const void *line) {
 }
 
 /* The state that earlier bytes leave acts as if it were XORed into the next ones. */
-FOLDING TL_ALWAYS_INLINE __m512i take_step(char *to, const char *from, int64_t at, method how,
+FOLDING TL_ALWAYS_INLINE __m512i take_line(char *to, const char *from, int64_t at, method how,
                                            uint32_t state) {
-    if (how == SUM_PAIRS) {
-        state = add_line(state, from + at);
-        at += TL_CACHE_LINE;
-    }
     __m512i line = _mm512_loadu_si512(from + at);
     __asm__("" : "+v"(line)); /* one load, since another thread may be writing there */
     if (how == STORE) _mm512_storeu_si512(to + at, line);
@@ -51,31 +45,26 @@ FOLDING TL_ALWAYS_INLINE __m512i take_step(char *to, const char *from, int64_t a
     return line ^ _mm512_zextsi128_si512(_mm_cvtsi32_si128((int)state));
 }
 
-/* Of whole steps, and at least one for each lane. */
+/* Of whole lines, and at least one for each lane. */
 FOLDING TL_ALWAYS_INLINE uint32_t sum_lines(uint32_t crc, char *to, const char *from,
                                             int64_t nbytes, method how) {
-    const int64_t step = how == SUM_PAIRS ? 2 * TL_CACHE_LINE : TL_CACHE_LINE;
-    const __m128i near = how == SUM_PAIRS ? past_pair : past_line;
-    const __m128i far = how == SUM_PAIRS ? past_paired_round : past_round;
     __m512i lanes[LANES];
     int64_t done = 0;
-    for (int i = 0; i < LANES; i++, done += step)
-        lanes[i] = take_step(to, from, done, how, i ? 0 : ~crc);
-    while (nbytes - done >= LANES * step)
-        for (int i = 0; i < LANES; i++, done += step)
-            lanes[i] = fold(lanes[i], far, take_step(to, from, done, how, 0));
+    for (int i = 0; i < LANES; i++, done += TL_CACHE_LINE)
+        lanes[i] = take_line(to, from, done, how, i ? 0 : ~crc);
+    while (nbytes - done >= ROUND)
+        for (int i = 0; i < LANES; i++, done += TL_CACHE_LINE)
+            lanes[i] = fold(lanes[i], past_round, take_line(to, from, done, how, 0));
     __m512i rest = lanes[0];
-    for (int i = 1; i < LANES; i++) rest = fold(rest, near, lanes[i]);
-    for (; done < nbytes; done += step) rest = fold(rest, near, take_step(to, from, done, how, 0));
+    for (int i = 1; i < LANES; i++) rest = fold(rest, past_line, lanes[i]);
+    for (; done < nbytes; done += TL_CACHE_LINE)
+        rest = fold(rest, past_line, take_line(to, from, done, how, 0));
     return ~add_line(0, &rest);
 }
 
 FOLDING static uint32_t crc32c_avx512(uint32_t crc, const char *bytes, int64_t nbytes) {
     int64_t done = 0;
-    if (pairs_are_faster && nbytes >= 2 * ROUND) {
-        done = nbytes - nbytes % (2 * TL_CACHE_LINE);
-        crc = sum_lines(crc, NULL, bytes, done, SUM_PAIRS);
-    } else if (nbytes >= ROUND) {
+    if (nbytes >= ROUND) {
         done = nbytes - nbytes % TL_CACHE_LINE;
         crc = sum_lines(crc, NULL, bytes, done, ONLY_SUM);
     }
@@ -100,11 +89,7 @@ FOLDING static uint32_t copy_crc32c_avx512(char *to, const char *from, int64_t n
 void tl_install_crc32c_avx512(tl_kernel_table *table) {
     if (!__builtin_cpu_supports("vpclmulqdq")) return;
     past_line = factors(TL_CACHE_LINE);
-    past_pair = factors(2 * TL_CACHE_LINE);
     past_round = factors(ROUND);
-    past_paired_round = factors(2 * ROUND);
-    /* Zen 5 starts three CRC instructions a cycle. One a cycle would only hold up the products. */
-    pairs_are_faster = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
     table->crc32c = crc32c_avx512;
     table->copy_crc32c = copy_crc32c_avx512;
 }
