@@ -56,6 +56,7 @@ static int64_t traffic(const tl_axis *axis, int operand) {
 }
 
 void tl_loop_init(tl_loop *loop, const tl_array *operands, int count) {
+    if (count < 1) __builtin_unreachable(); /* there is a target */
     loop->operands = count;
     loop->ndim = 0;
     loop->down_first = false;

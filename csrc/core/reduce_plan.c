@@ -66,6 +66,7 @@ static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded,
     const int64_t run = plan->reduced_shape[plan->reduced_count - 1];
     const int64_t run_stride = plan->reduced_strides[plan->reduced_count - 1];
     const int size = tl_itemsize(dtype);
+    if (size < 1) __builtin_unreachable(); /* no dtype is empty */
     plan->group_axis = plan->kept_count - 1;
     if (plan->kept[plan->group_axis].extent < NARROW && run < SHORT_RUN)
         for (int i = 0; i < plan->kept_count; i++)
