@@ -5,7 +5,7 @@ BIN := .venv/bin
 WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
 
 CORE := $(wildcard csrc/kernels/*.c csrc/core/*.c csrc/io/*.c)
-BINDING := $(wildcard csrc/python/*/*.c)
+BINDING := $(wildcard csrc/python/*.c csrc/python/*/*.c)
 C_TESTS := $(wildcard tests/c/*.c)
 FUZZERS := $(wildcard tests/fuzz/*.c)
 C_FILES := $(CORE) $(BINDING) $(C_TESTS) $(FUZZERS) tests/cross/write_file.c

@@ -8,8 +8,6 @@
 
 enum { MAX_READERS = 16, STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024, LONG_SPAN = 128 << 10 };
 
-enum { UNCACHED_BYTES = 16 << 20 }; /* so much would not have stayed in the cache anyway */
-
 enum { FETCH_BYTES = 64 << 20, MOST_FETCHED_SPANS = 1024 }; /* from a remote file at one time */
 
 /* Checksums that lie this close together are read in one call, instead of one for each span. */
@@ -20,7 +18,6 @@ typedef struct {
     const tl_read_request *requests;
     tl_spans spans;
     int64_t delivered;
-    bool lands; /* bytes may be read straight into their targets */
     char *scratch;
     char *table; /* the checksums of all spans, or NULL */
 
@@ -133,7 +130,7 @@ static tl_status load_span(const read_job *job, int64_t number, int seat, loaded
     const int64_t size = here->end - here->start;
     char *scratch = job->medium->memory ? NULL : job->scratch + seat * job->spans.largest;
     tl_range ranges[TL_MOST_JOINED_RANGES];
-    const int count = job->lands ? tl_span_landings(here, job->requests, scratch, ranges) : 0;
+    const int count = scratch ? tl_span_landings(here, job->requests, scratch, ranges) : 0;
     loaded->has_landings = count > 0;
     loaded->bytes = scratch;
     if (count ? tl_medium_read_joined(job->medium, ranges, count, error)
@@ -201,17 +198,8 @@ static int64_t shared_table_size(const read_job *job, int64_t span_count) {
     return size <= tl_min(span_count * TABLE_BYTES_PER_SPAN, MOST_TABLE_BYTES) ? size : 0;
 }
 
-/* A new page is in the cache once the system has zeroed it, so streaming gains only on used ones.
- * One request stands for all, since a load's targets are allocated together. */
-static bool streams_are_faster(const read_job *job, const tl_read_request *sample) {
-    return tl_kernels.streams_outrun_reads && job->delivered >= UNCACHED_BYTES && sample->to &&
-           tl_page_is_resident(sample->to + (sample->end - sample->begin) / 2);
-}
-
 static tl_status read_locally(read_job *job, tl_job tasks, tl_error *error) {
     if (job->medium->memory || !tasks.count) return tl_pool_run(&tasks, error);
-    const tl_read_span *middle = (const tl_read_span *)job->spans.list.data + tasks.count / 2;
-    job->lands = !streams_are_faster(job, &job->requests[middle->first_request]);
     const int64_t room = tasks.threads * job->spans.largest;
     const int64_t table_size = shared_table_size(job, tasks.count);
     tl_block scratch;

@@ -91,14 +91,7 @@ TEST(any_ranges_read_back_as_written_and_damage_is_found_by_the_first_that_needs
     for (int round = 0; round < 40; round++) check_random_reads(0, round % 2);
 }
 
-TEST(long_reads_are_verified_whether_they_land_or_stream) {
-    const tl_kernel_table chosen = tl_kernels;
-    for (int streams = 0; streams < 2; streams++) {
-        tl_kernels.streams_outrun_reads = streams;
-        check_random_reads(1 << 20, true);
-    }
-    tl_kernels = chosen;
-}
+TEST(long_reads_are_verified) { check_random_reads(1 << 20, true); }
 
 TEST(zip_checksums_agree_and_can_be_continued_and_combined) {
     tl_kernel_table portable;

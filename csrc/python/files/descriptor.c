@@ -1,6 +1,7 @@
 /* _core.Descriptor: an open file. No Python code runs between opening and owning it, or when it is
  * dropped, so Ctrl-C can neither leak it nor be swallowed. */
-#include "python/base/module.h"
+#include "python/base/errors.h"
+#include "python/base/gil.h"
 
 #include <fcntl.h>
 #include <unistd.h>

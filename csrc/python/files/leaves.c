@@ -1,6 +1,8 @@
 #include "python/files/leaves.h"
 
 #include "python/exchange/convert.h"
+#include "python/exchange/ndarray.h"
+#include "python/exchange/torch.h"
 
 static uint32_t hash_view(const tl_array *array) {
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);

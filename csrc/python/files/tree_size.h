@@ -2,7 +2,7 @@
 #ifndef TL_PYTHON_TREE_SIZE_H
 #define TL_PYTHON_TREE_SIZE_H
 
-#include "python/base/module.h"
+#include "python/base/errors.h"
 
 /* A lower bound on the bytes of its encoding, which stops growing past the limit of an index. It
  * visits a shared container once. Returns -1 with an exception set. */
