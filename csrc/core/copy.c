@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "core/copy_tiles.h"
-#include "core/pool.h"
 
 enum { SMALL_BYTES = 64 << 10 }; /* less is not worth planning */
 
@@ -64,8 +63,7 @@ tl_status tl_copy(const tl_array *target, const tl_array *source, tl_interrupt *
     /* A lone value is cast once, not once for each element. */
     _Alignas(TL_MAX_ITEMSIZE) char item[TL_MAX_ITEMSIZE];
     if (source->ndim == 0 && source->dtype != target->dtype) {
-        tl_copy_plan plan = tl_plan_copy(target->dtype, source->dtype, 0);
-        tl_copy_line(&plan, item, plan.to_size, source->data, plan.from_size, 1);
+        tl_cast_item(item, target->dtype, source->data, source->dtype);
         tl_array value = {.data = item, .dtype = target->dtype};
         return copy_separate(target, &value, interrupt, error);
     }
@@ -102,24 +100,6 @@ void tl_copy_range(char *to, const tl_array *source, int64_t first, int64_t coun
     }
     for (int64_t done = 0; done < count;)
         done += copy_box(to + done * itemsize, source, first + done, count - done);
-}
-
-typedef struct {
-    char *to;
-    const tl_array *source;
-    int64_t first, count;
-} range;
-
-static tl_status copy_range(void *context, int64_t task, int seat, tl_error *error) {
-    (void)task, (void)seat, (void)error;
-    const range *r = context;
-    tl_copy_range(r->to, r->source, r->first, r->count);
-    return TL_OK;
-}
-
-tl_status tl_run_copy_range(char *to, const tl_array *source, int64_t first, int64_t count,
-                            tl_error *error) {
-    return tl_pool_run_one(copy_range, &(range){to, source, first, count}, error);
 }
 
 void tl_copy_bytes(char *to, const char *from, int64_t nbytes) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/pool.h"
+#include "core/scratch.h"
 #include "kernels/kernels.h"
 
 enum {
@@ -12,7 +13,9 @@ enum {
     BAND_ROW_BYTES = 512, /* a band is at least this wide */
     BAND_COLUMNS = 128,   /* and this */
     BANDS_AHEAD = 2,
-    BANDED_BYTES = 512 << 10 /* in a larger matrix, the rows of a tile may evict each other */
+    /* From this size on a transpose goes through a buffer, in bands. Rows that lie a power of two
+     * apart would otherwise evict each other from the first-level cache. */
+    BANDED_BYTES = 512 << 10
 };
 
 static void copy_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
@@ -45,12 +48,20 @@ static void cast_block(const tl_copy_plan *plan, char *to, const char *from, int
     tl_kernels.cast(to, plan->to, floats, TL_FLOAT32, count);
 }
 
+void tl_cast_item(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype) {
+    const tl_copy_plan plan = tl_plan_copy(to_dtype, from_dtype, 0);
+    if (to_dtype == from_dtype)
+        memcpy(to, from, (size_t)plan.to_size);
+    else
+        cast_block(&plan, to, from, 1);
+}
+
 void tl_prefetch_later_block(const char *block, int64_t nbytes, int64_t left) {
     const int64_t end = tl_min(BYTES_AHEAD + nbytes, left);
     for (int64_t at = BYTES_AHEAD; at < end; at += TL_CACHE_LINE) __builtin_prefetch(block + at);
 }
 
-/* The cast kernels are contiguous: other elements pass through small blocks on the stack. */
+/* The cast kernels are contiguous: other elements pass through small blocks. */
 static void cast_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     const tl_copy_plan *plan = context;
     const bool in_place = strides[0] == plan->to_size && !plan->stream;
@@ -58,8 +69,8 @@ static void cast_line(char **data, const int64_t *count, const int64_t *strides,
         tl_kernels.cast(data[0], plan->to, data[1], plan->from, *count);
         return;
     }
-    _Alignas(TL_CACHE_LINE) char gathered[CAST_BLOCK * TL_MAX_ITEMSIZE];
-    _Alignas(TL_CACHE_LINE) char converted[CAST_BLOCK * TL_MAX_ITEMSIZE];
+    char *gathered = TL_SCRATCH(cast, char, 2 * CAST_BLOCK * TL_MAX_ITEMSIZE);
+    char *converted = gathered + CAST_BLOCK * TL_MAX_ITEMSIZE;
     for (int64_t done = 0; done < *count; done += CAST_BLOCK) {
         int64_t block = tl_min(*count - done, CAST_BLOCK);
         char *to = data[0] + done * strides[0], *from = data[1] + done * strides[1];
@@ -97,7 +108,7 @@ void tl_transpose_tile(const tl_tile *tile, void *context) {
                              tile->columns.strides[1], rows, columns, plan->to_size);
         return;
     }
-    _Alignas(TL_CACHE_LINE) char transposed[TL_TILE_BYTES];
+    char *transposed = TL_SCRATCH(transpose, char, TL_TILE_BYTES);
     tl_tile staged = *tile;
     staged.data[1] = transposed;
     staged.rows.strides[1] = columns * plan->from_size;
@@ -116,7 +127,7 @@ static void transpose_in_bands(const tl_tile *tile, void *context) {
     const int size = plan->from_size, depth = size < 4 ? TL_CACHE_LINE : 2 * TL_CACHE_LINE;
     const int64_t columns = tile->columns.extent, apart = tile->columns.strides[1];
     const int64_t band = depth / size, columns_per_row = tl_ceil_div(columns, band);
-    _Alignas(TL_CACHE_LINE) char staging[TL_CACHE_LINE * BAND_ROW_BYTES];
+    char *staging = TL_SCRATCH(transpose, char, TL_CACHE_LINE *BAND_ROW_BYTES);
     for (int64_t first = 0; first < tile->rows.extent; first += band) {
         const int64_t rows = tl_min(band, tile->rows.extent - first);
         const char *from = tile->data[1] + first * size, *later = from + BANDS_AHEAD * depth;
@@ -144,7 +155,7 @@ static void widen_tiles(tl_loop *loop, int size) {
 
 tl_tile_function *tl_copy_tiling(tl_loop *loop, const tl_copy_plan *plan) {
     const int size = plan->from_size;
-    const tl_loop_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1;
+    const tl_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1;
     if (!tl_loop_tile_across(loop, 1, TL_TILE_BYTES / size) || rows->strides[1] != size)
         return tl_copy_tile;
     const bool is_large = plan->stream || rows->extent * columns->extent >= BANDED_BYTES / size;

@@ -7,7 +7,9 @@
 
 enum {
     TL_TILE_BYTES = 16 << 10, /* a staged tile stays in the first-level cache */
-    TL_STREAM_BYTES = 8 << 20 /* a target this large would only push other data out of the cache */
+    /* A result this large would only push other data out of the cache, so it is written with
+     * streaming stores. */
+    TL_STREAM_BYTES = 8 << 20
 };
 
 typedef struct {
@@ -21,6 +23,9 @@ static inline tl_copy_plan tl_plan_copy(tl_dtype to, tl_dtype from, int64_t targ
                           target_nbytes >= TL_STREAM_BYTES};
 }
 
+void tl_cast_item(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype);
+
+/* This and the tile functions use scratch space, so they are only for use within a task. */
 void tl_copy_line(const tl_copy_plan *plan, char *to, int64_t to_stride, const char *from,
                   int64_t from_stride, int64_t count);
 

@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/cgroups.h"
 #include "core/layout.h"
 
 #if defined(__linux__) && !defined(MADV_POPULATE_WRITE)
@@ -79,12 +80,6 @@ void tl_pages_populate(char *start, int64_t size) {
 #else
     (void)start, (void)size;
 #endif
-}
-
-bool tl_page_is_resident(const char *address) {
-    const char *page = address - (uintptr_t)address % (uintptr_t)tl_page_size();
-    unsigned char state = 0;
-    return mincore((void *)page, 1, (void *)&state) == 0 && (state & 1);
 }
 
 void tl_pages_discard(char *start, int64_t size) { advise_whole_pages(start, size, MADV_DONTNEED); }
@@ -181,7 +176,7 @@ bool tl_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
     bool started = pthread_attr_init(&attributes) == 0;
     if (started) {
-        pthread_attr_setstacksize(&attributes, 1 << 20); /* musl's default is too little */
+        pthread_attr_setstacksize(&attributes, 1 << 20); /* whatever the system's default */
         started = pthread_create(thread, &attributes, run, argument) == 0;
         pthread_attr_destroy(&attributes);
     }

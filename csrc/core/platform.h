@@ -14,11 +14,6 @@ int64_t tl_page_size(void);
 int tl_usable_cpus(void);
 int64_t tl_usable_memory(void);
 
-/* The tightest limits on the cgroups listed in the file `membership`, and on their ancestors, with
- * the hierarchies mounted under `root`. INT64_MAX if there is none. */
-int64_t tl_cgroup_cpus(const char *membership, const char *root);
-int64_t tl_cgroup_memory(const char *membership, const char *root);
-
 /* Maps zeroed pages; huge and aligned to TL_HUGE_PAGE if `size` allows. NULL if there are none. */
 char *tl_pages_map(int64_t size);
 void tl_pages_unmap(char *start, int64_t size);
@@ -28,9 +23,6 @@ void tl_pages_prefer_huge(char *start, int64_t size);
 
 /* Faults pages in with one call. `start` is page-aligned. */
 void tl_pages_populate(char *start, int64_t size);
-
-/* False if the page of `address` has yet to be faulted in. */
-bool tl_page_is_resident(const char *address);
 
 /* Returns the whole pages within a range to the system. The addresses stay readable and writable.
  */
@@ -71,15 +63,12 @@ static inline void tl_spin_pause(void) {
 #endif
 }
 
-/* Shows AddressSanitizer which parts of our own mappings are in use. Under it nothing small is kept
- * for reuse, which would hide a use after free. */
+/* Shows AddressSanitizer which parts of our own mappings are in use. */
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
-#define TL_HAS_ASAN true
 #define tl_poison(start, size) ASAN_POISON_MEMORY_REGION(start, size)
 #define tl_unpoison(start, size) ASAN_UNPOISON_MEMORY_REGION(start, size)
 #else
-#define TL_HAS_ASAN false
 #define tl_poison(start, size) ((void)(start), (void)(size))
 #define tl_unpoison(start, size) ((void)(start), (void)(size))
 #endif

@@ -76,10 +76,10 @@ static tl_status count_rows(const count_job *job, tl_csv_window *window, tl_csv_
     return TL_OK;
 }
 
-static tl_status guess_chunk(void *context, int64_t index, int seat, tl_error *error) {
+static tl_status guess_chunk(void *context, int64_t index, int thread, tl_error *error) {
     count_job *job = context;
     const tl_csv_table *table = &job->reader->table;
-    tl_csv_window *window = &job->windows[seat];
+    tl_csv_window *window = &job->windows[thread];
     index += job->first_chunk;
     const int64_t from = tl_max(index * table->chunk_size - 1, 0),
                   limit = chunk_limit(table, index);
@@ -136,7 +136,7 @@ tl_status tl_csv_count(tl_csv_reader *reader, const tl_source *source, tl_interr
         for (int64_t i = 0; !status && i < count && reader->rows < table->max_rows; i++)
             status = settle_chunk(&job, error);
     }
-    for (int seat = 0; seat < threads; seat++) tl_block_free(&job.windows[seat].block);
+    for (int thread = 0; thread < threads; thread++) tl_block_free(&job.windows[thread].block);
     return status;
 }
 

@@ -30,7 +30,7 @@ typedef struct {
     int64_t batch_rows;
     int64_t imaginary; /* in a workspace, how far each value is from its imaginary part; or 0 */
     int32_t *runs;     /* see run_at; NULL if all of the span is kept */
-    workspace seats[TL_CSV_MAX_THREADS];
+    workspace workspaces[TL_CSV_MAX_THREADS];
 } parse_job;
 
 static bool read_plain_cell(const parse_job *job, const tl_csv_cell *cell, tl_number *value) {
@@ -52,19 +52,19 @@ static tl_csv_problem read_cell(const parse_job *job, const tl_csv_cell *cell, t
     return table->missing || job->format.is_real ? TL_CSV_FINE : problem;
 }
 
-static tl_csv_problem note_margin(const tl_csv_table *table, workspace *seat, int64_t column) {
+static tl_csv_problem note_margin(const tl_csv_table *table, workspace *space, int64_t column) {
     if (column >= table->room) return TL_CSV_TOO_MANY_CELLS;
-    seat->filled.first = tl_min(seat->filled.first, column);
-    seat->filled.end = tl_max(seat->filled.end, column + 1);
+    space->filled.first = tl_min(space->filled.first, column);
+    space->filled.end = tl_max(space->filled.end, column + 1);
     return TL_CSV_FINE;
 }
 
-static tl_status fail_row(workspace *seat, tl_csv_problem problem, const tl_number_scan *scan,
+static tl_status fail_row(workspace *space, tl_csv_problem problem, const tl_number_scan *scan,
                           tl_csv_cell culprit, tl_error *error) {
-    const tl_csv_window *window = &seat->window;
-    seat->fault = (tl_csv_fault){problem, tl_csv_position(window, scan->row),
-                                 tl_csv_position(window, culprit.start),
-                                 tl_csv_position(window, culprit.end), scan->column};
+    const tl_csv_window *window = &space->window;
+    space->fault = (tl_csv_fault){problem, tl_csv_position(window, scan->row),
+                                  tl_csv_position(window, culprit.start),
+                                  tl_csv_position(window, culprit.end), scan->column};
     return tl_fail(error, TL_ERROR_FORMAT, "a row is malformed");
 }
 
@@ -76,7 +76,7 @@ static int64_t run_at(const parse_job *job, int64_t column) {
 }
 
 /* Takes the scan to the start of the next row, setting the kept cells among the span's `values`. */
-static tl_status finish_row(const parse_job *job, workspace *seat, tl_number_scan *scan,
+static tl_status finish_row(const parse_job *job, workspace *space, tl_number_scan *scan,
                             tl_number *values, tl_error *error) {
     const tl_csv_table *table = job->table;
     const tl_csv_span span = table->span;
@@ -89,8 +89,8 @@ static tl_status finish_row(const parse_job *job, workspace *seat, tl_number_sca
         else if (run_at(job, column) > 0)
             problem = read_cell(job, &cell, &values[column - span.first]);
         else if (cell.start < cell.end && (column < span.first || column >= span.end))
-            problem = note_margin(table, seat, column);
-        if (problem) return fail_row(seat, problem, scan, cell, error);
+            problem = note_margin(table, space, column);
+        if (problem) return fail_row(space, problem, scan, cell, error);
 
         scan->column++;
         if (cursor.row_is_over) break;
@@ -106,7 +106,7 @@ static tl_status finish_row(const parse_job *job, workspace *seat, tl_number_sca
         cursor.at = scan->at;
     }
     if (scan->column < span.end)
-        return fail_row(seat, TL_CSV_TOO_FEW_CELLS, scan,
+        return fail_row(space, TL_CSV_TOO_FEW_CELLS, scan,
                         (tl_csv_cell){.start = scan->row, .end = cursor.at}, error);
     scan->row = scan->at = cursor.at + 1;
     scan->column = 0;
@@ -114,14 +114,14 @@ static tl_status finish_row(const parse_job *job, workspace *seat, tl_number_sca
 }
 
 /* Takes the scan past blank lines and comments. */
-static tl_status start_row(const parse_job *job, workspace *seat, tl_number_scan *scan,
+static tl_status start_row(const parse_job *job, workspace *space, tl_number_scan *scan,
                            tl_error *error) {
     for (scan->at = scan->row; scan->row < scan->end;) {
         if (tl_csv_starts_as_number(scan->row)) return TL_OK;
         const tl_csv_row row = tl_csv_row_at(&job->table->dialect, scan->row, scan->end);
         if (row.kind == TL_ROW_DATA) return TL_OK;
         if (row.kind == TL_ROW_DOUBTFUL)
-            return fail_row(seat, TL_CSV_DOUBTFUL_ROW, scan,
+            return fail_row(space, TL_CSV_DOUBTFUL_ROW, scan,
                             (tl_csv_cell){.start = scan->row, .end = row.end}, error);
         scan->row = scan->at = row.end + 1;
     }
@@ -141,13 +141,13 @@ static void pick_columns(const parse_job *job, tl_number *span, tl_number *to) {
 
 /* The kernel runs through whole rows for as long as it can, and each that stops it is finished
  * here, cell by cell. */
-static tl_status parse_rows(const parse_job *job, workspace *seat, tl_number_scan *scan,
+static tl_status parse_rows(const parse_job *job, workspace *space, tl_number_scan *scan,
                             int64_t count, tl_number *values, tl_error *error) {
     const tl_csv_table *table = job->table;
     const int64_t width = tl_csv_width(table);
     const bool keeps_all = !table->columns && table->span.first == 0;
     tl_number *const end = values + count * width;
-    tl_number *const unpicked = (tl_number *)seat->values.data + job->batch_rows * width;
+    tl_number *const unpicked = (tl_number *)space->values.data + job->batch_rows * width;
     for (int64_t done = 0; keeps_all ? values < end : done < count; done++, values += width) {
         if (keeps_all && scan->at < scan->end) {
             scan->to = values;
@@ -156,8 +156,8 @@ static tl_status parse_rows(const parse_job *job, workspace *seat, tl_number_sca
             values = scan->to - scan->column;
             if (values == end) break;
         }
-        if ((scan->column == 0 && start_row(job, seat, scan, error)) ||
-            finish_row(job, seat, scan, table->columns ? unpicked : values, error))
+        if ((scan->column == 0 && start_row(job, space, scan, error)) ||
+            finish_row(job, space, scan, table->columns ? unpicked : values, error))
             return error->status;
         if (table->columns) pick_columns(job, unpicked, values);
     }
@@ -182,38 +182,38 @@ static int64_t workspace_values(const parse_job *job) {
     return job->batch_rows * tl_csv_width(table) + (table->columns ? table->span.end : 0);
 }
 
-static tl_status fill_chunk(const parse_job *job, workspace *seat, const tl_csv_chunk *chunk,
+static tl_status fill_chunk(const parse_job *job, workspace *space, const tl_csv_chunk *chunk,
                             tl_error *error) {
     const tl_csv_table *table = job->table;
     const int64_t width = tl_csv_width(table), row_nbytes = width * tl_itemsize(table->dtype);
     const int64_t nbytes = (workspace_values(job) + job->imaginary) * (int64_t)sizeof(tl_number);
-    if ((!seat->values.data && tl_block_allocate(&seat->values, nbytes, false, error)) ||
-        tl_csv_window_load(&seat->window, job->source, chunk->start, chunk->end - chunk->start,
+    if ((!space->values.data && tl_block_allocate(&space->values, nbytes, false, error)) ||
+        tl_csv_window_load(&space->window, job->source, chunk->start, chunk->end - chunk->start,
                            error))
         return error->status;
 
-    const char *start = seat->window.start;
-    tl_number_scan scan = {start, start, seat->window.end, .width = table->span.end};
+    const char *start = space->window.start;
+    tl_number_scan scan = {start, start, space->window.end, .width = table->span.end};
     char *to = job->to ? job->to + chunk->first_row * row_nbytes : NULL;
     if (to && !job->batch_rows)
-        return parse_rows(job, seat, &scan, chunk->rows, (tl_number *)to, error);
-    tl_number *batch = (tl_number *)seat->values.data;
+        return parse_rows(job, space, &scan, chunk->rows, (tl_number *)to, error);
+    tl_number *batch = (tl_number *)space->values.data;
     for (int64_t done = 0; done < chunk->rows; done += job->batch_rows) {
         const int64_t count = tl_min(chunk->rows - done, job->batch_rows);
         if (job->imaginary)
             memset(batch + job->imaginary, 0, (size_t)job->imaginary * sizeof *batch);
-        if (parse_rows(job, seat, &scan, count, batch, error) ||
+        if (parse_rows(job, space, &scan, count, batch, error) ||
             (to && cast_values(job, to + done * row_nbytes, batch, count * width, error)))
             return error->status;
     }
     return TL_OK;
 }
 
-static tl_status parse_chunk(void *context, int64_t index, int seat, tl_error *error) {
+static tl_status parse_chunk(void *context, int64_t index, int thread, tl_error *error) {
     parse_job *job = context;
     const tl_csv_chunk *chunk = &job->chunks[index];
-    if (!chunk->rows || !fill_chunk(job, &job->seats[seat], chunk, error)) return TL_OK;
-    error->item = seat;
+    if (!chunk->rows || !fill_chunk(job, &job->workspaces[thread], chunk, error)) return TL_OK;
+    error->item = thread;
     return error->status;
 }
 
@@ -250,17 +250,17 @@ tl_status tl_csv_parse(tl_csv_reader *reader, const tl_source *source, char *to,
     if (table->columns && !(job.runs = find_runs(table)))
         return tl_fail_memory(error, table->span.end * (int64_t)sizeof *job.runs);
     const int threads = (int)tl_min(tl_pool_threads(), TL_CSV_MAX_THREADS);
-    for (int seat = 0; seat < threads; seat++) job.seats[seat].filled = table->span;
+    for (int thread = 0; thread < threads; thread++) job.workspaces[thread].filled = table->span;
 
     const tl_status status = tl_pool_run_in_order(
         &(tl_job){parse_chunk, &job, reader->chunk_count, threads, interrupt}, error);
-    if (status && error->item >= 0) reader->fault = job.seats[error->item].fault;
+    if (status && error->item >= 0) reader->fault = job.workspaces[error->item].fault;
     reader->filled = table->span;
-    for (workspace *seat = job.seats; seat < job.seats + threads; seat++) {
-        reader->filled.first = tl_min(reader->filled.first, seat->filled.first);
-        reader->filled.end = tl_max(reader->filled.end, seat->filled.end);
-        tl_block_free(&seat->window.block);
-        tl_block_free(&seat->values);
+    for (workspace *space = job.workspaces; space < job.workspaces + threads; space++) {
+        reader->filled.first = tl_min(reader->filled.first, space->filled.first);
+        reader->filled.end = tl_max(reader->filled.end, space->filled.end);
+        tl_block_free(&space->window.block);
+        tl_block_free(&space->values);
     }
     free(job.runs);
     return status;

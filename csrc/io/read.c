@@ -5,6 +5,7 @@
 #include "core/allocator.h"
 #include "core/platform.h"
 #include "core/pool.h"
+#include "core/scratch.h"
 #include "kernels/kernels.h"
 
 enum { MAX_READERS = 16 };
@@ -158,9 +159,15 @@ static tl_status serve_all(loaded_span *loaded, tl_error *error) {
     return status;
 }
 
+static tl_status serve_decompressed(void *context, int64_t task, int thread, tl_error *error) {
+    (void)task, (void)thread;
+    return serve_all(context, error);
+}
+
 tl_status tl_read_decompressed(const tl_plan *plan, int64_t span, const char *bytes,
                                tl_error *error) {
-    return serve_all(&(loaded_span){plan, tl_plan_span(plan, span), .bytes = bytes}, error);
+    loaded_span loaded = {plan, tl_plan_span(plan, span), .bytes = bytes};
+    return tl_pool_run_one(serve_decompressed, &loaded, error);
 }
 
 /* The part of a request that can be read in place: all but blocks whose checksums need more. */
@@ -242,7 +249,7 @@ static tl_status read_span(void *context, int64_t task, int thread, tl_error *er
     const read_job *job = context;
     const tl_source *source = job->source;
     loaded_span loaded = {job->plan, .span = tl_plan_span(job->plan, job->first + task)};
-    tl_range ranges[TL_MOST_JOINED_RANGES];
+    tl_range *ranges = TL_SCRATCH(ranges, tl_range, TL_MOST_JOINED_RANGES);
     if (job->fetched) {
         loaded.bytes = job->fetched[2 * task].to;
         loaded.checksums = job->fetched[2 * task + 1].to;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "check.h"
+#include "core/cgroups.h"
 #include "core/platform.h"
 #include "core/regions.h"
 #include "core/storage.h"
@@ -37,15 +38,6 @@ static void *churn(void *first_mark) {
     }
     for (int i = 0; i < LIVE_BLOCKS; i++) tl_block_free(&blocks[i]);
     return NULL;
-}
-
-TEST(a_page_is_resident_once_it_is_written) {
-    const int64_t page = tl_page_size();
-    char *pages = tl_pages_map(2 * page);
-    CHECK(pages && !tl_page_is_resident(pages + page + 1));
-    pages[page] = 1;
-    CHECK(tl_page_is_resident(pages + page + 1));
-    tl_pages_unmap(pages, 2 * page);
 }
 
 TEST(live_blocks_never_overlap_and_zeroed_ones_show_no_old_bytes) {
@@ -120,7 +112,6 @@ TEST(a_pinned_storage_does_not_move) {
     CHECK(!tl_storage_reserve(storage, MIB, &vacated, &error) && strcmp(storage->data, "abc") == 0);
     tl_storage_release(vacated);
     tl_storage_release(storage);
-    tl_storage_free_spares();
 }
 
 /* Checks the limits in a tree of names and contents. NULL contents make a folder, and the first

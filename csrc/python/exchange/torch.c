@@ -1,5 +1,6 @@
-/* What a PyTorch tensor needs before DLPack can carry it faithfully. */
-#include "python/exchange/convert.h"
+#include "python/exchange/torch.h"
+
+#include "python/exchange/dlpack.h"
 
 int tl_py_is_torch(PyObject *object) {
     PyObject *torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
@@ -82,7 +83,7 @@ static const char *obstacle_to_reading(PyObject *torch, PyObject *tensor) {
 }
 
 static bool refuse(const tl_py_import *import, PyObject *tensor, const char *reason) {
-    return tl_py_fail(import->by_standard ? PyExc_BufferError : PyExc_TypeError,
+    return tl_py_fail(import->is_from_dlpack ? PyExc_BufferError : PyExc_TypeError,
                       "cannot take this PyTorch %.100s: %s", Py_TYPE(tensor)->tp_name, reason);
 }
 
@@ -141,17 +142,12 @@ tl_tensor *tl_py_import_torch(tl_py_import *import, PyObject *tensor) {
                             : NULL;
     if (result && !check_backed(import, tensor, result)) Py_CLEAR(result);
     result = tl_py_align(import, result);
-    if (result && tl_py_import_lasts(import) && !forbid_growth(torch, tensor)) Py_CLEAR(result);
+    if (result && tl_py_import_stays_shared(import) && !forbid_growth(torch, tensor))
+        Py_CLEAR(result);
     import->refused = !result;
     Py_XDECREF(tensor);
     Py_XDECREF(torch);
     return result;
-}
-
-bool tl_py_called_by_torch(void) {
-    PyObject *globals = PyEval_GetGlobals();
-    PyObject *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
-    return module && tl_py_is_text(module, "torch.utils.dlpack");
 }
 
 PyObject *tl_py_torch_identity(PyObject *tensor) {

@@ -1,5 +1,4 @@
-#include "python/files/builder.h"
-
+/* _core.Builder: the index of a .tl object that is being written. */
 #include "python/files/tensor_info.h"
 #include "python/files/tree_decode.h"
 #include "python/files/tree_encode.h"

@@ -1,5 +1,5 @@
-#include "python/files/index.h"
-
+/* _core.Index: the checked index of one .tl object. */
+#include "python/base/errors.h"
 #include "python/files/source.h"
 #include "python/files/table.h"
 #include "python/files/tree_decode.h"

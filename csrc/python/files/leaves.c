@@ -1,6 +1,8 @@
 #include "python/files/leaves.h"
 
 #include "python/exchange/convert.h"
+#include "python/exchange/ndarray.h"
+#include "python/exchange/torch.h"
 #include "python/files/tensor_info.h"
 
 static uint32_t hash_view(const tl_array *array) {

@@ -1,5 +1,4 @@
-#include "python/files/pieces.h"
-
+/* _core.Pieces: bytes and pinned tensors, ready to be written once. */
 #include "python/base/tensor.h"
 
 #include "core/platform.h"

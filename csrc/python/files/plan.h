@@ -28,6 +28,4 @@ static inline tl_tensor *tl_py_plan_target(const tl_py_plan *self, int64_t numbe
 /* Damage is a FormatError whose `row` is the tensor's number, and whose text says "{tensor}". */
 bool tl_py_plan_run(tl_py_plan *self);
 
-extern const tl_py_family tl_py_plan_family;
-
 #endif

@@ -1,6 +1,7 @@
 #include "python/files/source.h"
 
 #include "python/base/arguments.h"
+#include "python/base/errors.h"
 
 static bool read_size(PyObject *object, const char *name, int64_t *size) {
     PyObject *number = PyObject_GetAttrString(object, name);

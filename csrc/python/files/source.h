@@ -2,7 +2,7 @@
 #ifndef TL_PYTHON_FILES_SOURCE_H
 #define TL_PYTHON_FILES_SOURCE_H
 
-#include "python/base/module.h"
+#include "python/base/gil.h"
 
 #include "io/source.h"
 

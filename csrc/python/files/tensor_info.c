@@ -2,6 +2,7 @@
 
 #include "python/base/arguments.h"
 #include "python/base/dtypes.h"
+#include "python/base/errors.h"
 #include "python/files/source.h"
 
 /* A value from a file may be anything. What is no count becomes -1, for the table to refuse. */

@@ -3,7 +3,7 @@
 #ifndef TL_PYTHON_FILES_TENSOR_INFO_H
 #define TL_PYTHON_FILES_TENSOR_INFO_H
 
-#include "python/base/module.h"
+#include "python/base/state.h"
 
 #include "io/table.h"
 
@@ -33,7 +33,5 @@ static inline tl_py_info *tl_py_info_base(tl_py_info *info) {
 /* A row of `table`, which is `owner`'s, and whose payload lies in `source`. */
 PyObject *tl_py_info_from_table(tl_py_state *state, PyObject *owner, const tl_table *table,
                                 int64_t number, PyObject *source);
-
-extern const tl_py_family tl_py_tensor_info_family;
 
 #endif

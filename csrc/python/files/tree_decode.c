@@ -1,5 +1,7 @@
 #include "python/files/tree_decode.h"
 
+#include "python/base/errors.h"
+
 #include "io/tree.h"
 
 enum { MEMBERS_BETWEEN_SIGNAL_CHECKS = 1 << 16 };

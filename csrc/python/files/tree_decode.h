@@ -2,7 +2,7 @@
 #ifndef TL_PYTHON_FILES_TREE_DECODE_H
 #define TL_PYTHON_FILES_TREE_DECODE_H
 
-#include "python/base/module.h"
+#include "python/base/state.h"
 
 #include "io/bytes.h"
 
@@ -11,7 +11,5 @@ PyObject *tl_py_decode_tree(tl_py_state *state, tl_cursor *tree, PyObject *leave
 
 /* Adds a decoded key to a dict, which must not have it yet. */
 bool tl_py_add_member(tl_py_state *state, PyObject *dict, PyObject *key, PyObject *value);
-
-extern const tl_py_family tl_py_tree_decode_family;
 
 #endif

@@ -2,9 +2,9 @@
 
 #include "core/copy.h"
 #include "core/gather.h"
+#include "python/base/copying.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
-#include "python/methods/copies.h"
 
 tl_tensor *tl_py_index_array(tl_py_state *state, PyObject *object, PyObject *refusal) {
     tl_tensor *array = PyBytes_Check(object) ? NULL : tl_py_operand_if_numbers(state, object);
@@ -49,17 +49,21 @@ static tl_tensor *offsets_of_mask(const tl_tensor *view, const tl_py_pick *pick)
             return tl_py_fail(
                 PyExc_IndexError, "a mask of shape %s does not match axis %d, which has size %lld",
                 tl_py_shape_text(pick->index).text, axes.first + i, (long long)axes.shape[i]);
-    tl_mask_counts counts;
+    tl_mask_counts *counts = PyMem_Malloc(sizeof *counts); /* too much for a small stack */
+    if (!counts) return (tl_tensor *)PyErr_NoMemory();
     tl_py_work work;
     tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
-    tl_status status = tl_count_mask(&counts, &mask, work.interrupt, &work.error);
-    if (!tl_py_end(&work, view->state, status, NULL)) return NULL;
-    tl_tensor *offsets = tl_py_new(view->state, TL_INT64, 1, &counts.total, false);
-    if (!offsets) return NULL;
-    tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
-    status =
-        tl_offsets_of_mask(values_of(offsets), &mask, &counts, axes, work.interrupt, &work.error);
-    if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(offsets);
+    tl_status status = tl_count_mask(counts, &mask, work.interrupt, &work.error);
+    tl_tensor *offsets = tl_py_end(&work, view->state, status, NULL)
+                             ? tl_py_new(view->state, TL_INT64, 1, &counts->total, false)
+                             : NULL;
+    if (offsets) {
+        tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
+        status = tl_offsets_of_mask(values_of(offsets), &mask, counts, axes, work.interrupt,
+                                    &work.error);
+        if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(offsets);
+    }
+    PyMem_Free(counts);
     return offsets;
 }
 
@@ -243,11 +247,10 @@ tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, tl_py_o
     selection s;
     tl_tensor *result = NULL;
     if (select_from(&s, view, picks) && tl_py_warn_of_cast(state, dtype, view->dtype)) {
-        int aside = tl_py_cast_may_raise(state, tl_cast_flags(dtype, view->dtype),
-                                         tl_count(s.ndim, s.shape) * tl_itemsize(view->dtype));
-        if (aside >= 0)
-            result = tl_py_out_target(out, state, dtype, s.ndim, s.shape,
-                                      aside || tl_py_out_may_overlap(out, view));
+        /* A cast that raises must leave out as it was. */
+        const bool use_temporary =
+            tl_cast_flags(dtype, view->dtype) || tl_py_out_may_overlap(out, view);
+        result = tl_py_out_target(out, state, dtype, s.ndim, s.shape, use_temporary);
     }
     if (result && result != out->tensor && result->ndim == 0) result->flags = TL_SCALAR;
     if (result && !gather_into(result, view, &s, result != out->tensor)) Py_CLEAR(result);
