@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+from foreign_files import npy
 from support import assert_same, run_python
 
 import tensorlib as tl

@@ -43,8 +43,11 @@ tl_tensor *tl_py_clone(tl_tensor *source, tl_dtype dtype) {
 tl_tensor *tl_py_safe_source(tl_tensor *source, tl_dtype dtype, bool must_cast) {
     if (dtype == source->dtype) return (tl_tensor *)Py_NewRef(source);
     if (!tl_py_warn_of_cast(source->state, dtype, source->dtype)) return NULL;
-    const bool may_raise = tl_cast_flags(dtype, source->dtype);
-    return must_cast || may_raise ? cast_copy(source, dtype) : (tl_tensor *)Py_NewRef(source);
+    const int flags = tl_cast_flags(dtype, source->dtype);
+    const int casts_first =
+        must_cast ? 1 : tl_py_cast_may_raise(source->state, flags, tl_py_nbytes(source));
+    if (casts_first < 0) return NULL;
+    return casts_first ? cast_copy(source, dtype) : (tl_tensor *)Py_NewRef(source);
 }
 
 bool tl_py_fit_source(tl_array *from, int ndim, const int64_t *shape) {

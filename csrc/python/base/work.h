@@ -44,4 +44,8 @@ static inline bool tl_py_is_unbounded(const tl_array *target) {
 /* Issues NumPy's ComplexWarning if a cast calls for it. */
 bool tl_py_warn_of_cast(tl_py_state *state, tl_dtype to, tl_dtype from);
 
+/* Returns 1 if a cast whose report has these flags may end in an exception, and so must be made on
+ * the side, before its target changes; else 0, or -1. */
+int tl_py_cast_may_raise(tl_py_state *state, int flags, int64_t nbytes);
+
 #endif

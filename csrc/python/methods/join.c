@@ -121,7 +121,8 @@ static bool fill(const request *r, const tl_tensor *result, int flags) {
 static tl_tensor *joined(request *r) {
     const int flags = check_casts(r);
     if (flags < 0) return NULL;
-    bool use_temporary = flags; /* a cast that raises must leave out as it was */
+    int use_temporary = r->out.tensor ? tl_py_cast_may_raise(r->state, flags, INT64_MAX) : 0;
+    if (use_temporary < 0) return NULL;
     for (Py_ssize_t i = 0; i < r->count && !use_temporary; i++)
         use_temporary = tl_py_out_may_overlap(&r->out, r->parts[i]);
     tl_tensor *result = tl_py_out_target(&r->out, r->state, r->dtype, r->shape.ndim,

@@ -247,10 +247,12 @@ tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, tl_py_o
     selection s;
     tl_tensor *result = NULL;
     if (select_from(&s, view, picks) && tl_py_warn_of_cast(state, dtype, view->dtype)) {
-        /* A cast that raises must leave out as it was. */
-        const bool use_temporary =
-            tl_cast_flags(dtype, view->dtype) || tl_py_out_may_overlap(out, view);
-        result = tl_py_out_target(out, state, dtype, s.ndim, s.shape, use_temporary);
+        int use_temporary =
+            tl_py_cast_may_raise(state, tl_cast_flags(dtype, view->dtype),
+                                 tl_count(s.ndim, s.shape) * tl_itemsize(view->dtype));
+        if (use_temporary >= 0)
+            result = tl_py_out_target(out, state, dtype, s.ndim, s.shape,
+                                      use_temporary || tl_py_out_may_overlap(out, view));
     }
     if (result && result != out->tensor && result->ndim == 0) result->flags = TL_SCALAR;
     if (result && !gather_into(result, view, &s, result != out->tensor)) Py_CLEAR(result);

@@ -81,7 +81,7 @@ static PyObject *index_select_function(PyObject *module, TL_PY_ARGS) {
 
 #define TAKE_DOC                                                                                   \
     "/, indices, axis=None, out=None, mode='raise')\n--\n\nThe elements at positions along an "    \
-    "axis, or in C order if axis is None. They are cast to out's dtype."
+    "axis, or in C order if axis is None. They are cast to out's dtype as they are gathered."
 #define INDEX_SELECT_DOC                                                                           \
     "/, dim, index, *, out=None)\n--\n\ntake() of a vector of positions, as PyTorch spells it."
 
