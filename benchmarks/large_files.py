@@ -7,18 +7,20 @@ from pathlib import Path
 import h5py
 import limits
 import numpy as np
+import once
 import safetensors
 import safetensors.numpy
 import safetensors.torch
 import ztensor.numpy
-from harness import OURS, Size, Speed, duration, race, race_reads, run_script, warm
+from harness import OURS, Size, Speed, Speeds, clear, duration, race, race_reads, run_script, warm
 from huggingface_hub import hf_hub_download
-from libraries import FOR_ONE, LIBRARIES, many_tensors, one_tensor
+from libraries import LIBRARIES, many_tensors, one_tensor
 
 import tensorlib as tl
 
 # Real float32 weights, whose low bits are as random as training leaves them.
 MODEL = "distilbert/distilgpt2"
+COLD_MODEL = "openai-community/gpt2"
 
 SCALING = """
 import sys, time, tensorlib as tl
@@ -105,18 +107,24 @@ def random_rows(folder: Path) -> Speed:
     return Speed(work, seconds, ["h5py", "h5py, row by row"], 2)
 
 
-def load_cold(folder: Path) -> Speed:
-    paths = {name: LIBRARIES[name].write(one_tensor(), folder) for name in FOR_ONE}
-    os.sync()
+def _forget(path: Path) -> None:
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def forget() -> None:
-        for path in paths.values():
-            with path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    calls = {name: partial(LIBRARIES[name].load, path) for name, path in paths.items()}
-    seconds = race(calls | limits.read(paths[OURS]), 5, prepare=forget)
-    return Speed("one 256 MB tensor, cold page cache", seconds, FOR_ONE[1:], floor=0)
+def load_cold(folder: Path) -> Speeds:
+    gpt2 = safetensors.numpy.load_file(hf_hub_download(COLD_MODEL, "model.safetensors"))
+    speeds = []
+    for work, arrays, numpy in [
+        ("256 MB", one_tensor(), "NumPy .npy"),
+        ("GPT-2", gpt2, "NumPy .npz"),
+    ]:
+        writers = [OURS, numpy, "PyTorch", "safetensors"]
+        paths = {name: LIBRARIES[name].write(arrays, folder) for name in writers}
+        paths |= dict.fromkeys(["safetensors, mapped", "Run:ai"], paths["safetensors"])
+        speeds.append(Speed(work, once.race_loads(paths, _forget), list(paths)[1:], 1.0))
+        clear(folder)
+    return Speeds("load from a cold page cache, in a fresh process", speeds)
 
 
 def _compression(folder: Path, dtype: str, ceiling: float) -> Size:
