@@ -50,6 +50,7 @@ import sys, time, numpy as np
 {imports}
 path = sys.argv[1]
 {setup}
+np.ones(2 << 30, np.uint8)  # or a virtual machine may have to fetch memory back from its host
 start = time.perf_counter()
 {work}
 print(time.perf_counter() - start)

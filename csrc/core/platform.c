@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -93,6 +94,17 @@ char *tl_file_map(int descriptor, int64_t offset, int64_t size) {
 }
 
 void tl_file_unmap(char *start, int64_t size) { munmap(start, (size_t)size); }
+
+bool tl_file_is_cold(int descriptor, int64_t offset) {
+#ifdef RWF_NOWAIT
+    char byte;
+    return preadv2(descriptor, &(struct iovec){&byte, 1}, 1, offset, RWF_NOWAIT) < 0 &&
+           errno == EAGAIN;
+#else
+    (void)descriptor, (void)offset;
+    return false;
+#endif
+}
 
 void tl_file_expect_long_reads(int descriptor) {
 #ifdef POSIX_FADV_SEQUENTIAL

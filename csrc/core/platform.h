@@ -32,6 +32,9 @@ void tl_pages_discard(char *start, int64_t size);
 char *tl_file_map(int descriptor, int64_t offset, int64_t size);
 void tl_file_unmap(char *start, int64_t size);
 
+/* True if the byte at `offset` is known not to be in the page cache. */
+bool tl_file_is_cold(int descriptor, int64_t offset);
+
 /* Has the system read further ahead, from now on. */
 void tl_file_expect_long_reads(int descriptor);
 

@@ -10,6 +10,10 @@
 
 enum { MAX_READERS = 16 };
 
+/* A disk gains from requests in flight, whatever the cores. Direct reads would be a tenth faster
+ * still, but would leave nothing in the page cache for the next load or the next process. */
+enum { COLD_READERS = 8 };
+
 /* A result this large would not stay in the cache, so its longer parts bypass that. */
 enum { STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024 };
 
@@ -291,6 +295,13 @@ static tl_status read_remote(read_job *job, tl_job tasks, tl_error *error) {
 /* Copying from a mapping would be faster, but another program could then crash the load by
  * truncating the file. */
 static tl_status read_file(read_job *job, tl_job tasks, tl_error *error) {
+    const int descriptor = job->source->descriptor;
+    if (job->plan->nbytes >= tl_max(STREAM_BYTES, tasks.count * LONG_SPAN)) {
+        const tl_read_span *middle = tl_plan_span(job->plan, job->first + tasks.count / 2);
+        tl_file_expect_long_reads(descriptor);
+        if (tasks.threads > 1 && tl_file_is_cold(descriptor, job->source->start + middle->start))
+            tasks.threads = (int)tl_max(tasks.threads, COLD_READERS);
+    }
     const int64_t room = tasks.threads * job->largest;
     if (job->checksums.size > tl_min(tasks.count * CHECKSUM_BYTES_PER_SPAN, MOST_CHECKSUM_BYTES))
         job->checksums.size = 0;
@@ -298,8 +309,6 @@ static tl_status read_file(read_job *job, tl_job tasks, tl_error *error) {
     if (tl_block_allocate(&scratch, room + job->checksums.size, false, error)) return error->status;
     job->scratch = scratch.data;
     job->checksums.to = job->checksums.size ? scratch.data + room : NULL;
-    if (job->plan->nbytes >= tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
-        tl_file_expect_long_reads(job->source->descriptor);
     tl_status status = tl_source_read_each(job->source, &job->checksums, 1, error);
     if (!status) status = tl_pool_run(&tasks, error);
     tl_block_free(&scratch);

@@ -218,21 +218,19 @@ class Cursor:
     """Reads a source in order. io.BufferedReader would swallow a Ctrl-C in its raw stream."""
 
     def __init__(self, source: Source) -> None:
-        self.source = source
-        self._window, self._start = io.BytesIO(), 0
-        self.read_buffered = self._window.read  # quick, and gives less where the window ends
+        self.source, self._start = source, 0
+        self.window, self.at = b"", 0  # what has been read ahead, and the position in that
 
     def tell(self) -> int:
-        return self._start + self._window.tell()
+        return self._start + self.at
 
     def take(self, size: int) -> bytes:
         if not 0 <= size <= _CURSOR_WINDOW:
             return self.source.read(self.skip(size), size)
-        data = self.read_buffered(size)
-        if len(data) < size:
-            self._fill(size - len(data))
-            data += self.read_buffered(size - len(data))
-        return data
+        if self.at + size > len(self.window):
+            self.fill(size)
+        self.at += size
+        return self.window[self.at - size : self.at]
 
     def skip(self, size: int) -> int:
         """Returns where it was."""
@@ -241,20 +239,21 @@ class Cursor:
                 f"the file is damaged: a length before byte {self.tell()} is negative"
             )
         self.source.require(self.tell() + size)
-        self._window.seek(size, io.SEEK_CUR)
+        self.at += size
         return self.tell() - size
 
     def line(self) -> bytes:
-        parts = [self._window.readline()]
-        while not parts[-1].endswith(b"\n"):
-            self._fill(1)
-            parts.append(self._window.readline())
-        return b"".join(parts)[:-1]
+        parts = []
+        while (end := self.window.find(b"\n", self.at)) < 0:
+            parts.append(self.window[self.at :])
+            self.at += len(parts[-1])
+            self.fill(1)
+        parts.append(self.window[self.at : end])
+        self.at = end + 1
+        return b"".join(parts)
 
-    def _fill(self, least: int) -> None:
+    def fill(self, least: int) -> None:
+        """Starts a new window here, of at least so many bytes."""
         start = self.tell()
-        data = self.source.read(start, max(min(_CURSOR_WINDOW, self.source.size - start), least))
-        self._window.truncate(self._window.seek(0))
-        self._window.write(data)
-        self._start = start
-        self._window.seek(0)
+        size = max(min(_CURSOR_WINDOW, self.source.size - start), least)
+        self.window, self._start, self.at = self.source.read(start, size), start, 0

@@ -8,13 +8,13 @@ import pickle as op
 import re
 import struct
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from ..._core import FormatError
+from ..._core import FormatError, run_opcodes
 from ..records import Record
 from ..sources import Cursor
-from ..trees import MAX_NESTING, set_items, too_deep
+from ..trees import set_items, too_deep
 from .base import text_or_bytes
 
 _MAX_KEY_PARTS = 128
@@ -47,7 +47,7 @@ class Unpickler:
         self._allowance = _FREE_COPYING + _COPYING_PER_BYTE * cursor.source.size
         self._keys_by_hash: dict[int, set[Any]] = defaultdict(set)
         self._stack: list[Any] = []
-        self._marked: list[list[Any]] = []
+        self._marks: list[int] = []  # heights of the stack
         self._memo: dict[int, Any] = {}
         self._replaced: dict[Record, Any] = {}
         self.simplified: str | None = None  # the first thing that the tree does not keep
@@ -60,6 +60,8 @@ class Unpickler:
 
     def known_call(self, name: str, arguments: tuple[Any, ...]) -> Any:
         """The result of calling a name; or NotImplemented, to get a Record."""
+        if name == "collections.OrderedDict" and not arguments:  # each tensor has one
+            return OrderedDict()
         if name == "builtins.bytearray":
             self.simplify("the type of a bytearray")
         match name, arguments:
@@ -68,8 +70,6 @@ class Unpickler:
             case "collections.defaultdict", () | (_,):
                 self.simplify("the type of a defaultdict")
                 return {}
-            case "collections.OrderedDict", ():
-                return OrderedDict()
             case "collections.OrderedDict", (dict(items),):
                 return OrderedDict(self._copied(items))
             case "collections.Counter", ():  # PyTorch's schedulers call its methods
@@ -126,21 +126,30 @@ class Unpickler:
 
     def load(self) -> Any:
         """The next pickle."""
-        self._stack, self._marked, self._memo = [], [], {}
-        read, take = self._cursor.read_buffered, self._take
+        self._stack, self._marks, self._memo = [], [], {}
+        cursor, machine = self._cursor, (self._stack, self._marks, self._memo, self._replaced)
         try:
-            while (code := read(1) or take(1)) != op.STOP:
-                if code not in _OPCODES:
+            while True:
+                at, needed = run_opcodes(cursor.window, cursor.at, *machine)
+                cursor.at = at if needed else at + 1
+                if needed:
+                    cursor.fill(needed)
+                elif (code := cursor.window[at : at + 1]) in _PUSHING:
+                    self._stack.append(_PUSHING[code](self))
+                elif code in _OTHERS:
+                    _OTHERS[code](self)
+                elif code == op.STOP:
+                    return self._pop(1)[0]
+                else:
                     raise malformed(f"its opcode {code[0]:#04x} is unknown or needs outside help")
-                step, size, pushes = _OPCODES[code]
-                value = step(self, int.from_bytes(take(size), "little")) if size else step(self)
-                if pushes:
-                    self._stack.append(value)
-            return self._stack.pop()
         except FormatError:
             raise
         except IndexError:
             raise malformed("it takes from an empty stack") from None
+        except KeyError:
+            raise malformed("it refers to a value that it never defined") from None
+        except RecursionError:
+            raise too_deep() from None
         except ValueError as error:  # from text that is no number, or is not in its encoding
             raise malformed(str(error)[:200]) from None
 
@@ -152,7 +161,7 @@ class Unpickler:
                 "each of its bytes"
             )
 
-    def call(self, callee: Any, arguments: Any, maker: str = "call") -> Any:
+    def call(self, callee: Any, arguments: Any, *, maker: str = "call") -> Any:
         if not isinstance(callee, Record) or type(arguments) is not tuple:
             raise malformed("it calls something that is no class or function")
         result = NotImplemented if callee else self.known_call(callee.type_name, arguments)
@@ -212,34 +221,37 @@ class Unpickler:
     def _global_in_lines(self) -> Record:
         return self._global(self._line().decode(), self._line().decode())
 
-    def _mark(self) -> None:
-        if len(self._marked) > MAX_NESTING:
-            raise too_deep()
-        self._marked.append(self._stack)
-        self._stack = []
+    def _counted(self, size: int) -> bytes:
+        """Bytes that follow their length, which takes ``size`` bytes itself."""
+        return self._take(int.from_bytes(self._take(size), "little"))
 
     def _since_mark(self) -> list[Any]:
-        items, self._stack = self._stack, self._marked.pop()
+        height = self._marks.pop()
+        items = self._stack[height:]
+        del self._stack[height:]
         return items
 
     def _pop(self, count: int) -> list[Any]:
-        items = self._stack[-count:]
-        if len(items) < count:
+        height = len(self._stack) - count
+        if height < (self._marks[-1] if self._marks else 0):
             raise IndexError
-        del self._stack[-count:]
+        items = self._stack[height:]
+        del self._stack[height:]
         return items
 
-    def _remember(self, number: int) -> None:
-        self._memo[number] = self._stack[-1]
+    def _top(self) -> Any:
+        self._stack += self._pop(1)
+        return self._stack[-1]
 
-    def _recall(self, number: int) -> Any:
-        if number not in self._memo:
-            raise malformed("it refers to a value that it never defined")
-        value = self._memo[number]
+    def _remember(self) -> None:
+        self._memo[int(self._line()) & 0xFFFFFFFF] = self._top()
+
+    def _recall(self) -> Any:
+        value = self._memo[int(self._line())]
         return self._replaced.get(value, value) if type(value) is Record else value
 
-    def _append(self, items: list[Any]) -> None:
-        target = self._stack[-1]
+    def _append(self, items: Sequence[Any]) -> None:
+        target = self._top()
         if isinstance(target, Record):
             target = target.setdefault("__items__", [])
         if type(target) is not list:
@@ -247,12 +259,12 @@ class Unpickler:
         target += items
 
     def _add(self, items: list[Any]) -> None:
-        if type(self._stack[-1]) is not set:
+        if type(self._top()) is not set:
             raise malformed("it adds to something that is no set")
         self._stack[-1].update(map(self._key, items))
 
-    def _set_items(self, items: list[Any]) -> None:
-        target = self._stack[-1]
+    def _set_items(self, items: Sequence[Any]) -> None:
+        target = self._top()
         if not isinstance(target, dict):
             raise malformed("it sets an item of something that is no dict")
         set_items(target, self._pairs(items))
@@ -261,7 +273,7 @@ class Unpickler:
             if not PARTS.isdisjoint(key for key in items[::2] if type(key) is str):
                 target._reduction = "unknown items"
 
-    def _pairs(self, items: list[Any]) -> Iterable[tuple[Any, Any]]:
+    def _pairs(self, items: Sequence[Any]) -> Iterable[tuple[Any, Any]]:
         if len(items) % 2:
             raise malformed("a key has no value")
         return zip(map(self._key, items[::2]), items[1::2], strict=True)
@@ -275,20 +287,20 @@ class Unpickler:
 
     def _call_with_keywords(self) -> Any:
         callee, arguments, keywords = self._pop(3)
-        result = self.call(callee, arguments, "new")
+        result = self.call(callee, arguments, maker="new")
         if keywords and isinstance(result, Record):
             result["__kwargs__"] = keywords
         return result
 
     def _old_instance(self, items: list[Any]) -> Any:
         """Of the class that comes first, with the rest as its arguments."""
-        return self.call(items[0], tuple(items[1:]), "call" if items[1:] else "new")
+        return self.call(items[0], tuple(items[1:]), maker="call" if items[1:] else "new")
 
     def _discard(self) -> None:
-        if self._stack:
-            self._stack.pop()
+        if self._marks[-1:] == [len(self._stack)]:
+            self._marks.pop()
         else:
-            self._since_mark()
+            self._stack.pop()
 
 
 def _are_identical(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
@@ -316,88 +328,56 @@ def _int_or_bool(text: bytes) -> int:
     return text == b"01" if text in (b"00", b"01") else int(text)
 
 
-def _bytes(u: Unpickler, size: int) -> bytes:
-    return u._take(size)
+def _long(digits: bytes) -> int:
+    return int.from_bytes(digits, "little", signed=True)
 
 
-def _string(u: Unpickler, size: int) -> str:
-    return u._take(size).decode("utf-8", "surrogatepass")
+_Step = Callable[[Unpickler], Any]
 
-
-def _old_string(u: Unpickler, size: int) -> str | bytes:
-    return text_or_bytes(u._take(size))
-
-
-def _long(u: Unpickler, size: int) -> int:
-    return int.from_bytes(u._take(size), "little", signed=True)
-
-
-class _Opcode(NamedTuple):
-    step: Callable[..., Any]
-    size: int = 0  # of an unsigned number that follows, and that the step is given
-    pushes: bool = True  # what the step returns
-
-
-_OPCODES = {
-    op.NONE: _Opcode(lambda u: None),
-    op.NEWTRUE: _Opcode(lambda u: True),
-    op.NEWFALSE: _Opcode(lambda u: False),
-    op.INT: _Opcode(lambda u: _int_or_bool(u._line())),
-    op.LONG: _Opcode(lambda u: int(u._line().removesuffix(b"L"))),
-    op.BININT: _Opcode(lambda u: _long(u, 4)),
-    op.BININT1: _Opcode(lambda u, number: number, 1),
-    op.BININT2: _Opcode(lambda u, number: number, 2),
-    op.LONG1: _Opcode(_long, 1),
-    op.LONG4: _Opcode(_long, 4),
-    op.FLOAT: _Opcode(lambda u: float(u._line())),
-    op.BINFLOAT: _Opcode(lambda u: _DOUBLE.unpack(u._take(8))[0]),
-    op.STRING: _Opcode(lambda u: text_or_bytes(_unescaped(u._line()))),
-    op.SHORT_BINSTRING: _Opcode(_old_string, 1),
-    op.BINSTRING: _Opcode(_old_string, 4),
-    op.UNICODE: _Opcode(lambda u: u._line().decode("raw-unicode-escape")),
-    op.SHORT_BINUNICODE: _Opcode(_string, 1),
-    op.BINUNICODE: _Opcode(_string, 4),
-    op.BINUNICODE8: _Opcode(_string, 8),
-    op.SHORT_BINBYTES: _Opcode(_bytes, 1),
-    op.BINBYTES: _Opcode(_bytes, 4),
-    op.BINBYTES8: _Opcode(_bytes, 8),
-    op.BYTEARRAY8: _Opcode(_bytes, 8),
-    op.EMPTY_TUPLE: _Opcode(lambda u: ()),
-    op.TUPLE1: _Opcode(lambda u: (u._stack.pop(),)),
-    op.TUPLE2: _Opcode(lambda u: tuple(u._pop(2))),
-    op.TUPLE3: _Opcode(lambda u: tuple(u._pop(3))),
-    op.TUPLE: _Opcode(lambda u: tuple(u._since_mark())),
-    op.EMPTY_LIST: _Opcode(lambda u: []),
-    op.LIST: _Opcode(Unpickler._since_mark),
-    op.EMPTY_DICT: _Opcode(lambda u: {}),
-    op.DICT: _Opcode(lambda u: dict(u._pairs(u._since_mark()))),
-    op.EMPTY_SET: _Opcode(lambda u: set()),
-    op.FROZENSET: _Opcode(lambda u: frozenset(map(u._key, u._since_mark()))),
-    op.DUP: _Opcode(lambda u: u._stack[-1]),
-    op.GET: _Opcode(lambda u: u._recall(int(u._line()))),
-    op.BINGET: _Opcode(Unpickler._recall, 1),
-    op.LONG_BINGET: _Opcode(Unpickler._recall, 4),
-    op.GLOBAL: _Opcode(Unpickler._global_in_lines),
-    op.STACK_GLOBAL: _Opcode(lambda u: u._global(*u._pop(2))),
-    op.REDUCE: _Opcode(lambda u: u.call(*u._pop(2))),
-    op.NEWOBJ: _Opcode(lambda u: u.call(*u._pop(2), "new")),
-    op.NEWOBJ_EX: _Opcode(Unpickler._call_with_keywords),
-    op.OBJ: _Opcode(lambda u: u._old_instance(u._since_mark())),
-    op.INST: _Opcode(lambda u: u._old_instance([u._global_in_lines(), *u._since_mark()])),
-    op.BUILD: _Opcode(Unpickler._build),
-    op.BINPERSID: _Opcode(lambda u: u.persistent(u._stack.pop())),
-    op.PROTO: _Opcode(lambda u, version: None, 1, pushes=False),
-    op.FRAME: _Opcode(lambda u, length: None, 8, pushes=False),
-    op.MARK: _Opcode(Unpickler._mark, pushes=False),
-    op.POP: _Opcode(Unpickler._discard, pushes=False),
-    op.POP_MARK: _Opcode(Unpickler._since_mark, pushes=False),
-    op.PUT: _Opcode(lambda u: u._remember(int(u._line()) & 0xFFFFFFFF), pushes=False),
-    op.BINPUT: _Opcode(Unpickler._remember, 1, pushes=False),
-    op.LONG_BINPUT: _Opcode(Unpickler._remember, 4, pushes=False),
-    op.MEMOIZE: _Opcode(lambda u: u._remember(len(u._memo)), pushes=False),
-    op.APPEND: _Opcode(lambda u: u._append(u._pop(1)), pushes=False),
-    op.APPENDS: _Opcode(lambda u: u._append(u._since_mark()), pushes=False),
-    op.SETITEM: _Opcode(lambda u: u._set_items(u._pop(2)), pushes=False),
-    op.SETITEMS: _Opcode(lambda u: u._set_items(u._since_mark()), pushes=False),
-    op.ADDITEMS: _Opcode(lambda u: u._add(u._since_mark()), pushes=False),
+# The commonest opcodes are in neither table, but in run_opcodes(). What these give is pushed.
+_PUSHING: dict[bytes, _Step] = {
+    op.INT: lambda u: _int_or_bool(u._line()),
+    op.LONG: lambda u: int(u._line().removesuffix(b"L")),
+    op.LONG1: lambda u: _long(u._counted(1)),
+    op.LONG4: lambda u: _long(u._counted(4)),
+    op.FLOAT: lambda u: float(u._line()),
+    op.BINFLOAT: lambda u: _DOUBLE.unpack(u._take(8))[0],
+    op.STRING: lambda u: text_or_bytes(_unescaped(u._line())),
+    op.SHORT_BINSTRING: lambda u: text_or_bytes(u._counted(1)),
+    op.BINSTRING: lambda u: text_or_bytes(u._counted(4)),
+    op.UNICODE: lambda u: u._line().decode("raw-unicode-escape"),
+    op.BINUNICODE8: lambda u: u._counted(8).decode("utf-8", "surrogatepass"),
+    op.SHORT_BINBYTES: lambda u: u._counted(1),
+    op.BINBYTES: lambda u: u._counted(4),
+    op.BINBYTES8: lambda u: u._counted(8),
+    op.BYTEARRAY8: lambda u: u._counted(8),
+    op.EMPTY_LIST: lambda u: [],
+    op.LIST: Unpickler._since_mark,
+    op.EMPTY_DICT: lambda u: {},
+    op.DICT: lambda u: dict(u._pairs(u._since_mark())),
+    op.EMPTY_SET: lambda u: set(),
+    op.FROZENSET: lambda u: frozenset(map(u._key, u._since_mark())),
+    op.DUP: Unpickler._top,
+    op.GET: Unpickler._recall,
+    op.GLOBAL: Unpickler._global_in_lines,
+    op.STACK_GLOBAL: lambda u: u._global(*u._pop(2)),
+    op.REDUCE: lambda u: u.call(*u._pop(2)),
+    op.NEWOBJ: lambda u: u.call(*u._pop(2), maker="new"),
+    op.NEWOBJ_EX: Unpickler._call_with_keywords,
+    op.OBJ: lambda u: u._old_instance(u._since_mark()),
+    op.INST: lambda u: u._old_instance([u._global_in_lines(), *u._since_mark()]),
+    op.BUILD: Unpickler._build,
+    op.BINPERSID: lambda u: u.persistent(*u._pop(1)),
+}
+_OTHERS: dict[bytes, _Step] = {
+    op.PROTO: lambda u: u._take(1),
+    op.FRAME: lambda u: u._take(8),
+    op.POP: Unpickler._discard,
+    op.POP_MARK: Unpickler._since_mark,
+    op.PUT: Unpickler._remember,
+    op.APPEND: lambda u: u._append(u._pop(1)),
+    op.APPENDS: lambda u: u._append(u._since_mark()),
+    op.SETITEM: lambda u: u._set_items(u._pop(2)),
+    op.SETITEMS: lambda u: u._set_items(u._since_mark()),
+    op.ADDITEMS: lambda u: u._add(u._since_mark()),
 }

@@ -148,14 +148,17 @@ class _TorchUnpickler(Unpickler):
         raise malformed("it refers to something that is no storage")
 
     def known_call(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        if name.startswith("torch._utils._rebuild_tensor"):
+            if len(arguments) > 4 and arguments[4] is True:
+                self.simplify("a tensor's requires_grad")
+            if name in ("torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor"):
+                return self._tensor(arguments[:4], None, arguments[6:7])
+            if name == "torch._utils._rebuild_tensor_v3" and len(arguments) > 6:
+                return self._tensor(arguments[:4], arguments[6], arguments[7:8])
+        if not name.startswith(("torch.", "numpy.")):
+            return super().known_call(name, arguments)
         if function := _numpy_name(name):
             return self._numpy_call(function, arguments)
-        if (
-            name.startswith("torch._utils._rebuild_tensor")
-            and arguments[4:5]
-            and arguments[4] is True
-        ):
-            self.simplify("a tensor's requires_grad")
         match name:
             case _ if name in _WRAPPERS and arguments:
                 return arguments[0]
@@ -168,17 +171,13 @@ class _TorchUnpickler(Unpickler):
                 # Only the class's own code knows what its inner tensors mean.
                 kind = str(getattr(arguments[0], "type_name", "unknown"))[:_LONGEST_NAME]
                 return Unsupported(f"the tensor class {kind}")
-            case "torch._utils._rebuild_tensor" | "torch._utils._rebuild_tensor_v2":
-                return self._tensor(arguments[:4], None, arguments[6:7])
-            case "torch._utils._rebuild_tensor_v3" if len(arguments) > 6:
-                return self._tensor(arguments[:4], arguments[6], arguments[7:8])
             case _ if name in _SUBCLASSES and len(arguments) == 4:
                 if getattr(arguments[0], "type_name", name) not in _SUBCLASSES:
                     self.simplify("the class or attributes of a tensor")
                     return self.call(arguments[0], arguments[2])
             case "torch.Size" if len(arguments) == 1 and type(arguments[0]) is tuple:
                 return Size(self._copied(arguments[0]))
-        return super().known_call(name, arguments)
+        return NotImplemented
 
     def with_state(self, target: Any, state: Any) -> Any:
         """A NumPy array is made empty, and gets its elements as its state."""

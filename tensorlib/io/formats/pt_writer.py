@@ -58,10 +58,15 @@ class _Pickler:
         self.data = bytearray()
         self.tensors: list[Leaf] = []
         self._memo: dict[int | str, bytes] = {}  # by a tensor's id, or a global's name
+        self._around_key: dict[object, tuple[bytearray, bytearray]] = {}  # by dtype and shape
         self._path: list[Any] = []
 
     def value(self, node: Any) -> None:
         match node:
+            case str():
+                self.data += _text(node)
+            case Tensor() | TensorInfo():
+                self._tensor(node)
             case None:
                 self.data += op.NONE
             case bool():
@@ -72,13 +77,8 @@ class _Pickler:
                 self.data += op.BINFLOAT + struct.pack(">d", node)
             case complex():
                 self._call("__builtin__ complex", node.real, node.imag)
-            case str():
-                encoded = node.encode("utf-8", "surrogatepass")
-                self.data += op.BINUNICODE + struct.pack("<I", len(encoded)) + encoded
             case bytes():
                 self._call("_codecs encode", node.decode("latin-1"), "latin1")
-            case Tensor() | TensorInfo():
-                self._tensor(node)
             case Record():
                 self._object(self._take_apart(node))
             case OrderedDict():
@@ -179,15 +179,29 @@ class _Pickler:
     def _tensor(self, t: Leaf) -> None:
         if self._recall(id(t)):
             return
+        # Only the storage's key differs between like tensors, once their names are remembered.
+        kind = t.dtype, t.shape
+        if parts := self._around_key.get(kind):
+            self.data += parts[0] + _text(str(len(self.tensors))) + parts[1]
+        else:
+            start, remembered = len(self.data), len(self._memo)
+            key_start, key_end = self._describe(t)
+            if len(self._memo) == remembered:
+                self._around_key[kind] = self.data[start:key_start], self.data[key_end:]
+        self._remember(id(t))
+        self.tensors.append(t)
+
+    def _describe(self, t: Leaf) -> tuple[int, int]:
+        """Returns where the storage's key starts and ends."""
         # Newer dtypes have no storage class, and lie in a storage of bytes.
         name = t.dtype.name
         kind = _CLASS_OF.get(name)
         self._global(f"torch._utils _rebuild_tensor_v{2 if kind else 3}")
-        self.data += op.MARK + op.MARK
-        self.value("storage")
+        self.data += op.MARK + op.MARK + _text("storage")
         self._global(f"torch {kind}Storage" if kind else "torch.storage UntypedStorage")
-        for fact in (str(len(self.tensors)), "cpu", t.nbytes // (t.dtype.itemsize if kind else 1)):
-            self.value(fact)
+        start, key = len(self.data), _text(str(len(self.tensors)))
+        self.data += key + _text("cpu")
+        self._integer(t.nbytes // (t.dtype.itemsize if kind else 1))
         self.data += op.TUPLE + op.BINPERSID
         strides = contiguous_strides(tuple(max(extent, 1) for extent in t.shape))
         for argument in (0, t.shape, tuple(strides), False):
@@ -196,5 +210,9 @@ class _Pickler:
         if not kind:
             self._global(f"torch {name}")
         self.data += op.TUPLE + op.REDUCE
-        self._remember(id(t))
-        self.tensors.append(t)
+        return start, start + len(key)
+
+
+def _text(text: str) -> bytes:
+    encoded = text.encode("utf-8", "surrogatepass")
+    return op.BINUNICODE + struct.pack("<I", len(encoded)) + encoded

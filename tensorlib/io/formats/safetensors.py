@@ -100,15 +100,16 @@ def write(obj: Any, sink: Sink, options: Options) -> None:
     header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
     for text in (*metadata, *metadata.values()) if metadata else ():
         require_utf8(text, "a safetensors file")
-    end = 0
-    for _, code, key in rows:
-        begin, end = end, end + tensors[key].nbytes
-        header[key] = {"dtype": code, "shape": tensors[key].shape, "data_offsets": (begin, end)}
-    head = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    in_order, end = [tensors[key] for _, _, key in rows], 0
+    for (_, code, key), t in zip(rows, in_order, strict=True):
+        begin, end = end, end + t.nbytes
+        header[key] = {"dtype": code, "shape": t.shape, "data_offsets": (begin, end)}
+    encoder = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+    head = encoder.encode(header).encode()
     head += b" " * (-len(head) % 8)
     if len(head) > MAX_HEADER:
         raise ValueError(f"cannot save a safetensors header of over {MAX_HEADER} bytes")
-    sink.write([len(head).to_bytes(8, "little"), head, *(tensors[key] for *_, key in rows)])
+    sink.write([len(head).to_bytes(8, "little"), head, *in_order])
 
 
 def _resembles(head: bytes, name: str) -> object:
