@@ -30,7 +30,7 @@ for t in data.values():
 """
 
 CODE = {
-    OURS: Code("import tensorlib as tl", "data = tl.load(path)", "tl.save(data, path)"),
+    OURS: Code("from tensorlib import load, save", "data = load(path)", "save(data, path)"),
     "NumPy .npy": Code("", "data = np.load(path)", "np.save(path, data)"),
     "NumPy .npz": Code("import zipfile", "data = dict(np.load(path))", "np.savez(path, **data)"),
     "PyTorch": Code(

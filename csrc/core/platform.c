@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -104,6 +105,28 @@ bool tl_file_is_cold(int descriptor, int64_t offset) {
     (void)descriptor, (void)offset;
     return false;
 #endif
+}
+
+int tl_file_reopen_direct(int descriptor) {
+#ifdef O_DIRECT
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    return open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
+#else
+    (void)descriptor;
+    return -1;
+#endif
+}
+
+const char *tl_file_read_direct(int descriptor, int64_t offset, int64_t size, char *buffer,
+                                int64_t room) {
+    const int64_t skipped = offset % TL_DIRECT_ALIGNMENT;
+    const int64_t whole = tl_round_up(skipped + size, TL_DIRECT_ALIGNMENT);
+    if (whole + TL_DIRECT_ALIGNMENT > room) return NULL;
+    buffer += -(uintptr_t)buffer % TL_DIRECT_ALIGNMENT;
+    return pread(descriptor, buffer, (size_t)whole, offset - skipped) >= skipped + size
+               ? buffer + skipped
+               : NULL;
 }
 
 void tl_file_expect_long_reads(int descriptor) {

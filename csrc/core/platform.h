@@ -35,6 +35,16 @@ void tl_file_unmap(char *start, int64_t size);
 /* True if the byte at `offset` is known not to be in the page cache. */
 bool tl_file_is_cold(int descriptor, int64_t offset);
 
+enum { TL_DIRECT_ALIGNMENT = 4096 };
+
+/* Another descriptor of the file, for reads that bypass the page cache; or -1. */
+int tl_file_reopen_direct(int descriptor);
+
+/* Reads through such a descriptor, and returns where in `buffer` the bytes start. That needs `room`
+ * for up to three alignments more. Any failure gives NULL, for an ordinary read to report. */
+const char *tl_file_read_direct(int descriptor, int64_t offset, int64_t size, char *buffer,
+                                int64_t room);
+
 /* Has the system read further ahead, from now on. */
 void tl_file_expect_long_reads(int descriptor);
 

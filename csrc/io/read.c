@@ -1,6 +1,7 @@
 #include "io/read.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/allocator.h"
 #include "core/platform.h"
@@ -10,9 +11,11 @@
 
 enum { MAX_READERS = 16 };
 
-/* A disk gains from requests in flight, whatever the cores. Direct reads would be a tenth faster
- * still, but would leave nothing in the page cache for the next load or the next process. */
-enum { COLD_READERS = 8 };
+/* A large read of a file that is not in the page cache bypasses that, which saves much of the
+ * processor's work and evicts nothing. Asking whether it is cached brings a page in. So if the file
+ * is loaded again it counts as cached, is read the usual way, and stays. A disk gains from long
+ * requests and from many in flight, whatever the cores. */
+enum { DIRECT_BYTES = 32 << 20, BYTES_IN_FLIGHT = 21 << 20, SPANS_PER_DIRECT_READ = 4 };
 
 /* A result this large would not stay in the cache, so its longer parts bypass that. */
 enum { STREAM_BYTES = 8 << 20, STREAM_PIECE = 1024 };
@@ -216,9 +219,11 @@ static int divide(const tl_plan *plan, const tl_read_span *span, char *scratch,
 typedef struct {
     const tl_plan *plan;
     const tl_source *source;
-    int64_t first;      /* the span of task 0 */
+    int64_t first, end; /* spans */
     int64_t largest;    /* bytes of a span and its checksums, in whole cache lines */
-    char *scratch;      /* that many for each thread */
+    int64_t room;       /* for each thread: that many, and then any for a direct read */
+    char *scratch;
+    int direct;         /* a descriptor that bypasses the page cache, or -1 */
     tl_range checksums; /* around those of all spans. `to` is set if they have been read */
     tl_range *fetched;  /* of a remote file: the bytes and the checksums of each task */
 } read_job;
@@ -231,22 +236,27 @@ static tl_range checksums_of(const tl_read_span *span, char *to) {
     return (tl_range){span->checksums_start, span->checksums_end - span->checksums_start, to};
 }
 
-static tl_status load_from_file(const read_job *job, char *scratch, tl_range *ranges,
-                                loaded_span *loaded, tl_error *error) {
-    const tl_range all = bytes_of(loaded->span, scratch);
-    const tl_range checksums = checksums_of(loaded->span, scratch + all.size);
-    loaded->bytes = scratch;
-    loaded->ranges = ranges;
-    loaded->range_count = divide(job->plan, loaded->span, scratch, ranges);
-    if (loaded->range_count ? tl_source_read_joined(job->source, ranges, loaded->range_count, error)
-                            : tl_source_read_each(job->source, &all, 1, error))
-        return error->status;
+static tl_status load_checksums(const read_job *job, char *scratch, loaded_span *loaded,
+                                tl_error *error) {
+    const tl_range checksums = checksums_of(loaded->span, scratch);
     if (job->checksums.to && checksums.size) {
         loaded->checksums = job->checksums.to + (checksums.position - job->checksums.position);
         return TL_OK;
     }
     loaded->checksums = checksums.to;
     return tl_source_read_each(job->source, &checksums, 1, error);
+}
+
+static tl_status load_from_file(const read_job *job, char *scratch, tl_range *ranges,
+                                loaded_span *loaded, tl_error *error) {
+    const tl_range all = bytes_of(loaded->span, scratch);
+    loaded->bytes = scratch;
+    loaded->ranges = ranges;
+    loaded->range_count = divide(job->plan, loaded->span, scratch, ranges);
+    if (loaded->range_count ? tl_source_read_joined(job->source, ranges, loaded->range_count, error)
+                            : tl_source_read_each(job->source, &all, 1, error))
+        return error->status;
+    return load_checksums(job, scratch + all.size, loaded, error);
 }
 
 static tl_status read_span(void *context, int64_t task, int thread, tl_error *error) {
@@ -260,15 +270,38 @@ static tl_status read_span(void *context, int64_t task, int thread, tl_error *er
     } else if (source->memory) {
         loaded.bytes = source->memory + source->start + loaded.span->start;
         loaded.checksums = source->memory + source->start + loaded.span->checksums_start;
-    } else if (load_from_file(job, job->scratch + thread * job->largest, ranges, &loaded, error)) {
+    } else if (load_from_file(job, job->scratch + thread * job->room, ranges, &loaded, error)) {
         return error->status;
     }
     return serve_all(&loaded, error);
 }
 
+/* Reads several spans in one call. If they lie apart, or that fails, each is read the usual way. */
+static tl_status read_direct(void *context, int64_t task, int thread, tl_error *error) {
+    const read_job *job = context;
+    const int64_t first = job->first + task * SPANS_PER_DIRECT_READ;
+    const int64_t end = tl_min(first + SPANS_PER_DIRECT_READ, job->end);
+    int64_t low = INT64_MAX, high = 0;
+    for (int64_t i = first; i < end; i++) {
+        low = tl_min(low, tl_plan_span(job->plan, i)->start);
+        high = tl_max(high, tl_plan_span(job->plan, i)->read_end);
+    }
+    char *scratch = job->scratch + thread * job->room;
+    const char *bytes = tl_file_read_direct(job->direct, job->source->start + low, high - low,
+                                            scratch + job->largest, job->room - job->largest);
+    for (int64_t i = first; i < end; i++) {
+        loaded_span loaded = {job->plan, .span = tl_plan_span(job->plan, i)};
+        if (bytes) loaded.bytes = bytes + (loaded.span->start - low);
+        if (bytes ? load_checksums(job, scratch, &loaded, error) || serve_all(&loaded, error)
+                  : read_span(context, i - job->first, thread, error))
+            return error->status;
+    }
+    return TL_OK;
+}
+
 /* The calling thread fetches many spans at once, and then all threads verify and deliver them. */
 static tl_status read_remote(read_job *job, tl_job tasks, tl_error *error) {
-    const int64_t end = job->first + tasks.count, most = tl_min(tasks.count, MOST_FETCHED_SPANS);
+    const int64_t end = job->end, most = tl_min(tasks.count, MOST_FETCHED_SPANS);
     const int64_t room = tl_min(most * job->largest, FETCH_BYTES + job->largest);
     const int64_t ranges_size = 2 * most * (int64_t)sizeof(tl_range);
     tl_block block;
@@ -292,33 +325,47 @@ static tl_status read_remote(read_job *job, tl_job tasks, tl_error *error) {
     return status;
 }
 
-/* Copying from a mapping would be faster, but another program could then crash the load by
- * truncating the file. */
-static tl_status read_file(read_job *job, tl_job tasks, tl_error *error) {
-    const int descriptor = job->source->descriptor;
-    if (job->plan->nbytes >= tl_max(STREAM_BYTES, tasks.count * LONG_SPAN)) {
-        const tl_read_span *middle = tl_plan_span(job->plan, job->first + tasks.count / 2);
-        tl_file_expect_long_reads(descriptor);
-        if (tasks.threads > 1 && tl_file_is_cold(descriptor, job->source->start + middle->start))
-            tasks.threads = (int)tl_max(tasks.threads, COLD_READERS);
-    }
-    const int64_t room = tasks.threads * job->largest;
-    if (job->checksums.size > tl_min(tasks.count * CHECKSUM_BYTES_PER_SPAN, MOST_CHECKSUM_BYTES))
+static tl_status read_file(read_job *job, const tl_job *tasks, tl_error *error) {
+    const int64_t room = tasks->threads * job->room, spans = job->end - job->first;
+    if (job->checksums.size > tl_min(spans * CHECKSUM_BYTES_PER_SPAN, MOST_CHECKSUM_BYTES))
         job->checksums.size = 0;
     tl_block scratch;
     if (tl_block_allocate(&scratch, room + job->checksums.size, false, error)) return error->status;
     job->scratch = scratch.data;
     job->checksums.to = job->checksums.size ? scratch.data + room : NULL;
     tl_status status = tl_source_read_each(job->source, &job->checksums, 1, error);
-    if (!status) status = tl_pool_run(&tasks, error);
+    if (!status) status = tl_pool_run(tasks, error);
     tl_block_free(&scratch);
+    return status;
+}
+
+/* Copying from a mapping would be faster, but another program could then crash the load by
+ * truncating the file. */
+static tl_status read_local(read_job *job, tl_job tasks, tl_error *error) {
+    const int descriptor = job->source->descriptor;
+    const int64_t middle = tl_plan_span(job->plan, job->first + tasks.count / 2)->start;
+    job->room = job->largest;
+    if (job->plan->nbytes < tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
+        return read_file(job, &tasks, error);
+    tl_file_expect_long_reads(descriptor);
+    if (tasks.threads < 2 || job->plan->is_partial || job->plan->nbytes < DIRECT_BYTES ||
+        !tl_file_is_cold(descriptor, job->source->start + middle) ||
+        (job->direct = tl_file_reopen_direct(descriptor)) < 0)
+        return read_file(job, &tasks, error);
+
+    job->room += SPANS_PER_DIRECT_READ * job->largest + 3 * TL_DIRECT_ALIGNMENT;
+    tasks.task = read_direct;
+    tasks.count = tl_ceil_div(tasks.count, SPANS_PER_DIRECT_READ);
+    tasks.threads = (int)tl_max(tl_min(BYTES_IN_FLIGHT / job->room, MAX_READERS), 2);
+    const tl_status status = read_file(job, &tasks, error);
+    close(job->direct);
     return status;
 }
 
 tl_status tl_read(const tl_plan *plan, int64_t first, int64_t end, const tl_source *source,
                   tl_interrupt *interrupt, tl_error *error) {
     if (first == end) return TL_OK;
-    read_job job = {plan, source, .first = first};
+    read_job job = {plan, source, first, end, .direct = -1};
     int64_t lowest = INT64_MAX, highest = 0;
     for (const tl_read_span *span = tl_plan_span(plan, first); span < tl_plan_span(plan, end);
          span++) {
@@ -332,7 +379,7 @@ tl_status tl_read(const tl_plan *plan, int64_t first, int64_t end, const tl_sour
     tl_job tasks = {read_span, &job, end - first, 1, interrupt};
     tasks.threads = (int)tl_min(tl_min(tl_threads_for(tasks.count), MAX_READERS), tasks.count);
     if (source->memory) return tl_pool_run(&tasks, error);
-    return (source->fetch ? read_remote : read_file)(&job, tasks, error);
+    return (source->fetch ? read_remote : read_local)(&job, tasks, error);
 }
 
 static const tl_payload *payload_of(const tl_plan *plan, const tl_zstd_block *block,
