@@ -8,6 +8,7 @@ from typing import Any
 from .._core import FormatError, Table, TensorInfo
 from . import compression as compression  # which tells tables how to decompress
 from . import trees
+from .joined import table_of
 from .records import metadata_of
 from .sources import Source
 from .trees import Unsupported
@@ -46,14 +47,14 @@ class Contents:
     def _make_table(self) -> Table:
         root = self.root
         if type(root) is dict and trees.has_plain_keys(root) and trees.are_tensors(root.values()):
-            return Table(root.values())
+            return table_of(list(root.values()))
         infos = []
         for path, node, _ in trees.walk(root):
             if type(node) is TensorInfo:
                 infos.append(node)
             if len(path) > trees.MAX_NESTING:
                 raise trees.too_deep()
-        return Table(infos)
+        return table_of(infos)
 
     def build(self, node: Node, leaves: Any) -> Any:
         """A node's value, with ``leaves[n]`` for row n."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor, TensorInfo
+from .joined import Joined, Part, part_of
 
 _MAX_RUNS = 1 << 17  # at one time, since each takes memory to plan
 _PAGE = 4096
@@ -27,11 +28,40 @@ def read_slice(info: TensorInfo, picks: list[Picks], target: Tensor) -> None:
     ):
         info.table.read_into([info.number], [target])  # which every format can verify
         return
+    if type(info.source) is Joined:
+        for part in info.source.parts:
+            with part_of(info, part.info.table):
+                _read_part(part, picks, target)
+        return
     if info.strides:
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
         strides, picks = [strides[axis] for axis in order], [picks[axis] for axis in order]
         target = target.permute(order)
     _read_runs(info, [stride * info.dtype.itemsize for stride in strides], picks, target)
+
+
+def _read_part(part: Part, picks: list[Picks], target: Tensor) -> None:
+    """Fills as much of the target as lies in one part of a joined tensor."""
+    within = map(_within, picks, part.offsets, part.info.shape)
+    places, own = map(list, zip(*within, strict=True))
+    if not all(map(len, own)):
+        return
+    if all(type(place) is slice for place in places):
+        read_slice(part.info, own, target[tuple(places)])
+    else:  # rows by their numbers, which no view reaches
+        rows = _core.empty([len(along) for along in own], target.dtype)
+        read_slice(part.info, own, rows)
+        target[tuple(places)] = rows
+
+
+def _within(along: Picks, start: int, extent: int) -> tuple[Any, Picks]:
+    """Which of the picks fall in a stretch of the axis, and where in that."""
+    if not isinstance(along, range):
+        places = np.flatnonzero((start <= along) & (along < start + extent))
+        return places, along[places] - start
+    ends = (start, start + extent) if along.step > 0 else (start + extent - 1, start - 1)
+    place = slice(*(len(range(along.start, end, along.step)) for end in ends))
+    return place, range(along[place].start - start, along[place].stop - start, along.step)
 
 
 def _read_runs(info: TensorInfo, strides: list[int], picks: list[Picks], target: Tensor) -> None:

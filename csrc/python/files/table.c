@@ -22,8 +22,8 @@ static void table_dealloc(table_object *self) {
     Py_DECREF(type);
 }
 
-static table_object *new_table(tl_py_state *state) {
-    table_object *self = (table_object *)PyType_GenericAlloc(state->table_type, 0);
+static table_object *new_table(tl_py_state *state, PyTypeObject *type) {
+    table_object *self = (table_object *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->state = state;
     if (!(self->sources = PyList_New(0)) || !(self->numbers = PyDict_New())) Py_CLEAR(self);
@@ -32,7 +32,7 @@ static table_object *new_table(tl_py_state *state) {
 }
 
 PyObject *tl_py_table_adopt(tl_py_state *state, tl_table *table, PyObject *source) {
-    table_object *self = new_table(state);
+    table_object *self = new_table(state, state->table_type);
     if (self && PyList_Append(self->sources, source) < 0) Py_CLEAR(self);
     if (!self) return NULL;
     self->table = *table;
@@ -97,8 +97,10 @@ static bool add_info(table_object *self, PyObject *seen, PyObject *object) {
 static PyObject *table_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     PyObject *given;
     if (!PyArg_ParseTuple(args, "O", &given)) return NULL;
+    PyTypeObject *base = type;
+    while (base->tp_base != &PyBaseObject_Type) base = base->tp_base;
     PyObject *infos = PySequence_Tuple(given), *seen = infos ? PyDict_New() : NULL;
-    table_object *self = seen ? new_table(PyType_GetModuleState(type)) : NULL;
+    table_object *self = seen ? new_table(PyType_GetModuleState(base), type) : NULL;
     for (Py_ssize_t i = 0; self && i < PyTuple_GET_SIZE(infos); i++)
         if (!add_info(self, seen, PyTuple_GET_ITEM(infos, i))) Py_CLEAR(self);
     tl_error error;
@@ -282,7 +284,7 @@ static bool init(PyObject *module, tl_py_state *state) {
         {Py_sq_item, table_item},
         {0},
     };
-    PyType_Spec spec = {"tensorlib._core.Table", sizeof(table_object), 0, 0, slots};
+    PyType_Spec spec = {"tensorlib._core.Table", sizeof(table_object), 0, Py_TPFLAGS_BASETYPE, slots};
     return tl_py_add_type(module, &spec, &state->table_type);
 }
 
