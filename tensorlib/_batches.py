@@ -11,7 +11,7 @@ from ._members import Build, ForeignArray, Member, take_apart
 from ._random import randperm
 from ._seeds import generator_or_default, new_generator
 from ._threads import map_ahead
-from .io.loading import Framework, converter
+from .io.frameworks import Framework, converter
 
 # Gathering less than this from memory takes no longer than handing it to another thread.
 _WORTH_PREFETCHING_BYTES = 1 << 20

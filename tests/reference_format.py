@@ -59,6 +59,8 @@ def _read_value(stream, tensors):
     tag = stream.read(1)[0]
     if tag <= 2:
         return [None, False, True][tag]
+    if tag == 16:
+        return _read_value(stream, [])
     if tag == 5:
         return struct.unpack("<d", stream.read(8))[0]
     if tag == 6:
@@ -70,7 +72,8 @@ def _read_value(stream, tensors):
 
     def state_dict():
         result = OrderedDict()
-        result._metadata = member()
+        if (metadata := member()) is not None:
+            result._metadata = metadata
         result.update({member(): member() for _ in range(n)})
         return result
 

@@ -23,7 +23,8 @@ PYTHON_LAYERS = [
     ["_math", "_random"],
     ["fft", "linalg"],
     ["_members"],
-    ["_batches", "cli", "dask"],
+    ["_batches", "checkpoints", "cli", "dask"],
+    ["lightning"],
     ["__init__", "__main__"],
 ]
 C_LAYERS = [

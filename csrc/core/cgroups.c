@@ -41,6 +41,22 @@ static int64_t memory_limit_in(const char *directory) {
                read_limit(directory, "memory.stat", "hierarchical_memory_limit ")));
 }
 
+static int64_t read_amount(const char *directory, const char *name, const char *key) {
+    const int64_t amount = read_limit(directory, name, key);
+    return amount == NO_LIMIT ? 0 : amount;
+}
+
+/* Cached files do not count, since the kernel drops them before it kills. */
+static int64_t memory_left_in(const char *directory) {
+    const int64_t limit = memory_limit_in(directory);
+    if (limit == NO_LIMIT) return limit;
+    const int64_t in_version_1 = read_amount(directory, "memory.stat", "total_rss ");
+    return limit - (in_version_1
+                        ? in_version_1 + read_amount(directory, "memory.stat", "total_shmem ")
+                        : read_amount(directory, "memory.stat", "anon ") +
+                              read_amount(directory, "memory.stat", "shmem "));
+}
+
 typedef int64_t limit_reader(const char *directory);
 
 static int64_t tightest_on_path(const char *root, const char *hierarchy, const char *path,
@@ -105,4 +121,13 @@ int64_t tl_cgroup_cpus(const char *membership, const char *root) {
 
 int64_t tl_cgroup_memory(const char *membership, const char *root) {
     return tightest_limit(membership, root, "memory", memory_limit_in);
+}
+
+int64_t tl_cgroup_memory_left(const char *membership, const char *root) {
+    return tightest_limit(membership, root, "memory", memory_left_in);
+}
+
+int64_t tl_system_memory_left(void) {
+    const int64_t kibibytes = read_limit("/proc", "meminfo", "MemAvailable:");
+    return kibibytes == NO_LIMIT ? NO_LIMIT : kibibytes << 10;
 }

@@ -9,4 +9,8 @@
 int64_t tl_cgroup_cpus(const char *membership, const char *root);
 int64_t tl_cgroup_memory(const char *membership, const char *root);
 
+/* The same for the bytes that may still be taken, and those of the whole system. */
+int64_t tl_cgroup_memory_left(const char *membership, const char *root);
+int64_t tl_system_memory_left(void);
+
 #endif

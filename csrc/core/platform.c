@@ -43,6 +43,10 @@ int64_t tl_usable_memory(void) {
                   tl_cgroup_memory(MEMBERSHIP, CGROUP_ROOT));
 }
 
+int64_t tl_available_memory(void) {
+    return tl_min(tl_system_memory_left(), tl_cgroup_memory_left(MEMBERSHIP, CGROUP_ROOT));
+}
+
 static void advise_whole_pages(char *start, int64_t size, int advice) {
     int64_t page = tl_page_size(), skipped = (int64_t)(-(uintptr_t)start % (uintptr_t)page);
     int64_t whole = (size - skipped) / page * page;

@@ -208,9 +208,21 @@ tl_status tl_pool_run(const tl_job *job, tl_error *error) { return run(job, MOST
 
 tl_status tl_pool_run_in_order(const tl_job *job, tl_error *error) { return run(job, 1, error); }
 
+static _Atomic uintptr_t background_thread;
+
+void tl_pool_set_background(bool is_background) {
+    uintptr_t self = (uintptr_t)pthread_self();
+    if (is_background)
+        background_thread = self;
+    else
+        atomic_compare_exchange_strong(&background_thread, &self, 0); /* unless another has begun */
+}
+
 int tl_pool_threads(void) {
     if (!pool.threads) pool.threads = (int)tl_min(tl_usable_cpus(), TL_MAX_THREADS);
-    return pool.threads;
+    const uintptr_t background = background_thread;
+    const bool is_background = background && background == (uintptr_t)pthread_self();
+    return is_background ? (pool.threads + 1) / 2 : pool.threads;
 }
 
 int tl_threads_for(int64_t tasks) {
@@ -248,6 +260,7 @@ void tl_pool_before_fork(void) { stop_workers(); }
 
 void tl_pool_after_fork(bool in_child) {
     if (in_child) {
+        background_thread = 0;
         /* The jobs and waiters belong to threads that the child does not have. */
         while (pool.open_jobs.first)
             close_job_locked(TL_LINKED(pool.open_jobs.first, running_job, link));

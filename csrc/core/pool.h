@@ -44,6 +44,10 @@ static inline tl_status tl_pool_run_one(tl_task *task, void *context, tl_error *
 
 int tl_pool_threads(void);
 
+/* The jobs of a background thread take half of the threads, and leave the rest to the program. This
+ * makes the calling thread the only such one, or ends that. */
+void tl_pool_set_background(bool is_background);
+
 /* Memory traffic of a task that is worth handing to another thread. */
 enum { TL_TASK_BYTES = 256 << 10 };
 

@@ -8,6 +8,7 @@ void tl_node_write(tl_bytes *tree, tl_node node) {
     case TL_NODE_NONE:
     case TL_NODE_FALSE:
     case TL_NODE_TRUE:
+    case TL_NODE_KEY:
     case TL_NODE_FLOAT:
     case TL_NODE_COMPLEX: break;
     case TL_NODE_INT: /* the sign goes to the lowest bit, so small negative numbers are short */
@@ -27,7 +28,8 @@ TL_ALWAYS_INLINE tl_node read_body(tl_cursor *tree, tl_node_tag tag) {
     switch (tag) {
     case TL_NODE_NONE:
     case TL_NODE_FALSE:
-    case TL_NODE_TRUE: return (tl_node){.tag = tag};
+    case TL_NODE_TRUE:
+    case TL_NODE_KEY: return (tl_node){.tag = tag};
     case TL_NODE_INT: {
         uint64_t folded = tl_cursor_varint(tree);
         return (tl_node){.tag = tag, .number = (int64_t)(folded >> 1 ^ -(folded & 1))};
@@ -40,7 +42,7 @@ TL_ALWAYS_INLINE tl_node read_body(tl_cursor *tree, tl_node_tag tag) {
     case TL_NODE_LIST:
     case TL_NODE_TUPLE:
     case TL_NODE_COUNTER:
-    case TL_NODE_STATE_DICT:
+    case TL_NODE_ORDERED_DICT:
     case TL_NODE_RECORD:
     case TL_NODE_DICT: /* each member takes at least a byte */
         return (tl_node){.tag = tag, .number = tl_cursor_size(tree, tree->end - tree->at)};
@@ -64,6 +66,7 @@ TL_ALWAYS_INLINE bool skip(tl_cursor *tree, bool to_first_tensor) {
         if (to_first_tensor && node.tag == TL_NODE_TENSOR) return true;
         if (tl_node_is_container(node))
             pending += tl_node_attributes(node) + node.number * (tl_node_has_keys(node) ? 2 : 1);
+        pending += node.tag == TL_NODE_KEY;
     }
     return false;
 }
@@ -88,6 +91,7 @@ bool tl_tree_find(tl_cursor *tree, const char *key, int64_t size) {
             *tree = rest;
             return true;
         }
+        if (name.tag == TL_NODE_KEY) skip(&rest, false);
         skip(&rest, false);
     }
     return false;
@@ -108,7 +112,7 @@ static bool is_key(tl_node_tag tag) {
 
 typedef struct {
     int64_t members_left; /* with the attributes */
-    int attributes_left;
+    int bare_left;        /* values that come next with no key before them */
     bool has_keys;
 } level;
 
@@ -124,12 +128,18 @@ static const char *find_fault(tl_cursor tree, uint32_t version, int64_t tensors)
             continue;
         }
         here.members_left--;
-        if (here.attributes_left)
-            here.attributes_left--;
-        else if (here.has_keys && !is_key(read_node(&tree, TL_NODE_STR).tag))
-            return "has a dict key that is no str or int";
+        if (here.bare_left) {
+            here.bare_left--;
+        } else if (here.has_keys) {
+            const tl_node_tag key = read_node(&tree, TL_NODE_STR).tag;
+            if (key == TL_NODE_KEY && version_of(key) <= version)
+                here = (level){here.members_left + 1, 1, true}; /* the key, and then its value */
+            else if (!is_key(key))
+                return "has a dict key that is no str or int";
+        }
         const tl_node node = read_node(&tree, TL_NODE_TENSOR);
-        if (tree.failed) return node.tag > TL_NODE_RECORD ? UNKNOWN_TYPE : "ends too soon";
+        if (node.tag > TL_NODE_RECORD) return UNKNOWN_TYPE;
+        if (tree.failed) return "ends too soon";
         if (node.tag == TL_NODE_TENSOR && node.number >= tensors)
             return "names a tensor that is not in the file";
         if (!tl_node_is_container(node)) continue;

@@ -23,8 +23,9 @@ typedef enum {
     TL_NODE_TENSOR = 12,
     TL_NODE_COUNTER = 13, /* a dict, but for its type */
     /* From version 2 on. These are dicts too, whose attributes come before their members. */
-    TL_NODE_STATE_DICT = 14, /* its _metadata */
-    TL_NODE_RECORD = 15      /* its type's name, and how it was pickled */
+    TL_NODE_ORDERED_DICT = 14, /* a state dict's _metadata, or None */
+    TL_NODE_RECORD = 15,       /* its type's name, and how to make the object again */
+    TL_NODE_KEY = 16           /* no value: it comes before a key that is no str or int */
 } tl_node_tag;
 
 typedef struct {
@@ -39,12 +40,12 @@ tl_node tl_node_read(tl_cursor *tree);
 
 static inline bool tl_node_has_keys(tl_node node) {
     return node.tag == TL_NODE_DICT || node.tag == TL_NODE_COUNTER ||
-           node.tag == TL_NODE_STATE_DICT || node.tag == TL_NODE_RECORD;
+           node.tag == TL_NODE_ORDERED_DICT || node.tag == TL_NODE_RECORD;
 }
 
 /* How many values come between a container and its first member. */
 static inline int tl_node_attributes(tl_node node) {
-    return node.tag == TL_NODE_RECORD ? 2 : node.tag == TL_NODE_STATE_DICT;
+    return node.tag == TL_NODE_RECORD ? 2 : node.tag == TL_NODE_ORDERED_DICT;
 }
 
 static inline bool tl_node_is_container(tl_node node) {

@@ -36,7 +36,7 @@ def marked(folder: Folder) -> Iterator[None]:
     """The mark stays until ``unmark``. A local one is locked meanwhile, to show that we live."""
     mark = _mark_of(folder)
     if isinstance(mark, Url):
-        mark.request(lambda system, path: _make_folder(system, system._parent(path)))
+        mark.request(lambda system, path: uploads.make_folder(system, system._parent(path)))
         mark.request(lambda system, path: system.pipe_file(path, b"\n"))
         yield
         return
@@ -60,7 +60,7 @@ def unmark(folder: Folder) -> None:
 def create(folder: Folder) -> None:
     place = folder.beside(folder.name)
     if isinstance(place, Url):
-        place.request(_make_folder)
+        place.request(uploads.make_folder)
     else:
         os.mkdir(place)
 
@@ -132,11 +132,6 @@ def _listing(place: Place) -> dict[str, float]:
         return dict.fromkeys(os.listdir(place), 0)
     except FileNotFoundError:
         return {}
-
-
-def _make_folder(system: Any, path: str) -> None:
-    if not uploads.is_object_store(system):  # where it would create a bucket
-        system.makedirs(path, exist_ok=True)
 
 
 def _remove_folder(system: Any, path: str) -> None:

@@ -18,6 +18,7 @@ from ..io.dataset import SHARD_MARK, VERSION, Folder, Place
 from ..io.files import Path, as_path, name_of
 from ..io.formats import for_writing
 from ..io.formats.base import Compression
+from ..io.reducing import Reducer
 from ..io.remote import uploads
 from ..io.remote.urls import StorageOptions, Url, located
 from . import _folders
@@ -43,7 +44,9 @@ def save(
     place, split = _place(located(file, storage_options)), Split(obj)
     manifest = {"tree": split.rest}
     metadata = {**(metadata or {}), DATASET_MARK: VERSION}
-    _core.Builder(metadata, False).add(manifest, False)  # refuses bad input before any work
+    _core.Builder(metadata, False).add(
+        manifest, False, Reducer()
+    )  # refuses bad input before any work
     Zstd.named(compression)
     arrays = split.arrays()
     dtypes = [_core.dtype(array.dtype.newbyteorder("=")).name for array, _ in arrays]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -51,7 +52,7 @@ def cast(info: TensorInfo, dtype: Any) -> TensorInfo:
 
 
 def table_of(infos: Sequence[TensorInfo]) -> Table:
-    has_joined = any(type(info.source) is Joined for info in infos)
+    has_joined = Joined in map(type, map(attrgetter("source"), infos))
     return (JoinedTable if has_joined else Table)(infos)
 
 

@@ -89,6 +89,23 @@ def _reopen_tensor(name: str, format: str, path: str, label: str, info: TensorIn
     return LazyTensor(Handle(name, contents), 0)
 
 
+class _Rows(dict[int, TensorInfo]):
+    """One object for each row that is asked for, so that a save keeps ties."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._table = handle.contents.table
+
+    def __missing__(self, number: int) -> TensorInfo:
+        return self.setdefault(number, self._table[number])
+
+
+StoredRows = dict[Handle, _Rows]  # those that are in a tree that is being saved
+
+
+def rows_of(handle: Handle, rows: StoredRows) -> _Rows:
+    return rows.setdefault(handle, _Rows(handle))
+
+
 class LazyTensor:
     """A tensor in an open file. Indexing it reads and verifies only the blocks that it touches.
 
@@ -189,6 +206,9 @@ class LazyTensor:
         if copy is False:
             raise ValueError("a LazyTensor cannot become an array without being read into one")
         return np.asarray(self[...].numpy(), dtype)
+
+    def _as_stored(self, rows: StoredRows) -> TensorInfo:
+        return rows_of(self._handle, rows)[self._number]
 
     def _whole(self) -> Tensor:
         return self._handle.read(self._number, lambda info: info.table.read([info.number]))[0]

@@ -3,29 +3,37 @@
 import fcntl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
-from .._core import Table, Tensor
-from . import objects, trees
-from .contents import Contents
+from .._core import FormatError, Table, Tensor, empty
+from . import objects, pending, trees
+from .casting import floating_dtype, to_cast
+from .contents import Contents, Node
 from .files import Path, Readable
 from .formats import tl
 from .formats.base import Options
-from .records import state_dict
+from .frameworks import Framework, converter
+from .rebuilding import Rebuilder, with_objects
+from .records import metadata_of, state_dict
+from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
 from .sinks import Spool
 
 _MOST_READ_INSTEAD_OF_MAPPED = 8 << 20
-
-Framework = Literal["numpy", "torch"] | None
+_OVERWRITTEN = "The target of into= is partly overwritten"
 
 
 def load(
     file: Path | Readable,
     *,
-    keys: Iterable[str | int] | None = None,
+    keys: Iterable[Any] | None = None,
+    into: Any = None,
+    strict: bool = True,
+    dtype: Any = None,
     mmap: bool = False,
     framework: Framework = None,
+    classes: Classes = None,
     storage_options: StorageOptions = None,
 ) -> Any:
     """Load a .tl, .npy, .npz, safetensors, PyTorch or Torch7 file, or a sharded checkpoint.
@@ -33,8 +41,14 @@ def load(
     The format is told by the contents. No code is run, and what is read is verified as far as the
     format has checksums. Raises FormatError on damage.
 
-    ``keys`` picks top-level keys of a dict. ``framework`` is "numpy" or "torch", to get their
-    arrays instead of tensors: PyTorch's ``load_state_dict`` needs its own. All are on the CPU.
+    ``keys`` picks top-level keys of a dict. ``framework`` is "numpy", "torch" or "jax", to get
+    their arrays instead of tensors. ``dtype`` casts floating tensors as they are read. ``classes``
+    lists those whose saved instances are to be made again.
+
+    ``into`` is a tree like the saved one. Each tensor is read straight into the one at its path,
+    and each object with ``load_state_dict`` is restored. The result has those at their places. A
+    mismatch raises ValueError before anything changes; ``strict=False`` passes over keys that only
+    one side has.
 
     ``mmap`` maps the file copy-on-write and checks only its index; if another program truncates the
     file, touching such a tensor kills the process with SIGBUS.
@@ -42,15 +56,31 @@ def load(
     ``storage_options`` go to fsspec, for a URL. From a file object it consumes exactly one .tl
     object, and raises EOFError after the last.
     """
-    file = located(file, storage_options)
-    return objects.apply(_loader(keys, mmap, framework), file, "load", needs_file=mmap)
+    file, known = pending.after(located(file, storage_options)), by_name(classes)
+    if mmap and (into is not None or dtype is not None):
+        raise ValueError("mmap=True reads nothing, so it cannot go with into= or dtype=")
+    if into is None:
+        loader = _loader(keys, mmap, framework, dtype, known)
+        return objects.apply(loader, file, "load", needs_file=mmap)
+    apply = partial(objects.apply, file=file, operation="load")
+    return _restore(apply, into, strict, keys, framework, dtype, known)
 
 
 def loads(
-    data: Any, *, keys: Iterable[str | int] | None = None, framework: Framework = None
+    data: Any,
+    *,
+    keys: Iterable[Any] | None = None,
+    into: Any = None,
+    strict: bool = True,
+    dtype: Any = None,
+    framework: Framework = None,
+    classes: Classes = None,
 ) -> Any:
     """Load from bytes or any other contiguous buffer. The result shares no memory with it."""
-    return objects.apply_to_buffer(_loader(keys, False, framework), data)
+    apply, known = partial(objects.apply_to_buffer, data=data), by_name(classes)
+    if into is None:
+        return apply(_loader(keys, False, framework, dtype, known))
+    return _restore(apply, into, strict, keys, framework, dtype, known)
 
 
 def verify(file: Path | Readable, *, storage_options: StorageOptions = None) -> None:
@@ -59,7 +89,7 @@ def verify(file: Path | Readable, *, storage_options: StorageOptions = None) -> 
     Of a path it checks every object in the file; of a file object, the next one. Of a sharded
     dataset it checks every shard.
     """
-    file = located(file, storage_options)
+    file = pending.after(located(file, storage_options))
     if objects.apply(_verify, file, "verify", which="every"):
         from .dataset import damage_to_shards
 
@@ -113,35 +143,86 @@ def _mapped_copies(table: Table, numbers: list[int]) -> list[Tensor]:
     return _mapped(tl.TlContents(spool.source()).table, None)
 
 
-def converter(framework: Framework) -> Callable[[Tensor], Any] | None:
-    if framework is None:
-        return None
-    if framework == "numpy":
-        return Tensor.numpy
-    if framework != "torch":
-        raise ValueError(f"framework is None, 'numpy' or 'torch', not {framework!r}")
-    from_dlpack: Callable[[Tensor], Any] = __import__("torch").from_dlpack
-    return from_dlpack
-
-
-def _loader(keys: Iterable[str | int] | None, mmap: bool, framework: Framework) -> objects.Action:
-    if isinstance(keys, (str, bytes)):
-        raise TypeError(f"keys takes a list of keys, such as [{keys!r}]")
-    wanted = None if keys is None else list(keys)
-    convert = converter(framework)
+def _loader(
+    keys: Iterable[Any] | None,
+    mmap: bool,
+    framework: Framework,
+    dtype: Any,
+    classes: dict[str, Any],
+) -> objects.Action:
+    wanted, convert = _listed(keys), converter(framework)
+    cast = None if dtype is None else floating_dtype(dtype)
 
     def load_object(contents: Contents) -> Any:
         contents.refuse_manifest()
         nodes, numbers = (None, None) if wanted is None else contents.select(wanted)
-        tensors = _mapped(contents.table, numbers) if mmap else contents.table.read(numbers)
+        if cast is not None:
+            tensors = _cast(contents, numbers, cast)
+        else:
+            tensors = _mapped(contents.table, numbers) if mmap else contents.table.read(numbers)
         leaves = list(map(convert, tensors)) if convert else tensors
         if nodes is None or numbers is None:
-            return contents.build(contents.root, leaves)
-        by_number = dict(zip(numbers, leaves, strict=True))
-        picked = {key: contents.build(node, by_number) for key, node in nodes.items()}
-        if trees.METADATA not in picked:
-            return picked
-        metadata = picked.pop(trees.METADATA)
-        return state_dict(picked, metadata)
+            tree = contents.build(contents.root, leaves)
+        else:
+            tree = _picked(contents, nodes, dict(zip(numbers, leaves, strict=True)))
+        return with_objects(tree, classes, framework)
 
     return load_object
+
+
+def _listed(keys: Iterable[Any] | None) -> list[Any] | None:
+    if isinstance(keys, (str, bytes)):
+        raise TypeError(f"keys takes a list of keys, such as [{keys!r}]")
+    return None if keys is None else list(keys)
+
+
+def _picked(contents: Contents, nodes: dict[Any, Node], leaves: Any) -> dict[Any, Any]:
+    picked = {key: contents.build(node, leaves) for key, node in nodes.items()}
+    if trees.METADATA not in picked:
+        return picked
+    metadata = picked.pop(trees.METADATA)
+    return state_dict(picked, metadata)
+
+
+def _cast(contents: Contents, numbers: list[int] | None, dtype: Any) -> list[Tensor]:
+    table, floating = contents.table, set(map(contents.number_of, to_cast(contents.tree())))
+    infos = list(table) if numbers is None else [table[number] for number in numbers]
+    tensors = [empty(i.shape, dtype if i.number in floating else i.dtype) for i in infos]
+    table.read_into(numbers, tensors)
+    return tensors
+
+
+def _restore(
+    apply: Callable[[objects.Action], Any],
+    into: Any,
+    strict: bool,
+    keys: Iterable[Any] | None,
+    framework: Framework,
+    dtype: Any,
+    classes: dict[str, Any],
+) -> Any:
+    from .restoring import Restorer
+    from .targets import Targets
+
+    wanted, targets = _listed(keys), Targets(framework, dtype)
+    if wanted is not None and isinstance(into, dict):
+        into = {key: value for key, value in into.items() if key in wanted}
+
+    def restore_object(contents: Contents) -> Any:
+        contents.refuse_manifest()
+        targets.contents = contents
+        stored = contents.tree()
+        if wanted is not None:
+            contents.select(wanted)  # which checks them
+            picked, metadata = {key: stored[key] for key in wanted}, metadata_of(stored)
+            stored = picked if metadata is None else state_dict(picked, metadata)
+        return Restorer(targets, Rebuilder(classes, framework), strict=strict).restore(stored, into)
+
+    try:
+        return apply(restore_object)
+    except BaseException as error:
+        if targets.has_begun and isinstance(error, FormatError):
+            raise FormatError(f"{error}. {_OVERWRITTEN}") from None
+        if targets.has_begun:
+            error.add_note(_OVERWRITTEN)
+        raise

@@ -1,21 +1,29 @@
 """open: a file's tree, built only as far as it is looked at."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from .._core import FormatError
+from . import pending
 from .contents import Key, Node
 from .files import Path, Readable
-from .lazy import Handle, LazyTensor
+from .lazy import Handle, LazyTensor, StoredRows, rows_of
+from .rebuilding import with_objects
+from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
+from .trees import has_plain_keys
 
 # Scanning for a key builds nothing, but takes as long as a fraction of listing them all.
 _SCANS_BEFORE_LISTING = 8
 
 
-def open(file: Path | Readable, *, storage_options: StorageOptions = None) -> "Reader":
+def open(
+    file: Path | Readable, *, classes: Classes = None, storage_options: StorageOptions = None
+) -> "Reader":
     """Open a saved file without reading its tensors. Use it in a ``with`` block, or close it."""
-    return Reader(Handle.open(located(file, storage_options)))
+    known = by_name(classes)
+    return Reader(Handle.open(pending.after(located(file, storage_options))), known)
 
 
 class Reader:
@@ -24,9 +32,9 @@ class Reader:
     It may be shared by threads and forked children, and pickles as a reference to its file.
     """
 
-    def __init__(self, handle: Handle) -> None:
-        self._handle = handle
-        self._root = _value_at(handle, handle.contents.root, ())
+    def __init__(self, handle: Handle, classes: dict[str, Any] | None = None) -> None:
+        self._handle, self._classes = handle, classes or {}
+        self._root = _value_at(handle, self._classes, handle.contents.root, ())
         self._format = handle.contents.format
 
     @property
@@ -83,7 +91,10 @@ class Reader:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reader, (self._handle,)
+        return Reader, (self._handle, self._classes)
+
+    def _as_stored(self, rows: StoredRows) -> Any:
+        return _stored(self._handle, self._handle.contents.root, rows)
 
     def __repr__(self) -> str:
         return f"<tensorlib.Reader of {self._handle.name!r}{', closed' if self.closed else ''}>"
@@ -97,24 +108,29 @@ class _Leaves:
         return LazyTensor(self._handle, number)
 
 
-_Path = tuple[Key | None, ...]  # None leads to a state dict's _metadata
+def _stored(handle: Handle, node: Node, rows: StoredRows) -> Any:
+    """A value as the file has it, to be saved to another."""
+    return handle.contents.build(node, rows_of(handle, rows))
 
 
-def _value_at(handle: Handle, node: Node, path: _Path) -> Any:
+_Path = tuple[Any, ...]  # ... leads to a state dict's _metadata
+
+
+def _value_at(handle: Handle, classes: dict[str, Any], node: Node, path: _Path) -> Any:
     contents = handle.contents
     kind, length, is_lazy = contents.peek(node)
     if kind and is_lazy:
-        return (_LazyDict if kind is dict else _LazyList)(handle, node, path, length)
+        return (_LazyDict if kind is dict else _LazyList)(handle, classes, node, path, length)
     try:
-        return contents.build(node, _Leaves(handle))
+        return with_objects(contents.build(node, _Leaves(handle)), classes)
     except FormatError as error:
         raise FormatError(f"{handle.name}: {error}") from None
 
 
-def _follow(handle: Handle, path: _Path) -> Any:
-    value = Reader(handle).root
+def _follow(handle: Handle, classes: dict[str, Any], path: _Path) -> Any:
+    value = Reader(handle, classes).root
     for key in path:
-        value = value._metadata if key is None else value[key]
+        value = value._metadata if key is ... else value[key]
     return value
 
 
@@ -122,30 +138,39 @@ class _Container:
     _listing: dict[Key, Node] | None = None
     _scans = 0
 
-    def __init__(self, handle: Handle, node: Node, path: _Path, length: int) -> None:
-        self._handle, self._node, self._path, self._length = handle, node, path, length
-        self._built: dict[Key | None, Any] = {}  # all but tensors, which cost little to build again
+    def __init__(
+        self, handle: Handle, classes: dict[str, Any], node: Node, path: _Path, length: int
+    ) -> None:
+        self._handle, self._classes = handle, classes
+        self._node, self._path, self._length = node, path, length
+        self._built: dict[Any, Any] = {}  # all but tensors, which cost little to build again
 
     def __len__(self) -> int:
         _ = self._handle.contents
         return self._length
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _follow, (self._handle, self._path)
+        return _follow, (self._handle, self._classes, self._path)
+
+    def _as_stored(self, rows: StoredRows) -> Any:
+        return _stored(self._handle, self._node, rows)
 
     def _children(self) -> dict[Key, Node]:
         contents = self._handle.contents
         if self._listing is None:
             try:
-                self._listing = contents.children(self._node)
+                listing = contents.children(self._node)
+                if not has_plain_keys(listing):
+                    listing = with_objects(listing, self._classes)  # whose values are places
+                self._listing = listing
             except FormatError as error:
                 raise FormatError(f"{self._handle.name}: {error}") from None
         return self._listing
 
-    def _member(self, key: Key | None, node: Node) -> Any:
+    def _member(self, key: Any, node: Node) -> Any:
         if key in self._built:
             return self._built[key]
-        value = _value_at(self._handle, node, (*self._path, key))
+        value = _value_at(self._handle, self._classes, node, (*self._path, key))
         if not isinstance(value, LazyTensor):
             self._built[key] = value
         return value
@@ -167,13 +192,14 @@ class _LazyDict(_Container, Mapping[Key, Any]):
         node = self._handle.contents.state_metadata(self._node)
         if node is None:
             raise AttributeError("only a state dict has _metadata")
-        return self._member(None, node)
+        return self._member(..., node)
 
     def _find(self, key: Key) -> Node:
-        if self._listing or self._scans >= _SCANS_BEFORE_LISTING or not isinstance(key, str):
-            return self._children()[key]
-        self._scans += 1
-        return self._handle.contents.find(self._node, key)
+        if not self._listing and self._scans < _SCANS_BEFORE_LISTING and isinstance(key, str):
+            self._scans += 1
+            with suppress(KeyError):  # a scan overlooks a key that is only equal to a str
+                return self._handle.contents.find(self._node, key)
+        return self._children()[key]
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._children())

@@ -6,6 +6,12 @@ from typing import Any
 
 from .. import _core
 
+# Keys of a Record that are none of its object's fields.
+PARTS = frozenset(("__args__", "__kwargs__", "__items__", "__state__", "__callee__"))
+
+# Reductions of objects that have a plain value: a named tuple, and an Enum that is an int or a str.
+NAMED_TUPLE, PLAIN = "tuple", "plain"
+
 
 class Record(dict[Any, Any]):
     """An object of a class that is not loaded: a dict of its fields, and the class's ``type_name``.
@@ -26,6 +32,30 @@ class Record(dict[Any, Any]):
 
     def __repr__(self) -> str:
         return f"Record({self.type_name!r}, {super().__repr__()})"
+
+    @property
+    def reduction_words(self) -> list[str]:
+        return (self._reduction or "").split()
+
+    def set_state(self, state: Any) -> None:
+        """Attributes become fields, unless they could be taken for something else there."""
+        is_slots = type(state) is tuple and len(state) == 2 and state[0] is None
+        fields = state[1] if is_slots else state
+        if type(fields) is dict and fields and not self and PARTS.isdisjoint(fields):
+            self.update(fields)
+            self._reduction = f"{self._reduction} {'slots' if is_slots else 'attributes'}"
+        elif state is not None:
+            self["__state__"] = state
+
+    def has_plain_value(self) -> bool:
+        """True if its object was also a tuple, an int or a str, which will do without its class."""
+        match self.get("__args__"):
+            case (int() | str(),) if PLAIN in self.reduction_words:
+                return True
+        return self._reduction == NAMED_TUPLE
+
+    def plain_value(self) -> Any:
+        return tuple(self.values()) if self._reduction == NAMED_TUPLE else self["__args__"][0]
 
 
 _core.set_record_type(Record)

@@ -1,6 +1,6 @@
 """Walking and copying a file's tree. It may be deep, and have cycles, so nothing recurses."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -14,6 +14,7 @@ MAX_NESTING = 1000
 _MAX_TUPLE_NESTING = 256
 _LONGEST_KEY = 200
 _PLAIN_KEYS = {str, int}
+_MAX_KEYS_PER_HASH = 256
 
 
 # Steps of a path: into a key that is more than a plain value, and into a state dict's _metadata.
@@ -73,6 +74,34 @@ def are_tensors(nodes: Iterable[Any]) -> bool:
 
 def has_plain_keys(mapping: dict[Any, Any]) -> bool:
     return _PLAIN_KEYS.issuperset(map(type, mapping))
+
+
+def check_hashes(keys: Iterable[Any]) -> None:
+    """Keys that are made to collide would take quadratic time to put in a dict or a set."""
+    if max(Counter(map(hash, keys)).values(), default=0) > _MAX_KEYS_PER_HASH:
+        raise FormatError(f"over {_MAX_KEYS_PER_HASH} keys have the same hash")
+
+
+def has_objects(root: Any) -> bool:
+    """True if there is a Record or a Size in it. No Python code runs for each member."""
+    if not isinstance(root, CONTAINERS):
+        return False
+    waiting: list[Any] = [[root]]
+    seen = set()
+    while waiting:
+        nodes = waiting.pop()
+        kinds = set(map(type, nodes))
+        if Record in kinds or Size in kinds:
+            return True
+        if not any(issubclass(kind, CONTAINERS) for kind in kinds):
+            continue
+        for node in nodes:
+            if isinstance(node, CONTAINERS) and id(node) not in seen:
+                seen.add(id(node))
+                waiting.append(node)
+                if isinstance(node, dict):
+                    waiting += [node.values(), [metadata_of(node)]]
+    return False
 
 
 def _steps(container: Any, with_metadata: bool) -> Iterator[tuple[Any, Any]]:
@@ -145,7 +174,7 @@ class Copier:
     one that is unsupported. What was shared stays shared, and cycles stay cycles."""
 
     def __init__(
-        self, numbers: dict[Any, int], leaves: Any, refuse: Callable[[Unsupported], Exception]
+        self, numbers: dict[Any, int], leaves: Any, refuse: Callable[[Any], Exception]
     ) -> None:
         self._numbers, self._leaves, self._refuse = numbers, leaves, refuse
         self._copies: dict[int, Any] = {}

@@ -13,6 +13,7 @@ from .files import Path, Writable
 from .formats import tl
 from .formats.base import Compression
 from .formats.tl import Encoder, Payload
+from .reducing import Classes, Reducer, names_of
 from .remote.urls import StorageOptions, located
 from .saving import sink_for
 from .sinks import Durable, Sink
@@ -32,9 +33,11 @@ class Writer:
         format: str | None = None,
         compression: Compression = None,
         metadata: dict[str, str] | None = None,
+        classes: Classes = None,
         durable: Durable = None,
         storage_options: StorageOptions = None,
     ) -> None:
+        self._classes = names_of(classes)
         sink = sink_for(located(file, storage_options), durable, "Writer")
         if (chosen := formats.for_writing(sink.name, format, needs_tl=True)) is not tl.FORMAT:
             raise ValueError(
@@ -100,13 +103,14 @@ class Writer:
     def _assign(self, encoder: Encoder, key: str | int, value: Any) -> None:
         if key in self._keys:
             raise ValueError(f"the key {key!r} has already been written")
-        encoder.write(encoder.add({key: value}, as_member=True))
+        with (reducer := Reducer(self._classes)):
+            encoder.write(encoder.add({key: value}, reducer, as_member=True))
         self._keys[key] = None
 
     def _extend(self, encoder: Encoder, key: str | int, rows: _core.Tensor) -> None:
         keys = self._keys  # a signal handler that abandons the writer replaces them
         if key not in keys:
-            encoder.add({key: rows}, as_member=True)
+            encoder.add({key: rows}, Reducer(), as_member=True)
             keys[key] = encoder.open(rows)
         payload = keys[key]
         if payload is None:

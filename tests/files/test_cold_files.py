@@ -12,12 +12,10 @@ VALUES = np.arange(10_000_003, dtype=np.float32)
 ARRAYS = {"odd": VALUES[:3], "long": VALUES, "skipped": VALUES[5:700_000], "last": VALUES[1:99_999]}
 
 
-@pytest.fixture(autouse=True)
-def several_threads():
-    before = tl.get_num_threads()
-    tl.set_num_threads(2)
-    yield
-    tl.set_num_threads(before)
+pytestmark = [
+    pytest.mark.usefixtures("threads"),
+    pytest.mark.parametrize("threads", [3], indirect=True),
+]
 
 
 def is_cached(path, offset):

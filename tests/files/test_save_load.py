@@ -116,11 +116,11 @@ def test_temporaries_that_would_reuse_an_address_are_not_tied():
 
 
 def test_subclasses_come_back_as_their_base_type():
-    ordered = collections.OrderedDict(a=1, b=2)
+    ordered = type("Ordered", (collections.OrderedDict,), {})(a=1, b=2)
     ordered.move_to_end("a")
     Color, Point = enum.IntEnum("Color", "RED"), collections.namedtuple("Point", "x y")
-    loaded = round_trip([ordered, {Color.RED: np.str_("x")}, Point(Color.RED, 2), np.float64(0.5)])
-    assert_same_tree(loaded, [{"b": 2, "a": 1}, {1: "x"}, (1, 2), np.array(0.5)])
+    loaded = round_trip([ordered, {Color.RED: type("Text", (str,), {})("x")}, Point(Color.RED, 2)])
+    assert_same_tree(loaded, [{"b": 2, "a": 1}, {1: "x"}, (1, 2)])
 
 
 @pytest.mark.parametrize("name", ["a.tl", "a.pt"])
@@ -143,11 +143,14 @@ def test_keys_that_would_collide_on_loading_are_refused():
 @pytest.mark.parametrize(
     ("leaf", "words"),
     [
-        ({1, 2}, "it is a set"),
+        (len, "it is a builtin_function"),
         (np.array(["a"]), "cannot hold"),
-        (np.datetime64(1, "s"), "cannot hold"),
+        (np.longdouble(1), "it is a numpy.longdouble"),
         (np.ma.masked_equal([1, 2], 1), "mask"),
-        ({1.5: 0}, "key 1.5"),
+        (
+            {type("Key", (list,), {"__hash__": object.__hash__})(): 0},
+            r"key \[\] would not be hashable",
+        ),
     ],
 )
 def test_an_unsupported_leaf_is_named_with_its_path(leaf, words):
@@ -220,9 +223,9 @@ def test_a_large_tree_may_share_its_parts_and_its_cycle_is_named_at_once():
         ("tl.save(t, 'a.tl', format='hdf5')", ValueError, "hdf5"),
         ("tl.save(t, 'a.tl', compression='gzip')", ValueError, "gzip"),
         ("tl.save(t, 'a.tl', compression=('zstd', 99))", ValueError, "levels"),
-        ("tl.save({1: set()}, 'a.tl', compression='zstd')", TypeError, "set"),
+        ("tl.save({1: object()}, 'a.tl', compression='zstd')", TypeError, "object"),
         ("tl.load('a.tl', keys='weight')", TypeError, "list of keys"),
-        ("tl.load('a.tl', framework='jax')", ValueError, "jax"),
+        ("tl.load('a.tl', framework='mlx')", ValueError, "mlx"),
         ("tl.loads(tl.dumps([t]), keys=[0])", TypeError, "holds a dict"),
         ("tl.loads(tl.dumps({'a': t}), keys=['b'])", KeyError, "b"),
         ("tl.save(t.bfloat16(), 'a.npy')", ValueError, r"\.tl"),

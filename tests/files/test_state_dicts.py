@@ -99,9 +99,14 @@ def test_only_a_file_that_needs_version_2_has_it():
 
     plain = tl.dumps({"w": A})
     assert version_of(plain) == 1
-    for same in (collections.OrderedDict(w=A), state_dict(None, w=A), Keyed(w=A)):
-        assert tl.dumps(same) == plain
-    for tree in ([1, state_dict()], {"deep": (tl.Record("a.B"),)}):
+    assert tl.dumps(Keyed(w=A)) == plain
+    for tree in (
+        [1, state_dict()],
+        {"deep": (tl.Record("a.B"),)},
+        {0.5: 1},
+        [{1}],
+        state_dict(None),
+    ):
         assert version_of(tl.dumps(tree)) == version_of(by_writer({"x": tree})) == 2
 
 

@@ -78,7 +78,7 @@ def test_a_buffer_may_be_reused_once_it_has_been_handed_over():
         ("w.append('lr', [1])", ValueError, "by assignment"),
         ("w['x'] = 1", ValueError, "already"),
         ("w[1.5] = 1", TypeError, "str or an int"),
-        ("w['new'] = [np.ones(2), set()]", TypeError, r"\['new'\]\[1\]"),
+        ("w['new'] = [np.ones(2), object()]", TypeError, r"\['new'\]\[1\]"),
     ],
 )
 def test_a_refusal_leaves_the_writer_usable(statement, error, words):

@@ -1,5 +1,6 @@
 /* The run-time settings and statistics: threads, the cache of freed memory, and tracemalloc. */
 #include "core/allocator.h"
+#include "core/platform.h"
 #include "core/pool.h"
 #include "core/regions.h"
 #include "kernels/kernels.h"
@@ -27,6 +28,15 @@ static PyObject *set_num_threads(PyObject *module, PyObject *argument) {
 
 static PyObject *get_num_threads(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(tl_pool_threads());
+}
+
+static PyObject *set_background(PyObject *module, PyObject *is_background) {
+    tl_pool_set_background(is_background == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *available_memory(PyObject *module, PyObject *unused) {
+    return PyLong_FromLong(tl_available_memory());
 }
 
 static PyObject *memory_stats(PyObject *module, PyObject *unused) {
@@ -71,6 +81,10 @@ static PyMethodDef functions[] = {
      "set_num_threads(n, /)\n--\n\nUse up to n threads. Results never depend on n."},
     {"get_num_threads", TL_PY_NOARGS(get_num_threads),
      "get_num_threads()\n--\n\nThe most threads that one call uses."},
+    {"set_background", TL_PY_ONEARG(set_background),
+     "set_background(is_background, /)\n--\n\nHave this thread's calls use half of the threads."},
+    {"available_memory", TL_PY_NOARGS(available_memory),
+     "available_memory()\n--\n\nThe bytes that the system and the cgroup still have room for."},
     {"memory_stats", TL_PY_NOARGS(memory_stats),
      "memory_stats()\n--\n\nBytes 'allocated' to tensors, 'cached' for reuse, and allocated at "
      "the 'peak'."},

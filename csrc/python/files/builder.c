@@ -59,12 +59,12 @@ static bool append_encoded(builder_object *self, const tl_bytes *encoded, bool a
 
 /* A failure leaves the builder as it was. */
 static PyObject *builder_add(builder_object *self, PyObject *args) {
-    PyObject *object;
+    PyObject *object, *convert = NULL;
     int as_member;
-    if (!PyArg_ParseTuple(args, "Op", &object, &as_member)) return NULL;
+    if (!PyArg_ParseTuple(args, "Op|O", &object, &as_member, &convert)) return NULL;
     tl_bytes encoded = {0};
     tl_py_leaves leaves = {.first_number = self->tensors};
-    PyObject *views = tl_py_encode_tree(self->state, object, NULL, &encoded, &leaves)
+    PyObject *views = tl_py_encode_tree(self->state, object, convert, &encoded, &leaves)
                           ? views_of(self->state, &leaves)
                           : NULL;
     if (views && append_encoded(self, &encoded, as_member)) {
@@ -159,8 +159,8 @@ static PyObject *get_members(builder_object *self, void *unused) {
 
 static PyObject *normalize(PyObject *module, PyObject *args) {
     tl_py_state *state = PyModule_GetState(module);
-    PyObject *object, *convert = Py_None;
-    if (!PyArg_ParseTuple(args, "O|O", &object, &convert)) return NULL;
+    PyObject *object, *convert = Py_None, *replace = Py_None;
+    if (!PyArg_ParseTuple(args, "O|OO", &object, &convert, &replace)) return NULL;
     if (convert == Py_None) convert = NULL;
     tl_bytes encoded = {0};
     tl_py_leaves leaves = {0};
@@ -168,6 +168,7 @@ static PyObject *normalize(PyObject *module, PyObject *args) {
                           ? views_of(state, &leaves)
                           : NULL;
     tl_py_leaves_clear(&leaves);
+    if (views && replace != Py_None) Py_SETREF(views, PyObject_CallOneArg(replace, views));
     PyObject *plain = NULL;
     if (views) {
         tl_cursor tree = {encoded.data, encoded.data + encoded.size, false};
@@ -181,7 +182,7 @@ static PyObject *normalize(PyObject *module, PyObject *args) {
 static bool init(PyObject *module, tl_py_state *state) {
     static PyMethodDef methods[] = {
         {"add", TL_PY_CAST(builder_add), METH_VARARGS,
-         "add($self, obj, as_member, /)\n--\n\nSet the root, or add the one member of the dict obj "
+         "add($self, obj, as_member, convert=..., /)\n--\n\nSet the root, or add the one member of the dict obj "
          "to it. Returns the new tensors, to be placed in that order."},
         {"padding", TL_PY_CAST(builder_padding), METH_VARARGS,
          "padding($self, dtype, nbytes, /)\n--\n\nThe zero bytes before the next payload."},
@@ -214,9 +215,9 @@ static bool init(PyObject *module, tl_py_state *state) {
 
 static PyMethodDef functions[] = {
     {"normalize", normalize, METH_VARARGS,
-     "normalize(obj, convert=None, /)\n--\n\nThe tree that saving and loading would give, with "
+     "normalize(obj, convert=None, replace=None, /)\n--\n\nThe tree that saving and loading would give, with "
      "views, which may be misaligned, for copies. convert may replace each object that is not of a "
-     "builtin type."},
+     "builtin type, and replace the list of those views."},
     {0},
 };
 

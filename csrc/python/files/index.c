@@ -84,7 +84,9 @@ static PyObject *index_find_metadata(index_object *self, PyObject *args) {
     Py_ssize_t position;
     tl_cursor tree;
     if (!PyArg_ParseTuple(args, "n", &position) || !seek(self, position, &tree)) return NULL;
-    if (tl_node_read(&tree).tag != TL_NODE_STATE_DICT) Py_RETURN_NONE;
+    if (tl_node_read(&tree).tag != TL_NODE_ORDERED_DICT) Py_RETURN_NONE;
+    tl_cursor metadata = tree;
+    if (tl_node_read(&metadata).tag == TL_NODE_NONE) Py_RETURN_NONE;
     return position_of(self, &tree);
 }
 
@@ -103,17 +105,18 @@ static PyObject *index_members(index_object *self, PyObject *args) {
     tl_cursor tree;
     if (!PyArg_ParseTuple(args, "n", &position) || !seek(self, position, &tree)) return NULL;
     const tl_node node = tl_tree_enter(&tree);
-    PyObject *members = PyDict_New();
-    for (int64_t i = 0; members && tl_node_is_container(node) && i < node.number; i++) {
+    tl_py_members members = {.dict = PyDict_New()};
+    for (int64_t i = 0; members.dict && tl_node_is_container(node) && i < node.number; i++) {
         PyObject *key =
             tl_node_has_keys(node) ? tl_py_decode_tree(state, &tree, Py_None) : PyLong_FromLong(i);
         PyObject *place = key ? position_of(self, &tree) : NULL;
-        if (!place || !tl_py_add_member(state, members, key, place)) Py_CLEAR(members);
+        if (!place || !tl_py_add_member(state, &members, key, place)) Py_CLEAR(members.dict);
         Py_XDECREF(place);
         Py_XDECREF(key);
         tl_tree_skip(&tree, false);
     }
-    return members;
+    Py_XDECREF(members.counts);
+    return members.dict;
 }
 
 static PyObject *get_metadata(index_object *self, void *unused) {

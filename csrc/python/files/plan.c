@@ -1,5 +1,6 @@
 #include "python/files/plan.h"
 
+#include "python/base/work.h"
 #include "python/files/source.h"
 
 #include "io/read.h"
@@ -52,6 +53,15 @@ static bool source_of(const tl_py_plan *self, int64_t span, tl_py_source *source
     return tl_py_source_of(PyList_GET_ITEM(self->sources, payload_of(self, span)->source), source);
 }
 
+/* These two go around a read, on its thread. Only a read with unpackers can cast. */
+static void watch_casts(const tl_py_plan *self) {
+    if (self->plan.unpackers.size) feclearexcept(FE_OVERFLOW);
+}
+
+static void note_overflow(tl_py_plan *self) {
+    if (self->plan.unpackers.size && fetestexcept(FE_OVERFLOW)) self->has_overflowed = true;
+}
+
 static bool read_raw(tl_py_plan *self, int64_t first, int64_t end) {
     tl_py_source source;
     tl_py_access access;
@@ -59,8 +69,10 @@ static bool read_raw(tl_py_plan *self, int64_t first, int64_t end) {
     if (!source_of(self, first, &source)) return false;
     bool ok = tl_py_access_begin(&access, &source, true);
     if (ok) {
+        watch_casts(self);
         const tl_status status =
             tl_read(&self->plan, first, end, &access.source, &access.unlocked.interrupt, &error);
+        note_overflow(self);
         tl_py_access_end(&access);
         ok = !status || fail(self, &error);
     }
@@ -104,7 +116,8 @@ bool tl_py_plan_run(tl_py_plan *self) {
             end++;
         if (!(payload->codec ? decompress : read_raw)(self, first, end)) return false;
     }
-    return !tl_plan_check_sums(&self->plan, &error) || fail(self, &error);
+    if (tl_plan_check_sums(&self->plan, &error)) return fail(self, &error);
+    return !self->has_overflowed || tl_py_report_flags("cast", FE_OVERFLOW);
 }
 
 /* The size of a compressed span, or -1. */
@@ -125,7 +138,9 @@ static PyObject *plan_deliver(tl_py_plan *self, PyObject *args) {
         tl_py_unlocked unlocked;
         tl_error error;
         tl_py_release_gil(&unlocked, data.len);
+        watch_casts(self);
         const tl_status status = tl_read_decompressed(&self->plan, span, data.buf, &error);
+        note_overflow(self);
         tl_py_take_gil(&unlocked);
         ok = !status || fail(self, &error);
     } else if (!PyErr_Occurred()) {

@@ -13,6 +13,7 @@ typedef struct {
     PyObject *table, *sources; /* the Table, and its list of Sources */
     tl_bytes targets;          /* strong references: pins, or tensors that nobody else has */
     tl_plan plan;
+    atomic_bool has_overflowed; /* in a cast, which NumPy's rules report at the end */
 } tl_py_plan;
 
 tl_py_plan *tl_py_plan_new(tl_py_state *state, PyObject *owner, const tl_table *table,

@@ -4,7 +4,7 @@
 
 #include "io/tree.h"
 
-enum { MEMBERS_BETWEEN_SIGNAL_CHECKS = 1 << 16 };
+enum { MEMBERS_BETWEEN_SIGNAL_CHECKS = 1 << 16, MAX_KEYS_PER_HASH = 256 };
 
 static PyObject *decode_big_int(tl_node node) {
     PyObject *method = PyObject_GetAttrString((PyObject *)&PyLong_Type, "from_bytes");
@@ -39,17 +39,41 @@ static PyObject *decode_list(tl_py_state *state, tl_cursor *tree, PyObject *leav
     return list;
 }
 
-bool tl_py_add_member(tl_py_state *state, PyObject *dict, PyObject *key, PyObject *value) {
-    const Py_ssize_t before = PyDict_GET_SIZE(dict);
-    return PyObject_SetItem(dict, key, value) == 0 &&
-           (PyDict_GET_SIZE(dict) > before ||
+/* Keys that are made to have one hash would take quadratic time. Python guards only text. */
+static bool count_collisions(tl_py_state *state, tl_py_members *members, PyObject *key) {
+    if (PyUnicode_CheckExact(key)) return true;
+    const Py_hash_t hash = PyObject_Hash(key);
+    if (hash == -1)
+        return PyErr_ExceptionMatches(PyExc_TypeError) &&
+               tl_py_fail(state->format_error, "the index is malformed: a key is not hashable");
+    int overflow = 1;
+    if (PyLong_CheckExact(key)) PyLong_AsLongAndOverflow(key, &overflow);
+    if (!overflow) return true;
+    if (!members->counts && !(members->counts = PyDict_New())) return false;
+    PyObject *bucket = PyLong_FromSsize_t(hash);
+    PyObject *before = bucket ? PyDict_GetItemWithError(members->counts, bucket) : NULL;
+    const long alike = before ? PyLong_AsLong(before) : 0;
+    PyObject *after = PyErr_Occurred() ? NULL : PyLong_FromLong(alike + 1);
+    const bool ok = after && PyDict_SetItem(members->counts, bucket, after) == 0;
+    Py_XDECREF(after);
+    Py_XDECREF(bucket);
+    return ok && (alike < MAX_KEYS_PER_HASH ||
+                  tl_py_fail(state->format_error, "over %d keys of a dict have the same hash",
+                             MAX_KEYS_PER_HASH));
+}
+
+bool tl_py_add_member(tl_py_state *state, tl_py_members *members, PyObject *key, PyObject *value) {
+    const Py_ssize_t before = PyDict_GET_SIZE(members->dict);
+    return count_collisions(state, members, key) &&
+           PyObject_SetItem(members->dict, key, value) == 0 &&
+           (PyDict_GET_SIZE(members->dict) > before ||
             tl_py_fail(state->format_error, "the index is malformed: a dict has one key twice"));
 }
 
-static PyObject *new_state_dict(tl_py_state *state, tl_cursor *tree, PyObject *leaves) {
+static PyObject *new_ordered_dict(tl_py_state *state, tl_cursor *tree, PyObject *leaves) {
     PyObject *metadata = tl_py_decode_tree(state, tree, leaves);
     PyObject *dict = metadata ? PyObject_CallNoArgs((PyObject *)&PyODict_Type) : NULL;
-    if (dict && PyObject_SetAttr(dict, state->metadata_name, metadata) < 0) Py_CLEAR(dict);
+    if (dict && metadata != Py_None && PyObject_SetAttr(dict, state->metadata_name, metadata) < 0) Py_CLEAR(dict);
     Py_XDECREF(metadata);
     return dict;
 }
@@ -73,30 +97,33 @@ static PyObject *new_record(tl_py_state *state, tl_cursor *tree) {
 static PyObject *new_dict(tl_py_state *state, tl_cursor *tree, PyObject *leaves, tl_node_tag tag) {
     switch (tag) {
     case TL_NODE_COUNTER: return PyObject_CallNoArgs(state->counter_type);
-    case TL_NODE_STATE_DICT: return new_state_dict(state, tree, leaves);
+    case TL_NODE_ORDERED_DICT: return new_ordered_dict(state, tree, leaves);
     case TL_NODE_RECORD: return new_record(state, tree);
     default: return PyDict_New();
     }
 }
 
 static PyObject *decode_dict(tl_py_state *state, tl_cursor *tree, PyObject *leaves, tl_node node) {
-    PyObject *dict = new_dict(state, tree, leaves, node.tag);
+    tl_py_members members = {.dict = new_dict(state, tree, leaves, node.tag)};
     const int64_t count = node.number;
-    for (int64_t i = 0; dict && i < count; i++) {
-        PyObject *key = check_signals(i) ? tl_py_decode_tree(state, tree, leaves) : NULL;
+    for (int64_t i = 0; members.dict && i < count; i++) {
+        PyObject *key = check_signals(i) ? tl_py_decode_tree(state, tree, Py_None) : NULL;
         PyObject *value = key ? tl_py_decode_tree(state, tree, leaves) : NULL;
-        if (!value || !tl_py_add_member(state, dict, key, value)) Py_CLEAR(dict);
+        if (!value || !tl_py_add_member(state, &members, key, value)) Py_CLEAR(members.dict);
         Py_XDECREF(value);
         Py_XDECREF(key);
     }
-    return dict;
+    Py_XDECREF(members.counts);
+    return members.dict;
 }
 
 PyObject *tl_py_decode_tree(tl_py_state *state, tl_cursor *tree, PyObject *leaves) {
-    const tl_node node = tl_node_read(tree);
+    tl_node node = tl_node_read(tree);
+    if (node.tag == TL_NODE_KEY) node = tl_node_read(tree);
     if (tl_node_is_container(node) && !tl_py_check_stack()) return NULL;
     double parts[2];
     switch (node.tag) {
+    case TL_NODE_KEY:
     case TL_NODE_NONE: break;
     case TL_NODE_FALSE: Py_RETURN_FALSE;
     case TL_NODE_TRUE: Py_RETURN_TRUE;
@@ -118,9 +145,11 @@ PyObject *tl_py_decode_tree(tl_py_state *state, tl_cursor *tree, PyObject *leave
     }
     case TL_NODE_DICT:
     case TL_NODE_COUNTER:
-    case TL_NODE_STATE_DICT:
+    case TL_NODE_ORDERED_DICT:
     case TL_NODE_RECORD: return decode_dict(state, tree, leaves, node);
     case TL_NODE_TENSOR: {
+        if (leaves == Py_None)
+            return tl_py_fail(state->format_error, "the index is malformed: a key has a tensor");
         PyObject *number = PyLong_FromLong(node.number);
         if (number) Py_SETREF(number, PyObject_GetItem(leaves, number));
         return number;

@@ -1,5 +1,7 @@
 #include "python/files/tree_encode.h"
 
+#include "python/files/tensor_info.h"
+#include "python/files/tree_decode.h"
 #include "python/files/tree_size.h"
 
 #include "io/index.h"
@@ -25,8 +27,9 @@ typedef struct {
     PyObject *convert;    /* or NULL */
     PyObject *unmeasured; /* the root, until it has been measured */
     int64_t nodes;
-    int depth;
+    int depth, keys_entered;
     step path[TL_MAX_NESTING];
+    PyObject *originals[TL_MAX_NESTING + 1]; /* what each container was converted from, or NULL */
 } encoder;
 
 static bool encode_value(encoder *e, PyObject *object);
@@ -107,11 +110,14 @@ static bool encode_str(encoder *e, PyObject *text) {
     return emit(e, (tl_node){TL_NODE_STR, PyUnicode_GET_LENGTH(text), PyUnicode_DATA(text)});
 }
 
+static bool refuse_cycle(const encoder *e) {
+    return fail_at(e, e->depth, PyExc_ValueError,
+                   PyUnicode_FromString("it contains itself, and a cycle has no end"));
+}
+
 static bool may_enter(const encoder *e, PyObject *container) {
     for (int level = 0; level < e->depth; level++)
-        if (e->path[level].container == container)
-            return fail_at(e, e->depth, PyExc_ValueError,
-                           PyUnicode_FromString("it contains itself, and a cycle has no end"));
+        if (e->path[level].container == container) return refuse_cycle(e);
     if (e->depth < TL_MAX_NESTING) return tl_py_check_stack();
     return fail_at(e, 1, PyExc_ValueError,
                    PyUnicode_FromFormat("it is nested more than %d deep", TL_MAX_NESTING));
@@ -135,22 +141,46 @@ static bool encode_sequence(encoder *e, PyObject *sequence, tl_node_tag tag) {
     return ok;
 }
 
+static bool is_plain_key(PyObject *key) {
+    return PyUnicode_CheckExact(key) || PyLong_CheckExact(key);
+}
+
+/* The key as it will be loaded. A FormatError means that it would not load. */
+static PyObject *reloaded_key(encoder *e, PyObject *dict, PyObject *key) {
+    if (is_plain_key(key)) return Py_NewRef(key);
+    tl_bytes *const tree = e->tree, encoded = {0};
+    tl_py_leaves *const leaves = e->leaves, refused = {0};
+    e->tree = &encoded;
+    e->leaves = &refused;
+    e->keys_entered++;
+    const bool ok = encode_member(e, dict, key, 0, key);
+    e->keys_entered--;
+    e->tree = tree;
+    e->leaves = leaves;
+    tl_cursor value = {encoded.data, ok ? encoded.data + encoded.size : encoded.data, false};
+    PyObject *reloaded = ok ? tl_py_decode_tree(e->state, &value, Py_None) : NULL;
+    tl_py_leaves_clear(&refused);
+    tl_bytes_free(&encoded);
+    return reloaded;
+}
+
 /* Keys that differ only by a subclass's own equality would collide when loaded. */
-static bool add_plain_item(const encoder *e, PyObject *plain, PyObject *pair) {
+static bool add_reloaded_item(encoder *e, PyObject *dict, tl_py_members *members, PyObject *pair) {
     if (!PyTuple_Check(pair) || PyTuple_GET_SIZE(pair) != 2)
         return fail_at(e, e->depth, PyExc_TypeError,
                        PyUnicode_FromString("its items are not pairs"));
-    PyObject *given = PyTuple_GET_ITEM(pair, 0);
-    if (!PyUnicode_Check(given) && !PyLong_Check(given))
-        return fail_at(e, e->depth, PyExc_TypeError,
-                       PyUnicode_FromFormat("its key %.200R is a %.100s, not a str or an int",
-                                            given, Py_TYPE(given)->tp_name));
-    PyObject *key = PyUnicode_Check(given) ? PyUnicode_FromObject(given) : PyNumber_Index(given);
-    int seen = key ? PyDict_Contains(plain, key) : -1;
-    if (seen > 0)
-        fail_at(e, e->depth, PyExc_ValueError,
-                PyUnicode_FromFormat("it has the key %.200R twice", key));
-    bool ok = seen == 0 && PyDict_SetItem(plain, key, PyTuple_GET_ITEM(pair, 1)) == 0;
+    PyObject *given = PyTuple_GET_ITEM(pair, 0), *key = reloaded_key(e, dict, given);
+    bool ok = key && tl_py_add_member(e->state, members, key, PyTuple_GET_ITEM(pair, 1));
+    if (!ok && PyErr_ExceptionMatches(e->state->format_error)) {
+        PyErr_Clear();
+        const int is_repeat = key ? PyDict_Contains(members->dict, key) : -1;
+        PyErr_Clear();
+        fail_at(e, e->depth, is_repeat < 0 ? PyExc_TypeError : PyExc_ValueError,
+                PyUnicode_FromFormat(is_repeat < 0 ? "its key %.200R would not be hashable if loaded"
+                                     : is_repeat   ? "it has the key %.200R twice"
+                                                   : "too many keys have the same hash as %.200R",
+                                     is_repeat < 0 ? given : key));
+    }
     Py_XDECREF(key);
     return ok;
 }
@@ -158,20 +188,26 @@ static bool add_plain_item(const encoder *e, PyObject *plain, PyObject *pair) {
 static bool has_plain_keys(PyObject *dict) {
     PyObject *key;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, NULL);)
-        if (!PyUnicode_CheckExact(key) && !PyLong_CheckExact(key)) return false;
+        if (!is_plain_key(key)) return false;
     return true;
 }
 
-/* A dict of the same items, whose keys are of exactly str or int. */
-static PyObject *plain_dict(const encoder *e, PyObject *dict) {
+/* A dict of the same items, with keys as they will be loaded. */
+static PyObject *plain_dict(encoder *e, PyObject *dict) {
     if (PyDict_CheckExact(dict) && has_plain_keys(dict)) return Py_NewRef(dict);
     PyObject *items = PyMapping_Items(dict);
     if (items) Py_SETREF(items, PySequence_Tuple(items));
-    PyObject *plain = items ? PyDict_New() : NULL;
-    for (Py_ssize_t i = 0; plain && i < PyTuple_GET_SIZE(items); i++)
-        if (!add_plain_item(e, plain, PyTuple_GET_ITEM(items, i))) Py_CLEAR(plain);
+    tl_py_members plain = {.dict = items ? PyDict_New() : NULL};
+    for (Py_ssize_t i = 0; plain.dict && i < PyTuple_GET_SIZE(items); i++)
+        if (!add_reloaded_item(e, dict, &plain, PyTuple_GET_ITEM(items, i))) Py_CLEAR(plain.dict);
+    Py_XDECREF(plain.counts);
     Py_XDECREF(items);
-    return plain;
+    return plain.dict;
+}
+
+static bool encode_key(encoder *e, PyObject *dict, PyObject *key) {
+    if (is_plain_key(key)) return PyLong_Check(key) ? encode_int(e, key) : encode_str(e, key);
+    return emit(e, (tl_node){.tag = TL_NODE_KEY}) && encode_member(e, dict, key, 0, key);
 }
 
 typedef struct {
@@ -219,9 +255,9 @@ static bool begin_dict(encoder *e, PyObject *dict, Py_ssize_t count) {
     if ((PyObject *)Py_TYPE(dict) == e->state->counter_type)
         return emit(e, (tl_node){.tag = TL_NODE_COUNTER, .number = count});
     PyObject *metadata = metadata_of(e, dict);
-    bool ok = metadata == Py_None
+    bool ok = metadata == Py_None && !PyODict_CheckExact(dict)
                   ? emit(e, (tl_node){.tag = TL_NODE_DICT, .number = count})
-                  : metadata && emit(e, (tl_node){.tag = TL_NODE_STATE_DICT, .number = count}) &&
+                  : metadata && emit(e, (tl_node){.tag = TL_NODE_ORDERED_DICT, .number = count}) &&
                         encode_member(e, dict, e->state->metadata_name, ATTRIBUTE, metadata);
     Py_XDECREF(metadata);
     return ok;
@@ -234,7 +270,7 @@ static bool encode_dict(encoder *e, PyObject *dict) {
     Py_XDECREF(plain);
     bool ok = items && begin_dict(e, dict, count);
     for (Py_ssize_t i = 0; i < count; i++) {
-        ok = ok && encode_value(e, items[i].key) &&
+        ok = ok && encode_key(e, dict, items[i].key) &&
              encode_member(e, dict, items[i].key, i, items[i].value);
         Py_DECREF(items[i].key);
         Py_DECREF(items[i].value);
@@ -244,18 +280,20 @@ static bool encode_dict(encoder *e, PyObject *dict) {
 }
 
 static bool encode_leaf(encoder *e, PyObject *object) {
+    if (e->keys_entered && PyArray_IsScalar(object, Integer)) { /* as a tensor it would be no key */
+        PyObject *number = PyNumber_Index(object);
+        const bool ok = number && encode_int(e, number);
+        Py_XDECREF(number);
+        return ok;
+    }
     int64_t number = tl_py_leaves_add(e->leaves, e->state, object);
     if (number >= 0)
         return emit(e,
                     (tl_node){.tag = TL_NODE_TENSOR, .number = e->leaves->first_number + number});
     if (number == TL_NOT_A_LEAF)
         return fail_at(e, e->depth, PyExc_TypeError,
-                       PyUnicode_FromFormat("it is a %.100s. Only tensors, arrays, None, numbers, "
-                                            "str, bytes, dicts, lists and tuples can be saved%s",
-                                            Py_TYPE(object)->tp_name,
-                                            PyObject_HasAttrString(object, "state_dict")
-                                                ? ". Save its state_dict()"
-                                                : ""));
+                       PyUnicode_FromFormat("it is a %.100s, which this format does not hold",
+                                            Py_TYPE(object)->tp_name));
     /* The last two are how PyTorch declines a sparse, quantised or meta tensor. */
     bool is_unsupported = PyErr_ExceptionMatches(PyExc_TypeError) ||
                           PyErr_ExceptionMatches(PyExc_BufferError) ||
@@ -288,20 +326,33 @@ static bool encode_by_type(encoder *e, PyObject *object) {
 }
 
 static bool is_builtin(PyObject *object) {
-    return PyUnicode_CheckExact(object) || PyLong_CheckExact(object) ||
-           PyFloat_CheckExact(object) || PyDict_CheckExact(object) || PyList_CheckExact(object) ||
-           PyTuple_CheckExact(object);
+    return is_plain_key(object) || PyFloat_CheckExact(object) || PyDict_CheckExact(object) ||
+           PyList_CheckExact(object) || PyTuple_CheckExact(object) || object == Py_None ||
+           PyBool_Check(object) || PyBytes_CheckExact(object) || PyComplex_CheckExact(object) ||
+           PyArray_CheckExact(object);
+}
+
+static bool encode_converted(encoder *e, PyObject *object) {
+    for (int level = 0; level < e->depth; level++)
+        if (e->originals[level] == object) return refuse_cycle(e);
+    PyObject *converted = PyObject_CallOneArg(e->convert, object);
+    if (!converted)
+        return PyErr_ExceptionMatches(PyExc_TypeError) &&
+               fail_at(e, e->depth, PyExc_TypeError, tl_py_take_exception());
+    e->originals[e->depth] = object;
+    const bool ok = encode_by_type(e, converted);
+    Py_DECREF(converted);
+    return ok;
 }
 
 static bool encode_value(encoder *e, PyObject *object) {
     if (++e->nodes % NODES_BETWEEN_SIGNAL_CHECKS == 0 && PyErr_CheckSignals() < 0) return false;
     if (e->tree->size > UNMEASURED_BYTES && e->unmeasured && !measure(e)) return false;
-    if (tl_py_is_tensor(e->state, object)) return encode_leaf(e, object);
-    if (!e->convert || is_builtin(object)) return encode_by_type(e, object);
-    PyObject *converted = PyObject_CallOneArg(e->convert, object);
-    bool ok = converted && encode_by_type(e, converted);
-    Py_XDECREF(converted);
-    return ok;
+    if (tl_py_is_tensor(e->state, object) || tl_py_is_info(e->state, object))
+        return encode_leaf(e, object);
+    if (e->convert && !is_builtin(object)) return encode_converted(e, object);
+    e->originals[e->depth] = NULL;
+    return encode_by_type(e, object);
 }
 
 bool tl_py_encode_tree(tl_py_state *state, PyObject *object, PyObject *convert, tl_bytes *tree,
@@ -312,7 +363,7 @@ bool tl_py_encode_tree(tl_py_state *state, PyObject *object, PyObject *convert, 
     e.leaves = leaves;
     e.convert = convert;
     e.unmeasured = object;
-    e.nodes = e.depth = 0;
+    e.nodes = e.depth = e.keys_entered = 0;
     return encode_value(&e, object);
 }
 

@@ -10,6 +10,7 @@ from .. import trees
 from ..contents import Contents
 from ..files import Readable
 from ..pieces import Leaf
+from ..reducing import Reducer
 from ..sinks import Sink
 from ..sources import Source
 
@@ -22,6 +23,7 @@ class Options(NamedTuple):
     compression: Compression = None
     metadata: dict[str, str] | None = None
     classes: frozenset[str] = frozenset()
+    reducer: Callable[[Any], Any] = lambda obj: obj
 
 
 class Format(NamedTuple):
@@ -41,10 +43,14 @@ class Format(NamedTuple):
     holds_metadata: bool = False
     compression: str | None = None
 
-    def save(self, obj: Any, sink: Sink, options: Options) -> None:
+    def save(self, obj: Any, sink: Sink, options: Options, reducer: Reducer | None = None) -> None:
         assert self.write
-        if self.name != "tl":
+        reducer = reducer or Reducer(options.classes, self.name)
+        if self.name == "tl":  # which takes objects apart as it encodes them
+            options = options._replace(reducer=reducer)
+        else:
             self._check(options)
+            obj = _core.normalize(obj, reducer)
         self.write(obj, sink, options)
 
     def _check(self, options: Options) -> None:

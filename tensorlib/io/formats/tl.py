@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ... import _core
@@ -58,13 +58,13 @@ class TlContents(Contents):
 def write(obj: Any, sink: Sink, options: Options) -> None:
     if options.compression is not None:
         encoder = Encoder(sink, options.metadata, Zstd.named(options.compression))
-        tensors = encoder.add(obj, as_member=False)
+        tensors = encoder.add(obj, options.reducer, as_member=False)
         encoder.start()
         encoder.write(tensors)
         encoder.finish()
         return
     builder = _core.Builder(options.metadata, False)
-    payloads = builder.place_all(builder.add(obj, False))
+    payloads = builder.place_all(builder.add(obj, False, options.reducer))
     header, index = builder.finish()
     sink.write([header, *payloads, ..., index], ("crc32c", builder.block_shift))
 
@@ -106,9 +106,9 @@ class Encoder:
         self._sink.append(bytes(_core.HEADER_SIZE))
         self._spool = Spool(self._sink.folder)
 
-    def add(self, obj: Any, *, as_member: bool) -> list[Leaf]:
+    def add(self, obj: Any, reducer: Callable[[Any], Any], *, as_member: bool) -> list[Leaf]:
         """Adds to the tree, or fails with no effect. Its tensors must go to write() or open()."""
-        return self._builder.add(obj, as_member)
+        return self._builder.add(obj, as_member, reducer)
 
     def write(self, tensors: list[Leaf]) -> None:
         def chunks() -> Iterator[_Chunk]:

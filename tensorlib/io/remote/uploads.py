@@ -23,6 +23,11 @@ _CANNOT_REPLACE = (
 )
 
 
+def make_folder(system: Any, path: str) -> None:
+    if not is_object_store(system):  # where it would create a bucket
+        system.makedirs(path, exist_ok=True)
+
+
 def is_object_store(system: Any) -> bool:
     """These have no folders. An upload shows all at once, and is on disk when it does."""
     return is_a(system, "S3FileSystem", "GCSFileSystem", "AzureBlobFileSystem", "HfFileSystem")

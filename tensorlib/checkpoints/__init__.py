@@ -1,0 +1,1 @@
+"""Saving in the background, and a folder of numbered checkpoints."""
