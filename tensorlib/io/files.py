@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from typing import Any, Protocol
 
 from .remote.urls import Url
@@ -34,6 +35,13 @@ def absolute(path: str) -> str:
 def name_of(file: object) -> str:
     """How messages refer to a path or file object."""
     return as_path(file) or as_path(getattr(file, "name", None)) or f"<{type(file).__name__}>"
+
+
+def index_name(name: str) -> re.Match[str] | None:
+    """Matches that of a shard index. Hugging Face puts a variant, such as .fp16, before .json."""
+    if not name.endswith(".json"):
+        return None
+    return re.fullmatch(r"(?P<single>.+)\.index(?P<variant>\.\w+)?\.json", name, re.DOTALL)
 
 
 def blame(error: OSError, file: object) -> None:

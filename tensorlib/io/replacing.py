@@ -108,7 +108,7 @@ class PathSink(Sink):
     def _inherit(self, old: os.stat_result, file: Temporary) -> None:
         self._inherited = _stamp(old)
         self._syncs = self._durable is None or self._syncs
-        _copy_permissions(self._path, old, file.fileno())
+        copy_permissions(self._path, old, file.fileno())
 
     def _check_replaceable(self) -> None:
         if not os.access(self._path, os.W_OK, effective_ids=True):
@@ -150,7 +150,7 @@ def _is_in_proc(link: str) -> bool:
     return os.path.realpath(os.path.dirname(link)).startswith("/proc/")
 
 
-def _copy_permissions(path: str, old: os.stat_result, descriptor: int) -> None:
+def copy_permissions(path: str, old: os.stat_result, descriptor: int) -> None:
     """Owner, mode, access list and attributes, as far as this user may. Nobody gains access."""
     attributes = _attributes_of(path)
     lists = {name: attributes.pop(name) for name in (_POSIX_LIST, _NFS_LIST) if name in attributes}

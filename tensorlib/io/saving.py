@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import formats
-from .files import Path, Writable, as_path, require_binary
+from .files import Path, Writable, as_path, index_name, require_binary
 from .formats.base import Compression, Options
 from .remote.urls import StorageOptions, Url, located
 from .replacing import PathSink
@@ -22,6 +22,7 @@ def save(
     metadata: dict[str, str] | None = None,
     classes: Classes = None,
     durable: Durable = None,
+    max_shard_size: int | str | None = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Save a tensor, or a tree of dicts, lists and tuples, to a path, URL or binary file object.
@@ -34,6 +35,9 @@ def save(
     ``format`` is "tl", "npy", "npz", "safetensors" or "pt". By default the suffix decides: .ckpt
     and .bin mean "pt", and any other "tl". What a format cannot hold is refused before anything is
     written. ``classes`` names those whose Records may go into a PyTorch file.
+
+    A name such as model.safetensors.index.json gives shards of at most ``max_shard_size`` (bytes,
+    or text such as the default, "5GB") and their index.
     """
     is_file = isinstance(file, str) or hasattr(file, "write") or as_path(file) is not None
     if not is_file and (as_path(obj) or hasattr(obj, "write")):
@@ -42,6 +46,12 @@ def save(
             "np.save has the opposite order"
         )
     sink = sink_for(located(file, storage_options), durable, "save")
+    if max_shard_size is not None or index_name(sink.name or ""):
+        from . import sharding
+
+        options = Options(compression, metadata, _names_of(classes))
+        sharding.save(obj, located(file, storage_options), max_shard_size, format, options, durable)
+        return
     chosen = formats.for_writing(sink.name, format, needs_tl=bool(compression or metadata))
     with sink:
         chosen.save(obj, sink, Options(compression, metadata, _names_of(classes)))
