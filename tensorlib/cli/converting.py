@@ -7,65 +7,175 @@ from contextlib import suppress
 from typing import Any
 
 from .. import _core
-from ..io import formats, objects, trees
-from ..io.contents import Contents, Node
+from ..io import formats, objects, sharding, trees
+from ..io.contents import Contents
 from ..io.csv.reading import read_csv
-from ..io.formats.base import TEXT_SUFFIXES, Format, Options, is_tensor
+from ..io.files import index_name
+from ..io.formats.base import TEXT_SUFFIXES, Options, is_tensor, named_tensors
 from ..io.formats.pt_objects import set_as_record
 from ..io.records import Record, metadata_of
 from ..io.saving import sink_for
+from ..io.sinks import Sink
+from . import surgery
+from .casts import Casts
+from .flattening import FREE_REPETITION, MAX_REPETITION, flatten
+from .names import is_module
 from .terminal import progress_bar, say
-
-# No format that is written can share a container, so each use becomes a copy.
-_FREE_REPETITION = 1 << 20
-_MAX_REPETITION = 16
 
 
 def convert(arguments: argparse.Namespace) -> None:
-    needs_tl = arguments.compression is not None
-    format = formats.for_writing(str(arguments.target), arguments.format, needs_tl=needs_tl)
-
-    def save(contents: Contents) -> None:
-        contents.refuse_manifest()
-        tree = contents.build(_node_at(contents, arguments.key), list(contents.table))
-        contents.require_unchanged()
-        check_repetition(tree)
-        if format.name != "pt":
-            tree = _core.normalize(tree, set_as_record)  # every pickled module has a set
-        losses = list(_losses(contents, tree, format))
-        if losses:
-            _refuse_in_place(arguments, losses[0])
-        _write(arguments, format, tree, contents.metadata if format.holds_metadata else {})
-        for loss in losses:
-            _note(f"left out {loss}")
-
+    conversion = _Conversion(arguments)
     if not str(arguments.source).lower().removesuffix(".gz").endswith(TEXT_SUFFIXES):
-        objects.apply(save, arguments.source, "convert", which="only")
+        objects.apply(conversion.run, arguments.source, "convert", which="only")
     elif arguments.key:
         raise ValueError("--key: a CSV file has no members")
     else:
-        _refuse_in_place(arguments, "its text")
-        _write(arguments, format, read_csv(arguments.source, header=arguments.header), {})
+        conversion.run_on_table()
 
 
-def _losses(contents: Contents, tree: Any, format: Format) -> Iterator[str]:
-    """What the source has, and the target will not."""
-    if contents.metadata and not format.holds_metadata:
-        yield f"the metadata, which .{format.name} files do not hold"
-    if contents.simplified:
-        yield contents.simplified
-    if not format.holds_trees:
-        if metadata_of(tree) is not None:
-            yield f"the state dict's _metadata, which .{format.name} files do not hold"
-        if isinstance(tree, Record):
+class _Conversion:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments, self.casts = arguments, Casts(arguments.dtype)
+        self.index, target = None, str(arguments.target)
+        if arguments.max_shard_size is not None or index_name(target):
+            sharding.parse_size(arguments.max_shard_size)
+            self.index = sharding.Index.at(arguments.target)
+            self.format = self.index.format(arguments.format)
+        else:
+            needs_tl = arguments.compression is not None
+            self.format = formats.for_writing(target, arguments.format, needs_tl=needs_tl)
+        self.holds_metadata = self.format.holds_metadata or self.index is not None
+
+    def run(self, contents: Contents) -> None:
+        contents.refuse_manifest()
+        whole = _member_at(contents.tree(), self.arguments.key)
+        tree, losses = self._edit(whole)
+        contents.require_unchanged()
+        losses += self._losses(contents, tree)
+        if self._replaces(contents):
+            if self.arguments.flatten and any(is_module(n) for _, n, _ in trees.walk(whole)):
+                raise self._would_lose("all of a model that is not a parameter or a buffer")
+            for loss in (*losses, contents.simplified, *_losses_in_shards(contents)):
+                if loss:
+                    raise self._would_lose(loss)
+        # A state dict is expected to have nothing else of its model, nor any Parameter.
+        if contents.simplified and not (self.arguments.flatten and is_module(whole)):
+            losses.append(contents.simplified)
+
+        tree = self.casts.apply(contents, tree, whole)
+        if self.format.name != "pt":
+            tree = _core.normalize(tree, set_as_record)  # every pickled module has a set
+        with self.casts.reading():
+            self._write(tree, self._metadata(contents))
+        for loss in losses:
+            _note(f"left out {loss}")
+        if self.casts.spared:
+            _note(f"did not cast {self.casts.spared} tensors: quantised weights and their scales")
+
+    def run_on_table(self) -> None:
+        arguments = self.arguments
+        if _is_same_file(arguments.source, arguments.target):
+            raise self._would_lose("its text")
+        table = read_csv(arguments.source, header=arguments.header, dtype=self.casts.dtype)
+        self._write(self._edit(table)[0], {})
+
+    def _edit(self, tree: Any) -> tuple[Any, list[str]]:
+        """The tree as the options want it, and what it has lost though they did not ask that."""
+        arguments, globs = self.arguments, surgery.Globs(self.arguments.drop)
+        try:
+            tree, losses = flatten(tree) if arguments.flatten else (tree, [])
+            check_repetition(tree)
+            unasked = [loss for name, loss in losses if not globs.match(name)]
+            tree = surgery.drop(tree, globs) if arguments.drop else tree
+            tree = surgery.rename(tree, arguments.rename) if arguments.rename else tree
+        except RecursionError:
+            raise ValueError("cannot save it: its values are nested too deep") from None
+        return tree if arguments.name is None else {arguments.name: tree}, _briefly(unasked)
+
+    def _metadata(self, contents: Contents) -> dict[str, str]:
+        metadata = dict(contents.metadata) if self.holds_metadata else {}
+        if len(contents.sources) > 1:  # the totals of an index must not outlive their truth
+            if self.arguments.dtype or self.arguments.drop or self.arguments.key:
+                metadata.pop("total_size", None)
+            if self.arguments.drop or self.arguments.key:
+                metadata.pop("total_parameters", None)
+        return metadata
+
+    def _losses(self, contents: Contents, tree: Any) -> Iterator[str]:
+        """What the source has, and the target's format does not hold."""
+        name = self.format.name
+        if contents.metadata and not self.holds_metadata:
+            yield f"the metadata, which .{name} files do not hold"
+        if metadata_of(tree) is not None and not self.format.holds_trees:
+            yield f"the state dict's _metadata, which .{name} files do not hold"
+        if isinstance(tree, Record) and (self.index or not self.format.holds_trees):
             yield f"the class {trees.brief(tree.type_name)}"
 
+    def _replaces(self, contents: Contents) -> bool:
+        """Whether writing OUT does away with IN."""
+        source, target = self.arguments.source, self.arguments.target
+        first, *shards = (source.place or source.name for source in contents.sources)
+        if any(_is_same_file(shard, target) for shard in shards):
+            raise ValueError(f"{target} is a shard of {source}. Give OUT another name")
+        replaced = [target]
+        if self.index:
+            replaced += map(self.index.beside, self.index.shards())
+        return any(_is_same_file(old, read) for old in replaced for read in (source, first))
 
-def _refuse_in_place(arguments: argparse.Namespace, loss: str) -> None:
-    if _is_same_file(arguments.source, arguments.target):
-        raise ValueError(
-            f"{arguments.source} would lose {loss}. Give OUT another name, to keep the original"
+    def _would_lose(self, loss: str) -> ValueError:
+        advice = "Give OUT another name, to keep the original"
+        return ValueError(f"{self.arguments.source} would lose {loss}. {advice}")
+
+    def _write(self, tree: Any, metadata: dict[str, str]) -> None:
+        arguments, format = self.arguments, self.format
+        if isinstance(tree, dict) and (self.index or format.name in ("safetensors", "npz")):
+            _require_flat(tree, "a sharded checkpoint" if self.index else f"a .{format.name} file")
+        tensors = [node for _, node, _ in trees.walk(tree) if is_tensor(node)]
+        stored = {id(t): t for t in tensors}.values() if format.holds_trees else tensors
+        options = Options(arguments.compression, metadata, frozenset(arguments.classes))
+        with progress_bar(sum(t.nbytes for t in stored)) as progress:
+
+            def watch(sink: Sink) -> None:
+                sink.on_progress, sink.on_read = progress.update, self.casts.check
+
+            if self.index:
+                size = arguments.max_shard_size
+                sharding.save(tree, arguments.target, size, format.name, options, None, watch)
+                return
+            with (sink := sink_for(arguments.target, None, "save")):
+                watch(sink)
+                format.save(tree, sink, options)
+        suffix = os.path.splitext(str(arguments.target))[1]
+        if format.name == "tl" and arguments.format is None and suffix.lower() not in ("", ".tl"):
+            _note(f"{suffix} names no format, so it is a .tl file. --format picks another")
+
+
+def _require_flat(tree: Any, target: str) -> None:
+    try:
+        named_tensors(tree, target)
+    except TypeError as error:
+        advice = "Or use --key, --flatten or --drop to make a flat dict of tensors"
+        raise TypeError(f"{error}. {advice}") from None
+
+
+def _losses_in_shards(contents: Contents) -> Iterator[str | None]:
+    """What the shards of a checkpoint have besides the tensors that its index names."""
+
+    def loss(shard: Contents) -> str | None:
+        held = shard.tree()
+        unnamed = (
+            [key for key in held if key not in contents.root] if isinstance(held, dict) else []
         )
+        if unnamed:
+            return f"{trees.path_text(unnamed[:1])}, which a shard has but the index does not name"
+        return shard.simplified
+
+    if index_name(contents.sources[0].name):
+        yield from (objects.apply(loss, shard.place, "convert") for shard in contents.sources[1:])
+
+
+def _briefly(losses: list[str]) -> list[str]:
+    return losses if len(losses) < 4 else [f"{losses[0]}, and {len(losses) - 1} more such things"]
 
 
 def _is_same_file(source: Any, target: Any) -> bool:
@@ -78,34 +188,17 @@ def _note(text: str) -> None:
     say(f"tensorlib: {text}", error=True)
 
 
-def _node_at(contents: Contents, keys: list[str]) -> Node:
-    node = contents.root
+def _member_at(node: Any, keys: list[str]) -> Any:
     for depth, key in enumerate(keys):
-        members = contents.children(node) if contents.peek(node)[0] else {}
-        named = {k if isinstance(k, str) else trees.brief(k): at for k, at in members.items()}
+        members = trees.members(node) if isinstance(node, dict | list | tuple) else ()
+        named = {k if isinstance(k, str) else trees.brief(k): member for k, member in members}
         if key not in named:
             advice = "'tensorlib info' lists the keys"
             if depth:
-                advice = "A repeated --key goes deeper; tensorlib.load(keys=[...]) picks several"
+                advice = "A repeated --key goes deeper; --drop leaves some out"
             raise ValueError(f"--key: {trees.place_text(keys[:depth])} has no {key!r}. {advice}")
         node = named[key]
     return node
-
-
-def _write(
-    arguments: argparse.Namespace, format: Format, tree: Any, metadata: dict[str, str]
-) -> None:
-    """Saves a tree as convert's arguments say, with a progress bar."""
-    tree = tree if arguments.name is None else {arguments.name: tree}
-    sizes = {id(node): node.nbytes for _, node, _ in trees.walk(tree) if is_tensor(node)}
-    sink = sink_for(arguments.target, None, "save")
-    with progress_bar(sum(sizes.values())) as progress, sink:
-        sink.on_progress = progress.update
-        options = Options(arguments.compression, metadata, frozenset(arguments.classes))
-        format.save(tree, sink, options)
-    suffix = os.path.splitext(str(arguments.target))[1]
-    if format.name == "tl" and arguments.format is None and suffix.lower() not in ("", ".tl"):
-        _note(f"{suffix} names no format, so it is a .tl file. --format picks another")
 
 
 def check_repetition(root: Any) -> None:
@@ -135,8 +228,8 @@ def check_repetition(root: Any) -> None:
         elif isinstance(node, trees.CONTAINERS):
             open_.append([id(node), 0])
     close(0)
-    if open_[0][1] > _FREE_REPETITION + _MAX_REPETITION * distinct:
+    if open_[0][1] > FREE_REPETITION + MAX_REPETITION * distinct:
         raise ValueError(
-            f"cannot save it: its shared values, written out, make it over {_MAX_REPETITION} times "
+            f"cannot save it: its shared values, written out, make it over {MAX_REPETITION} times "
             "as large"
         )

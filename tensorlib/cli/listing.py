@@ -10,6 +10,7 @@ from ..io import objects, trees
 from ..io.contents import Contents
 from ..io.records import Record
 from ..io.trees import Unsupported
+from .statistics import Statistics, statistics_of
 from .terminal import say
 
 _LONGEST_VALUE = 80
@@ -17,49 +18,63 @@ _LONGEST_TEXT = 1000
 _LISTED_NUMBERS = 8
 
 
-def info(path: str, as_json: bool) -> None:
+def info(path: str, as_json: bool, with_stats: bool) -> None:
     def report(contents: Contents) -> None:
+        stats = statistics_of(contents) if with_stats else ()
         nbytes = sum(info.nbytes for info in contents.table)
         format, size, count = contents.format, _file_nbytes(contents), len(contents.table)
         if as_json:
             facts = {"format": format, "file_nbytes": size, "tensors": count, "nbytes": nbytes}
             head = json.dumps(facts | {"metadata": contents.metadata})
-            print(f'{head[:-1]}, "root": {"".join(_as_json(contents))}}}')
+            print(f'{head[:-1]}, "root": {"".join(_as_json(contents, stats))}}}')
             return
         say(f"{path}: {format}, {_size(size)}; {count:,} tensors, {_size(nbytes)}")
         for key, value in contents.metadata.items():
             say(f"metadata {key}: {value}")
-        for line in _lines(contents):
+        for line in _lines(contents, stats):
             say(line)
 
     objects.apply(report, path, "info", which="every")
 
 
-def _lines(contents: Contents) -> Iterator[str]:
+def _lines(contents: Contents, stats: Sequence[Statistics] = ()) -> Iterator[str]:
     seen, hidden = set(), 0
     for path, node, is_repeat in trees.walk(contents.tree(), with_metadata=False):
         if hidden:
             hidden -= 1
             continue
         if isinstance(node, TensorInfo):
-            text = f"{node.dtype} {node.shape}  {_size(node.nbytes)}"
+            text = f"{summary(node)}  {_size(node.nbytes)}"
             text += f"  {node.codec} {_size(node.size)}" if node.codec else ""
             text += "  tied" if contents.number_of(node) in seen else ""
+            text += f"  {stats[contents.number_of(node)]}" if stats else ""
             seen.add(contents.number_of(node))
-        elif isinstance(node, Unsupported):
-            text = f"has {node.reason}, which cannot be loaded"
         elif isinstance(node, trees.CONTAINERS):
-            kind = node.type_name if isinstance(node, Record) else _type_name(node)
-            text = f"{_cut(kind)} of {len(node):,}{'  as above' if is_repeat else ''}"
+            text = f"{summary(node)}{'  as above' if is_repeat else ''}"
             if isinstance(node, list | tuple) and not is_repeat and _are_many_numbers(node):
                 hidden = len(node)
                 text += f"  {_cut(', '.join(map(trees.brief, node[:_LISTED_NUMBERS])))}, ..."
         else:
-            text = _cut(trees.brief(node))
+            text = summary(node)
         for key in path[-1:]:
             label = key[:_LONGEST_TEXT] if isinstance(key, str) and key else trees.brief(key)
             text = f"{label}: {text}"
         yield "  " * len(path) + text
+
+
+def summary(node: Any) -> str:
+    """One value in a few words, without its members."""
+    if isinstance(node, TensorInfo):
+        return f"{node.dtype} {node.shape}"
+    if isinstance(node, Unsupported):
+        return f"has {node.reason}, which cannot be loaded"
+    if isinstance(node, trees.CONTAINERS):
+        return f"{_cut(kind_of(node))} of {len(node):,}"
+    return _cut(trees.brief(node))
+
+
+def kind_of(node: Any) -> str:
+    return node.type_name if isinstance(node, Record) else _type_name(node)
 
 
 def _are_many_numbers(items: Sequence[Any]) -> bool:
@@ -74,7 +89,7 @@ def _type_name(node: Any) -> str:
     return next((kind for kind in trees.CONTAINERS if isinstance(node, kind)), type(node)).__name__
 
 
-def _as_json(contents: Contents) -> Iterator[str]:
+def _as_json(contents: Contents, stats: Sequence[Statistics] = ()) -> Iterator[str]:
     """In pieces, because a tree may nest deeper than the json module can."""
     parents: list[Any] = []
     is_first, long_values = True, set()
@@ -92,7 +107,11 @@ def _as_json(contents: Contents) -> Iterator[str]:
         facts = {}
         if parents and isinstance(parents[-1], dict):
             facts["key"] = trees.brief(path[-1]) if comes_again(path[-1]) else _plain(path[-1])
-        text = json.dumps(facts | _facts(node, contents, is_repeat or comes_again(node)))
+        facts |= _facts(node, contents, is_repeat or comes_again(node))
+        if stats and isinstance(node, TensorInfo):
+            numbers = stats[contents.number_of(node)]._asdict()
+            facts |= {name: _plain(number) for name, number in numbers.items()}
+        text = json.dumps(facts)
         is_first = isinstance(node, trees.CONTAINERS) and len(node) > 0 and not is_repeat
         if is_first:
             parents.append(node)

@@ -25,3 +25,8 @@ def complain(problem: object) -> int:
 def progress_bar(total: int) -> "tqdm[NoReturn]":
     tqdm.monitor_interval = 0  # or a thread would outlive the bar
     return tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None)
+
+
+def number_text(number: complex) -> str:
+    """An int in full, and others to six digits."""
+    return str(number) if isinstance(number, int) else f"{number:.6g}"

@@ -6,9 +6,10 @@ from itertools import chain, groupby
 from operator import attrgetter
 from types import EllipsisType
 
-from .._core import FormatError, Pieces, Tensor, TensorInfo
+from .._core import FormatError, Pieces, Table, Tensor, TensorInfo
 from .._threads import batched
 from .files import blame
+from .joined import Joined
 from .slices import read_elements
 
 Leaf = Tensor | TensorInfo
@@ -27,6 +28,8 @@ class PieceReader:
 
     part_bytes = 16 * CHUNK_BYTES
     on_progress: Callable[[int], object] | None = None  # gets the size of each read
+    # Gets a row, the number of the first element that was read, and the elements.
+    on_read: Callable[[TensorInfo, int, Tensor], object] | None = None
 
     def batches(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
         """The same pieces, all in memory. A large tensor comes as several, of whole chunks."""
@@ -62,7 +65,11 @@ class PieceReader:
         tensors: list[Tensor] = []
         with self._reading(infos, sum(info.nbytes for info in infos)):
             for table, group in groupby(infos, attrgetter("table")):
-                tensors += table.read([info.number for info in group])
+                with _rows_of(table):
+                    tensors += table.read([info.number for info in group])
+        if self.on_read:
+            for info, tensor in zip(infos, tensors, strict=True):
+                self.on_read(info, 0, tensor)
         tensors.reverse()
         return [tensors.pop() if isinstance(piece, TensorInfo) else piece for piece in batch]
 
@@ -70,10 +77,12 @@ class PieceReader:
         itemsize = info.dtype.itemsize
         for start in range(0, info.nbytes, self.part_bytes):
             nbytes = min(self.part_bytes, info.nbytes - start)
-            with self._reading([info], nbytes):
+            with self._reading([info], nbytes), _rows_of(info.table):
                 part = read_elements(info, start // itemsize, nbytes // itemsize)
-                if start + nbytes == info.nbytes and info.block_size is None:
+                if start + nbytes == info.nbytes and _is_checked_whole(info):
                     info.table.verify([info.number])  # which reading in parts has not done
+            if self.on_read:
+                self.on_read(info, start // itemsize, part)
             yield part
 
     @contextmanager
@@ -88,3 +97,21 @@ class PieceReader:
             raise FormatError("the file has changed while it was being read")
         if self.on_progress:
             self.on_progress(nbytes)
+
+
+def _is_checked_whole(info: TensorInfo) -> bool:
+    """Whether it has a checksum that reading in parts cannot check."""
+    if type(info.source) is Joined:
+        return any(_is_checked_whole(part.info) for part in info.source.parts)
+    return info.block_size is None and (info.checksum is not None or info.codec is not None)
+
+
+@contextmanager
+def _rows_of(table: Table) -> Iterator[None]:
+    """Pieces may come from several tables, so damage is told by its ``info`` as well as its row."""
+    try:
+        yield
+    except FormatError as error:
+        if hasattr(error, "row"):
+            vars(error)["info"] = table[error.row]
+        raise
