@@ -44,7 +44,7 @@ def test_a_missing_name_or_argument_is_noticed():
     assert missing_from_reference(planted.items()) == ["unheard_of", "load"]
 
 
-@pytest.mark.parametrize("command", ["", "info", "verify", "convert"])
+@pytest.mark.parametrize("command", ["", "info", "verify", "diff", "convert"])
 def test_every_command_and_flag_is_in_the_reference(capsys, command):
     with pytest.raises(SystemExit):
         main([*command.split(), "--help"])
