@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from .._core import normalize
 from . import formats, pending
-from .files import Path, Writable, as_path, require_binary
+from .files import Path, Writable, as_path, index_name, require_binary
 from .formats.base import Compression, Options
 from .reducing import Classes, Reducer, names_of
 from .remote.urls import StorageOptions, Url, located
@@ -20,6 +21,7 @@ def save(
     metadata: dict[str, str] | None = None,
     classes: Classes = None,
     durable: Durable = None,
+    max_shard_size: int | str | None = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Save a tensor, or a tree of containers and objects, to a path, URL or binary file object.
@@ -33,13 +35,22 @@ def save(
     and .bin mean "pt", and any other "tl". What a format cannot hold is refused before anything is
     written. ``classes`` names those whose instances may be stored as pickle would take them apart,
     and whose Records may go into a PyTorch file.
+
+    A name such as model.safetensors.index.json gives shards of at most ``max_shard_size`` (bytes,
+    or text such as the default, "5GB") and their index.
     """
     check_order(obj, file, "save")
-    sink = sink_for(located(file, storage_options), durable, "save")
+    file, options = located(file, storage_options), Options(compression, metadata, names_of(classes))
+    sink = sink_for(file, durable, "save")
+    if max_shard_size is not None or index_name(sink.name or ""):
+        from . import sharding
+
+        with (reducer := Reducer(options.classes, "shards")):
+            sharding.save(normalize(obj, reducer), file, max_shard_size, format, options, durable)
+        return
     chosen = formats.for_writing(sink.name, format, needs_tl=bool(compression or metadata))
-    reducer = Reducer(names_of(classes), chosen.name)
-    with reducer, sink:
-        chosen.save(obj, sink, Options(compression, metadata, reducer.classes), reducer)
+    with (reducer := Reducer(options.classes, chosen.name)), sink:
+        chosen.save(obj, sink, options, reducer)
 
 
 def check_order(obj: Any, file: Any, operation: str) -> None:
