@@ -12,6 +12,7 @@ import batches
 import busy
 import calls
 import chart
+import checkpoints
 import copies
 import csv_files
 import files
@@ -31,6 +32,7 @@ TOPICS = [
     files,
     large_files,
     other_formats,
+    checkpoints,
     csv_files,
     scale_out,
     busy,

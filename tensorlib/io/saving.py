@@ -40,7 +40,10 @@ def save(
     or text such as the default, "5GB") and their index.
     """
     check_order(obj, file, "save")
-    file, options = located(file, storage_options), Options(compression, metadata, names_of(classes))
+    file, options = (
+        located(file, storage_options),
+        Options(compression, metadata, names_of(classes)),
+    )
     sink = sink_for(file, durable, "save")
     if max_shard_size is not None or index_name(sink.name or ""):
         from . import sharding
