@@ -94,7 +94,10 @@ if TYPE_CHECKING:
 
     bfloat16: _np.dtype[Any]
     float8_e4m3fn: _np.dtype[Any]
+    float8_e4m3fnuz: _np.dtype[Any]
     float8_e5m2: _np.dtype[Any]
+    float8_e5m2fnuz: _np.dtype[Any]
+    float8_e8m0fnu: _np.dtype[Any]
 else:
     _LOADED_LATER = (
         "._creation", "._guard", "._views", ".io.loading", ".io.reader", ".io.writer",
@@ -140,7 +143,8 @@ __all__ = [
     "complex128", "concat", "concatenate", "conj", "conjugate", "copy_guard", "copysign", "cos",
     "cosh", "count_nonzero", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff",
     "divide", "double", "dumps", "e", "empty", "empty_cache", "empty_like", "equal", "exp",
-    "expand_dims", "expm1", "eye", "fft", "finfo", "flip", "float8_e4m3fn", "float8_e5m2",
+    "expand_dims", "expm1", "eye", "fft", "finfo", "flip", "float8_e4m3fn", "float8_e4m3fnuz",
+    "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu",
     "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack", "from_numpy",
     "frombuffer", "full", "full_like", "get_num_threads", "greater", "greater_equal", "half",
     "hypot", "iinfo", "imag", "index_select", "inf", "int8", "int16", "int32", "int64", "invert",

@@ -137,4 +137,5 @@ def read(data):
     body.seek(32)
     tensors = _read_tensors(sections[1], body)
     assert body.tell() == offset
+    assert version == 2 or all(t.dtype in DTYPES[:17] for t in tensors)
     return _read_value(sections[3], tensors), _read_value(sections[2], []) if 2 in sections else {}

@@ -15,9 +15,8 @@ ROOT = Path(__file__).parent.parent
 MIB = 1 << 20
 
 NUMPY_DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split(" ")]  # noqa: SIM905
-ML_DTYPES = [
-    np.dtype(t) for t in (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)
-]
+FLOAT8_KINDS = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]
+ML_DTYPES = [np.dtype(ml_dtypes.bfloat16), *(np.dtype(f"float8_{kind}") for kind in FLOAT8_KINDS)]
 DTYPES = NUMPY_DTYPES + ML_DTYPES
 
 

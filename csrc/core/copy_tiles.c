@@ -33,6 +33,8 @@ static void copy_line(char **data, const int64_t *count, const int64_t *strides,
 }
 
 static bool has_direct_cast(const tl_copy_plan *plan) {
+    if (plan->to == TL_FLOAT8_E8M0FNU && (plan->from == TL_FLOAT64 || plan->from == TL_COMPLEX128))
+        return true; /* float32 would turn tiny values into zero, which that dtype lacks */
     return plan->to == TL_FLOAT32 || plan->from == TL_FLOAT32 ||
            !(tl_is_minifloat(plan->to) || tl_is_minifloat(plan->from));
 }

@@ -4,6 +4,7 @@
 #include "kernels/kernels.h"
 
 enum { NEWEST_VERSION = 2, PAYLOAD_ALIGNMENT = 64, OBJECT_ALIGNMENT = 8 };
+enum { LAST_DTYPE_OF_VERSION_1 = TL_FLOAT8_E5M2 };
 
 /* A reader must know every section with an odd number, and skips unknown even ones. */
 enum {
@@ -125,6 +126,13 @@ static void append_padding(tl_bytes *encoded, int64_t length) {
     tl_bytes_append(encoded, zeros, start[1]);
 }
 
+/* The lowest version that has the dtypes of all of a table's tensors. */
+static uint32_t version_of_dtypes(const tl_table *table) {
+    for (int64_t number = 0; number < tl_table_count(table); number++)
+        if (tl_table_row(table, number)->dtype > LAST_DTYPE_OF_VERSION_1) return 2;
+    return 1;
+}
+
 tl_status tl_index_encode(tl_index *index, const tl_bytes *tree, const tl_bytes *metadata,
                           char header[TL_HEADER_SIZE], tl_error *error) {
     tl_bytes tensors = {0}, *encoded = &index->encoded;
@@ -144,7 +152,8 @@ tl_status tl_index_encode(tl_index *index, const tl_bytes *tree, const tl_bytes 
     index->length = index_offset + encoded->size;
     /* So that older releases still read every file that needs nothing newer. */
     const uint32_t version =
-        tl_tree_version((tl_cursor){tree->data, tree->data + tree->size, false});
+        (uint32_t)tl_max(tl_tree_version((tl_cursor){tree->data, tree->data + tree->size, false}),
+                         version_of_dtypes(&index->table));
     header_fields fields = {"", version, (uint64_t)index->length, (uint64_t)index_offset, 0};
     memcpy(fields.magic, TL_MAGIC, sizeof fields.magic);
     fields.checksum = tl_kernels.crc32c(0, fields.magic, offsetof(header_fields, checksum));
@@ -277,6 +286,8 @@ static tl_status parse_index(tl_index *index, uint32_t version, int64_t index_of
     if (split_sections((tl_cursor){encoded->data, encoded->data + size, false}, sections, error) ||
         parse_entries(index, sections[SECTION_TENSORS], error))
         return error->status;
+    if (version < version_of_dtypes(&index->table))
+        return malformed(error, "a tensor has a dtype that version %u lacks", version);
     if (place_checksums(index) != index_offset)
         return malformed(error, "its tensors do not add up to the size of the file");
     for (int64_t number = 0; number < tl_table_count(&index->table); number++)

@@ -74,6 +74,7 @@ TL_ALWAYS_INLINE void tl_cast_to_c_type(char *restrict to, tl_dtype to_dtype,
     case TL_COMPLEX64: TL_CAST_TO_C_TYPES(float _Complex, x);
     case TL_COMPLEX128: TL_CAST_TO_C_TYPES(double _Complex, x);
     case TL_FLOAT16: TL_CAST_LOOP(float, uint16_t, tl_minifloat_widen(x, TL_FLOAT16_FORMAT));
+    case TL_FLOAT8_E8M0FNU: TL_CAST_LOOP(float, uint8_t, tl_e8m0_widen(x));
     case TL_BFLOAT16:
         TL_CAST_LOOP(float, uint16_t, tl_bfloat16_widen(x));
         TL_EACH_FLOAT8(TL_WIDEN_FLOAT8)
@@ -81,10 +82,20 @@ TL_ALWAYS_INLINE void tl_cast_to_c_type(char *restrict to, tl_dtype to_dtype,
     }
 }
 
+TL_ALWAYS_INLINE void tl_cast_to_e8m0(char *restrict to, const char *restrict from,
+                                      tl_dtype from_dtype, int64_t count) {
+    switch (from_dtype) {
+    case TL_FLOAT64: TL_CAST_LOOP(uint8_t, double, tl_e8m0_narrow_double(x));
+    case TL_COMPLEX128: TL_CAST_LOOP(uint8_t, double _Complex, tl_e8m0_narrow_double((double)x));
+    default: TL_CAST_LOOP(uint8_t, float, tl_e8m0_narrow(x));
+    }
+}
+
 TL_ALWAYS_INLINE void tl_cast_loops(char *restrict to, tl_dtype to_dtype, const char *restrict from,
                                     tl_dtype from_dtype, int64_t count) {
     switch (to_dtype) {
     case TL_FLOAT16: TL_CAST_LOOP(uint16_t, float, tl_minifloat_narrow(x, TL_FLOAT16_FORMAT));
+    case TL_FLOAT8_E8M0FNU: tl_cast_to_e8m0(to, from, from_dtype, count); break;
     case TL_BFLOAT16:
         TL_CAST_LOOP(uint16_t, float, tl_bfloat16_narrow(x));
         TL_EACH_FLOAT8(TL_NARROW_FLOAT8)

@@ -22,12 +22,17 @@
     X(TL_COMPLEX128, 13, "complex128", 'c', 16, 8, 5, "Zd") \
     X(TL_BFLOAT16, 14, "bfloat16", 'f', 2, 2, 4, NULL) \
     X(TL_FLOAT8_E4M3FN, 15, "float8_e4m3fn", 'f', 1, 1, 10, NULL) \
-    X(TL_FLOAT8_E5M2, 16, "float8_e5m2", 'f', 1, 1, 12, NULL)
+    X(TL_FLOAT8_E5M2, 16, "float8_e5m2", 'f', 1, 1, 12, NULL) \
+    X(TL_FLOAT8_E4M3FNUZ, 17, "float8_e4m3fnuz", 'f', 1, 1, 11, NULL) \
+    X(TL_FLOAT8_E5M2FNUZ, 18, "float8_e5m2fnuz", 'f', 1, 1, 13, NULL) \
+    X(TL_FLOAT8_E8M0FNU, 19, "float8_e8m0fnu", 'f', 1, 1, 14, NULL)
 
-/* The bits of the one-byte floats, as the fields of tl_minifloat. */
+/* The bits of the one-byte floats that have a sign, as the fields of tl_minifloat. */
 #define TL_EACH_FLOAT8(X) \
     X(TL_FLOAT8_E4M3FN, 4, 3, 0x7e, 0x7f) \
-    X(TL_FLOAT8_E5M2, 5, 2, 0x7b, 0x7e)
+    X(TL_FLOAT8_E5M2, 5, 2, 0x7b, 0x7e) \
+    X(TL_FLOAT8_E4M3FNUZ, 4, 3, 0x7f, 0x80) \
+    X(TL_FLOAT8_E5M2FNUZ, 5, 2, 0x7f, 0x80)
 /* clang-format on */
 
 #define TL_DTYPE_NUMBER(constant, number, ...) constant = (number),

@@ -93,7 +93,8 @@ typedef struct {
     void (*transpose)(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                       int64_t rows, int64_t columns, int itemsize);
 
-    /* Converts contiguous elements. If one dtype is a minifloat, the other must be float32. */
+    /* Converts contiguous elements. If one dtype is a minifloat, the other must be float32.
+     * float8_e8m0fnu can also be made from float64 and complex128. */
     void (*cast)(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype, int64_t count);
 
     /* Converts to float32 in such a way that a further cast to a minifloat rounds only once. */

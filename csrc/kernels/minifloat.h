@@ -1,9 +1,11 @@
-/* Conversions for the float formats that C has no type for. All round to nearest, ties to even,
- * in integer arithmetic, so the floating-point mode does not change them. */
+/* Conversions for the float formats that C has no type for. All round to nearest, and all but
+ * float8_e8m0fnu tie to even. They use integers, so the floating-point mode does not change them.
+ */
 #ifndef TL_KERNELS_MINIFLOAT_H
 #define TL_KERNELS_MINIFLOAT_H
 
 #include <fenv.h>
+#include <math.h>
 #include <string.h>
 
 #include "kernels/kernels.h"
@@ -34,17 +36,28 @@ TL_ALWAYS_INLINE uint32_t tl_select(bool condition, uint32_t chosen, uint32_t ot
     return (chosen & mask) | (otherwise & ~mask);
 }
 
+/* The "fnuz" formats have their only NaN in the place of negative zero, and no infinity. */
+TL_ALWAYS_INLINE bool tl_minifloat_is_fnuz(tl_minifloat format) {
+    return format.nan == 1u << (format.exponent_bits + format.mantissa_bits);
+}
+
+TL_ALWAYS_INLINE int tl_minifloat_bias(tl_minifloat format) {
+    return (1 << (format.exponent_bits - 1)) - (tl_minifloat_is_fnuz(format) ? 0 : 1);
+}
+
 /* The conversions select instead of branching, so that loops over them vectorise. */
 TL_ALWAYS_INLINE float tl_minifloat_widen(uint32_t bits, tl_minifloat format) {
     const int width = format.exponent_bits + format.mantissa_bits;
-    const int bias = (1 << (format.exponent_bits - 1)) - 1, gap = 23 - format.mantissa_bits;
+    const int bias = tl_minifloat_bias(format), gap = 23 - format.mantissa_bits;
     const float step = tl_float_from_bits((uint32_t)(128 - bias - format.mantissa_bits) << 23);
     uint32_t magnitude = bits & ((1u << width) - 1);
     uint32_t wide = tl_select(magnitude >> format.mantissa_bits,
                               (magnitude << gap) + ((uint32_t)(127 - bias) << 23),
                               tl_float_bits((float)(int32_t)magnitude * step));
     uint32_t nan = 0x7fc00000 | (format.is_ieee ? magnitude << gap : 0);
-    wide = tl_select(magnitude > format.largest, nan, wide);
+    const bool is_nan =
+        tl_minifloat_is_fnuz(format) ? bits == format.nan : magnitude > format.largest;
+    wide = tl_select(is_nan, nan, wide);
     if (format.largest + 1 != format.nan)
         wide = tl_select(magnitude == format.largest + 1, 0x7f800000, wide);
     return tl_float_from_bits(wide | (bits >> width) << 31);
@@ -52,7 +65,7 @@ TL_ALWAYS_INLINE float tl_minifloat_widen(uint32_t bits, tl_minifloat format) {
 
 TL_ALWAYS_INLINE uint32_t tl_minifloat_narrow(float value, tl_minifloat format) {
     const int width = format.exponent_bits + format.mantissa_bits;
-    const int bias = (1 << (format.exponent_bits - 1)) - 1, gap = 23 - format.mantissa_bits;
+    const int bias = tl_minifloat_bias(format), gap = 23 - format.mantissa_bits;
     uint32_t bits = tl_float_bits(value), magnitude = bits & 0x7fffffff, fraction = bits & 0x7fffff;
     int exponent = (int)(magnitude >> 23) - 127 + bias;
     int normal_exponent = exponent > 1 ? exponent : 1;
@@ -67,7 +80,20 @@ TL_ALWAYS_INLINE uint32_t tl_minifloat_narrow(float value, tl_minifloat format) 
         feraiseexcept(FE_UNDERFLOW);
     rounded = rounded <= format.largest ? rounded : format.largest + 1;
     uint32_t nan = format.nan | (format.is_ieee ? fraction >> gap : 0);
-    return tl_select(magnitude > 0x7f800000, nan, rounded) | (bits >> 31) << width;
+    uint32_t sign = tl_select(tl_minifloat_is_fnuz(format) && !rounded, 0, bits >> 31);
+    return tl_select(magnitude > 0x7f800000, nan, rounded) | sign << width;
+}
+
+/* float8_e8m0fnu is the exponent of a float32: 2**-127 to 2**127, and then NaN. */
+TL_ALWAYS_INLINE float tl_e8m0_widen(uint32_t bits) {
+    return tl_float_from_bits(bits << 23 | tl_select(bits == 0 || bits == 0xff, 1u << 22, 0));
+}
+
+/* As in ml_dtypes, ties round up, and what is not positive becomes NaN. */
+TL_ALWAYS_INLINE uint32_t tl_e8m0_narrow(float value) {
+    const uint32_t bits = tl_float_bits(value);
+    const uint32_t rounded = tl_select(bits < 0x600000, 0, (bits + 0x400000) >> 23);
+    return tl_select(bits == 0 || bits >= 0x7f800000, 0xff, rounded);
 }
 
 /* Rounding to odd drops low bits but remembers, in the last bit kept, that there were some. A
@@ -84,6 +110,12 @@ TL_ALWAYS_INLINE float tl_double_to_odd(double value) {
     bits = tl_round_to_odd(bits, 40);
     memcpy(&value, &bits, sizeof value);
     return (float)value;
+}
+
+/* A double that is too small for a float32 is still positive. */
+TL_ALWAYS_INLINE uint32_t tl_e8m0_narrow_double(double value) {
+    const bool is_tiny = isgreater(value, 0) && isless(value, 0x1p-127);
+    return tl_select(is_tiny, 0, tl_e8m0_narrow(tl_double_to_odd(value)));
 }
 
 /* Makes a 64-bit integer, signed or not, exact as a double. */

@@ -114,7 +114,8 @@ class Contents:
 
     def verify_rest(self) -> None:
         """Checks the tree, and the members that hold no tensor."""
-        self.build(self.root, range(len(self.table)))
+        if not any(isinstance(node, Unsupported) for _, node, _ in trees.walk(self.root)):
+            self.build(self.root, range(len(self.table)))
         with_tensors = {(info.source, info.position) for info in self.table.numbers}
         for name, member in self.members.items():
             if (member.source, member.position) not in with_tensors:

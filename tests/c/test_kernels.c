@@ -114,6 +114,8 @@ KERNEL_TEST(casts_agree_on_any_bits_and_raise_the_same_flags) {
     for (tl_dtype from = 0; from < TL_DTYPE_COUNT; from++) {
         for (int64_t count = 1; count < 3000; count += 1 + count / 2) {
             check_cast(TL_FLOAT32, from, true, count);
+            if (from == TL_FLOAT64 || from == TL_COMPLEX128)
+                check_cast(TL_FLOAT8_E8M0FNU, from, false, count);
             for (tl_dtype to = 0; to < TL_DTYPE_COUNT; to++)
                 if (to != from && (to == TL_FLOAT32 || from == TL_FLOAT32 ||
                                    !(tl_is_minifloat(to) || tl_is_minifloat(from))))

@@ -11,7 +11,7 @@ from .base import Format
 
 # Their modules, in the order in which signatures are tried. They are imported on first use, since
 # importing all would take the package past its limit in docs/benchmarks.md.
-NAMES = ("tl", "npy", "t7", "safetensors", "npz", "pt")
+NAMES = ("tl", "npy", "t7", "safetensors", "npz", "pt", "plain_pickle")
 
 # The tools that look for such names take them for PyTorch's, though the names do not say so.
 _PYTORCH_ENDINGS = (".ckpt", ".bin", ".pth.tar", ".pt.tar")
@@ -25,7 +25,6 @@ _OTHER_SIGNATURES = (
     (b"\x89hdf", "an HDF5 file"),
     (b"gguf", "a GGUF file"),
     (b"\x1f\x8b", "compressed with gzip. Pass gzip.open(path)"),
-    ((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), "a pickle, and not from torch.save"),
     ((b"././@paxheader", b"sys_info\0"), "a tar archive, as the first releases of PyTorch wrote"),
 )
 

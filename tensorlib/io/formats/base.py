@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ... import _core
 from ..._core import Tensor, TensorInfo
-from .. import trees
+from .. import quantized, trees
 from ..contents import Contents
 from ..files import Readable
 from ..pieces import Leaf
@@ -73,16 +73,19 @@ def is_tensor(value: Any) -> bool:
     return type(value) is Tensor or type(value) is TensorInfo
 
 
-def named_tensors(obj: Any, target: str) -> dict[str, Leaf]:
+def named_tensors(obj: Any, target: str, *, holds_packed: bool = False) -> dict[str, Any]:
     """The object, if it is a flat dict of tensors whose keys are text."""
     tree, rule = _core.normalize(obj), f"{target} holds a flat dict of tensors with str keys"
-    if not isinstance(tree, dict):
+    if not isinstance(tree, dict) or quantized.is_packed(tree) or quantized.is_quantized(tree):
         raise refuse_value([], tree, rule)
     for key, value in tree.items():
         if not isinstance(key, str):
             raise TypeError(f"cannot save {trees.place_text([key])}: its key is an int, and {rule}")
         if not is_tensor(value):
-            raise refuse_value([key], value, rule)
+            if not (holds_packed and quantized.is_packed(value)):
+                raise refuse_value([key], value, rule)
+            if fault := quantized.fault_of(value):
+                raise ValueError(f"cannot save {trees.place_text([key])}: {fault}")
         require_utf8(key, target)
     return tree
 
@@ -96,6 +99,8 @@ def require_utf8(text: str, target: str) -> None:
 
 def refuse_value(path: list[Any], value: object, rule: str) -> TypeError:
     kind = "Tensor" if is_tensor(value) else type(value).__name__
+    if quantized.is_packed(value) or quantized.is_quantized(value):
+        kind = value.type_name
     return TypeError(
         f"cannot save {trees.place_text(path)}: it is a {kind}, and {rule}. "
         ".tl and .pt hold any tree"

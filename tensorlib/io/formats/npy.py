@@ -5,6 +5,7 @@
 
 import re
 import struct
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,17 +13,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _core
-from ..._core import FormatError, Tensor, TensorInfo
+from ..._core import FormatError, Table, Tensor, TensorInfo
 from ..._dtypes import is_from_ml_dtypes
-from ..contents import Contents
+from .. import trees
+from ..contents import Contents, named
 from ..files import Readable
 from ..pieces import Leaf
 from ..sinks import Sink
 from ..sources import Parsed, Source, read_up_to
 from ..trees import Unsupported
+from . import numpy_dtypes, plain_pickle
 from .base import Format, Options, is_tensor, refuse_dtype, refuse_value
+from .budget import OBJECT_BYTES, Budget, PastBudgetError
 
 MAGIC = b"\x93NUMPY"
+LOST_TYPE = "the type of a NumPy array"  # of strings or objects, which becomes lists
 
 _MAX_HEADER = 1 << 20
 _SHORT_HEADER = 1024
@@ -35,24 +40,41 @@ _ITEM = re.compile(
     re.DOTALL,
 )
 _SHAPE = re.compile(r"\(\s*+(?:-?[0-9]{1,30}+L?\s*+(?:,\s*+|(?=\))))*+\)")
-_NUMERIC = re.compile(r"[biufc][0-9]{1,2}|[?bBhHiIlLqQefdFD]|(?:u?int|b?float|complex)\w*|bool_?")
-_KINDS = {"U": "string", "S": "string", "a": "string", "O": "object", "M": "datetime"}
-_KINDS |= {"m": "timedelta", "V": "raw", "[": "structured", "(": "structured"}
 
 
 class Header(NamedTuple):
     size: int
-    length: int  # with the elements
+    length: int | None  # with the elements, unless only they tell
+    descr: str
     dtype: np.dtype[Any] | Unsupported
     is_swapped: bool
     shape: list[int]
     strides: list[int] | None
 
-    def array_in(self, whole: TensorInfo) -> TensorInfo | Unsupported:
-        """``whole`` has the bytes from this header on."""
-        if isinstance(self.dtype, Unsupported):
+    @property
+    def is_pickled(self) -> bool:
+        return self.length is None and numpy_dtypes.has_objects(self.descr)
+
+    def array_in(self, whole: TensorInfo, budget: Budget) -> Any:
+        """``whole`` has the bytes from this header on. Strings are read at once, into lists."""
+        if not isinstance(self.dtype, Unsupported):
+            return whole.view(self.size, self.dtype, self.shape, self.strides, self.is_swapped)
+        if not numpy_dtypes.is_string(self.descr):
             return Unsupported(self.dtype.reason)
-        return whole.view(self.size, self.dtype, self.shape, self.strides, self.is_swapped)
+        try:
+            budget.spend(whole.nbytes + OBJECT_BYTES * numpy_dtypes.object_count(self.shape))
+        except PastBudgetError:
+            return budget.refusal("strings")
+        elements = memoryview(read_whole(whole))[self.size :]
+        return numpy_dtypes.strings(elements, self.descr, self.shape, "F" if self.strides else "C")
+
+
+def read_whole(whole: TensorInfo) -> bytes:
+    """Verified, if it has a checksum."""
+    try:
+        return Table([whole]).read(None)[0].tobytes()
+    except FormatError as error:
+        raise named(error, "it") from None
 
 
 def read_header(read: Callable[[int], bytes]) -> Header:
@@ -69,13 +91,16 @@ def read_header(read: Callable[[int], bytes]) -> Header:
 
 def _parse(header: bytes, start: int) -> Header:
     fields = _fields(header[start:].decode("utf-8", "replace"))
-    dtype, is_swapped = dtype_of(fields["descr"].removeprefix("u").strip("'\""))
+    descr = fields["descr"].removeprefix("u").strip("'\"")
+    dtype, is_swapped = numpy_dtypes.dtype_of(descr)
     shape = [int(digits) for digits in re.findall(r"-?\d+", fields["shape"])]
-    if isinstance(dtype, Unsupported):
-        return Header(len(header), len(header), dtype, False, shape, None)
-    length = len(header) + _core.stored_nbytes(dtype, shape)
-    strides = fortran_strides(shape) if fields["fortran_order"] == "True" else None
-    return Header(len(header), length, dtype, is_swapped, shape, strides)
+    length = None
+    if not isinstance(dtype, Unsupported):
+        length = len(header) + _core.stored_nbytes(dtype, shape)
+    elif (itemsize := numpy_dtypes.itemsize_of(descr)) is not None:
+        length = len(header) + itemsize * numpy_dtypes.element_count(shape)
+    strides = numpy_dtypes.fortran_strides(shape) if fields["fortran_order"] == "True" else None
+    return Header(len(header), length, descr, dtype, is_swapped, shape, strides)
 
 
 _parse_short = lru_cache(_parse)  # the members of an archive tend to have few shapes
@@ -83,10 +108,12 @@ _parse_short = lru_cache(_parse)  # the members of an archive tend to have few s
 
 def read(source: Source) -> Contents:
     header = read_header(lambda size: source.read(0, size))
-    source.require(header.length)
-    root = header.array_in(TensorInfo(source, 0, "uint8", (header.length,)))
-    length = None if isinstance(root, Unsupported) else header.length
-    return Contents("npy", source, root, length=length)
+    if header.is_pickled:
+        return plain_pickle.read(source, header.size, "npy")
+    source.require(length := header.length or source.size)
+    root = header.array_in(TensorInfo(source, 0, "uint8", (length,)), Budget(source))
+    simplified = None if isinstance(root, trees.LEAVES) else LOST_TYPE
+    return Contents("npy", source, root, length=length, simplified=simplified)
 
 
 def measure(file: Readable, head: bytes) -> tuple[bytes, int]:
@@ -97,28 +124,7 @@ def measure(file: Readable, head: bytes) -> tuple[bytes, int]:
         return Parsed(bytes(taken)).read(0, size)
 
     header = read_header(read)
-    return bytes(taken), header.length
-
-
-def dtype_of(descr: str) -> tuple[np.dtype[Any] | Unsupported, bool]:
-    """A dtype as NumPy spells it, and whether it is big-endian."""
-    name = descr[1:] if descr.startswith(("<", ">", "=", "|")) else descr
-    # np.dtype parses a whole language, and warns about parts of it.
-    if _NUMERIC.fullmatch(name) or name in ("double", "single", "half"):
-        try:
-            return _core.dtype(name), descr.startswith(">")
-        except TypeError:
-            pass
-    kind = "" if name[1:2].isalpha() else _KINDS.get(name[:1], "")
-    return Unsupported(" ".join(filter(None, ("the", kind, "dtype", descr[:200])))), False
-
-
-def fortran_strides(shape: Any) -> list[int]:
-    _core.stored_nbytes("uint8", shape)  # which checks it
-    strides = [1]
-    for extent in shape:
-        strides.append(strides[-1] * extent)
-    return strides[:-1]
+    return bytes(taken), header.length or sys.maxsize
 
 
 def _fields(text: str) -> dict[str, str]:

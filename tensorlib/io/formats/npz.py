@@ -6,11 +6,13 @@ from ..._core import FormatError, TensorInfo
 from .. import trees
 from ..contents import Contents
 from ..sinks import Sink
-from ..sources import Source
+from ..sources import Cursor, Parsed, Source
 from ..trees import Unsupported
 from . import npy, pt
 from .archives import Archive, Member, write_archive
 from .base import Format, Options, named_tensors
+from .budget import Budget, BudgetedCursor, PastBudgetError
+from .pt_pickles import PlainUnpickler
 
 _MAX_NAME = 0xFFFF
 
@@ -24,33 +26,62 @@ def read(source: Source) -> Contents:
     if names and not any(name.endswith(".npy") for name in names):
         raise FormatError("it is a zip archive, but neither a .npz nor a PyTorch file")
     root: dict[str, Any] = {}
+    budget, simplified = Budget(source), None
     for name in names:
         key = name.removesuffix(".npy")
         try:
             if key in root:
                 raise FormatError("another member has the same key")
-            array = _array(archive, name)
-            root[key] = archive.read(name) if array is None else array  # as in NumPy
+            if (header := _header(archive, name)) is None:
+                root[key] = archive.read(name)  # as in NumPy
+                continue
+            root[key] = _array(archive.members[name], header, budget)
+            if isinstance(header.dtype, Unsupported):
+                simplified = npy.LOST_TYPE
         except FormatError as error:
             raise FormatError(f"member {trees.brief(name)}: {error}") from None
-    return Contents("npz", source, root, members=archive.members)
+    return Contents("npz", source, root, members=archive.members, simplified=simplified)
 
 
 def _is_from_macos(archive: Archive, name: str) -> bool:
     """It adds a member of its own for each file that it zips."""
     is_named_so = name.startswith("__MACOSX/") and name.rpartition("/")[2].startswith("._")
-    return is_named_so and _array(archive, name) is None
+    return is_named_so and _header(archive, name) is None
 
 
-def _array(archive: Archive, name: str) -> TensorInfo | Unsupported | None:
-    member, read = archive.members[name], archive.head_reader(name)
-    if member.nbytes < len(npy.MAGIC) or read(len(npy.MAGIC)) != npy.MAGIC:
+def _header(archive: Archive, name: str) -> npy.Header | None:
+    read = archive.head_reader(name)
+    if archive.members[name].nbytes < len(npy.MAGIC) or read(len(npy.MAGIC)) != npy.MAGIC:
         return None
-    header = npy.read_header(read)
-    array = header.array_in(member)
-    if isinstance(array, TensorInfo) and (stray := member.nbytes - header.length):
+    return npy.read_header(read)
+
+
+def _array(member: TensorInfo, header: npy.Header, budget: Budget) -> Any:
+    if header.is_pickled:
+        try:
+            array, length = _unpickle(member, header, budget)
+        except PastBudgetError:
+            return budget.refusal("objects")
+    else:
+        length = header.length or member.nbytes
+        if length > member.nbytes and isinstance(header.dtype, Unsupported):
+            raise FormatError(f"it is cut short: it has {member.nbytes} of {length} bytes")
+        array = None if length < member.nbytes else header.array_in(member, budget)
+    if stray := member.nbytes - length:
         raise FormatError(f"it is damaged: it has {stray} stray bytes beyond its array")
     return array
+
+
+def _unpickle(member: TensorInfo, header: npy.Header, budget: Budget) -> tuple[Any, int]:
+    """All members share the budget."""
+    if member.codec:
+        budget.spend(member.nbytes)
+    source = Parsed(npy.read_whole(member))
+    cursor = BudgetedCursor(source, budget) if member.codec else Cursor(source)
+    cursor.skip(header.size)
+    unpickler = PlainUnpickler(cursor)
+    unpickler.spend = budget.spend_references  # type: ignore[method-assign]
+    return unpickler.load(), cursor.tell()
 
 
 def write(obj: Any, sink: Sink, options: Options) -> None:

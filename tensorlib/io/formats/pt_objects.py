@@ -12,10 +12,16 @@ from ..records import Record, Size, metadata_of
 from .pickles import PARTS
 
 _TORCH_DTYPE = r"torch\.(?:bool|(?:q?u?int|b?float|complex|bits)\d\w*)"
+_QSCHEME = r"torch\.per_(?:tensor|channel)_(?:affine|symmetric|affine_float_qparams)"
+
+# The weights of PyTorch's quantised layers, which are rearranged for its kernels when loaded.
+_PACKED_PARAMS = re.compile(
+    r"__torch__\.torch\.classes\.(?:(?:quantized|sparse)\.\w+PackedParamsBase|rnn\.CellParamsBase)"
+)
 
 # Making one of these runs no code that its arguments choose. So they can be passed on unasked.
 _KNOWN = re.compile(
-    rf"""{_TORCH_DTYPE} | torch\.(?:Size|device)
+    rf"""{_TORCH_DTYPE} | {_QSCHEME} | torch\.(?:Size|device)
     | builtins\.(?:set|frozenset|x?range|slice) | collections\.(?:OrderedDict|deque)
     | pathlib\.(?:_local\.)?(?:Pure)?(?:Posix|Windows)?Path
     | datetime\.(?:date|time|datetime|timedelta|timezone) | decimal\.Decimal | uuid\.UUID
@@ -42,7 +48,17 @@ class Reduction(NamedTuple):
 def is_known(record: Record) -> bool:
     if record.type_name == "numpy.dtype":
         return _is_plain_dtype(record)
+    if record.type_name == "torch.ScriptObject":
+        return _is_packed_params(record)
     return _KNOWN.fullmatch(record.type_name) is not None
+
+
+def _is_packed_params(record: Record) -> bool:
+    """The state of a ScriptObject names its class, which could be any that is registered."""
+    match record.get("__state__"):
+        case (_, str(name)) if len(record) == 1:
+            return _PACKED_PARAMS.fullmatch(name) is not None
+    return False
 
 
 def _is_plain_dtype(record: Record) -> bool:
@@ -89,7 +105,7 @@ def reduction_of(record: Record) -> Reduction | None:
 
 
 def _usual_maker(record: Record) -> str:
-    if re.fullmatch(_TORCH_DTYPE, record.type_name):
+    if re.fullmatch(f"{_TORCH_DTYPE}|{_QSCHEME}", record.type_name):
         return "name"
     return "call" if "__args__" in record and "__kwargs__" not in record else "new"
 

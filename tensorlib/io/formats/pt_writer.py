@@ -10,7 +10,7 @@ from typing import Any
 
 from ... import _core
 from ..._core import Tensor, TensorInfo
-from .. import trees
+from .. import quantized, trees
 from ..pieces import Leaf
 from ..records import Record, metadata_of
 from ..sinks import Sink
@@ -79,6 +79,10 @@ class _Pickler:
                 self._call("__builtin__ complex", node.real, node.imag)
             case bytes():
                 self._call("_codecs encode", node.decode("latin-1"), "latin1")
+            case Record(type_name=quantized.PACKED):
+                self._packed(self._checked(node))
+            case Record(type_name=quantized.QUANTIZED):
+                self._quantized(self._checked(node))
             case Record():
                 self._object(self._take_apart(node))
             case OrderedDict():
@@ -101,6 +105,39 @@ class _Pickler:
                 self._members(node, op.EMPTY_LIST + op.MARK, op.APPENDS)
             case _:
                 self._members(node, op.MARK, op.TUPLE)
+
+    def _checked(self, record: Record) -> Record:
+        if fault := quantized.fault_of(record):
+            raise ValueError(f"cannot save {trees.place_text(self._path)}: {fault}")
+        return record
+
+    def _packed(self, record: Record) -> None:
+        if not quantized.has_pairs(record):
+            raise ValueError(
+                f"cannot save {trees.place_text(self._path)}: PyTorch's files do not hold "
+                f"{record['dtype']} in the shape {record['shape']}. .tl and .safetensors do"
+            )
+        if not self._recall(key := f"packed {id(record['data'])}"):
+            self._describe(record["data"], quantized.TORCH_FLOAT4)
+            self._remember(key)
+            self.tensors.append(record["data"])
+
+    def _quantized(self, record: Record) -> None:
+        data, axis = record["data"], record.get("axis")
+        self._global("torch._utils _rebuild_qtensor")
+        self.data += op.MARK
+        if not self._recall(key := f"{record['dtype']} {id(data)}"):
+            self._storage(data, quantized.QUANTIZED_DTYPES[record["dtype"]].storage_class)
+            self._remember(key)
+            self.tensors.append(data)
+        self._layout(tuple(record["shape"]))
+        self.data += op.MARK
+        self._global(f"torch per_{'tensor' if axis is None else 'channel'}_affine")
+        for argument in (record["scale"], record["zero_point"], *([] if axis is None else [axis])):
+            self.value(argument)
+        self.data += op.TUPLE + op.NEWFALSE
+        self._call("collections OrderedDict")
+        self.data += op.TUPLE + op.REDUCE
 
     def _take_apart(self, record: Record) -> Reduction:
         name = record.type_name
@@ -185,32 +222,40 @@ class _Pickler:
             self.data += parts[0] + _text(str(len(self.tensors))) + parts[1]
         else:
             start, remembered = len(self.data), len(self._memo)
-            key_start, key_end = self._describe(t)
+            key_start, key_end = self._describe(t, t.dtype.name)
             if len(self._memo) == remembered:
                 self._around_key[kind] = self.data[start:key_start], self.data[key_end:]
         self._remember(id(t))
         self.tensors.append(t)
 
-    def _describe(self, t: Leaf) -> tuple[int, int]:
+    def _describe(self, t: Leaf, dtype: str) -> tuple[int, int]:
         """Returns where the storage's key starts and ends."""
-        # Newer dtypes have no storage class, and lie in a storage of bytes.
-        name = t.dtype.name
-        kind = _CLASS_OF.get(name)
+        kind = _CLASS_OF.get(dtype)
         self._global(f"torch._utils _rebuild_tensor_v{2 if kind else 3}")
-        self.data += op.MARK + op.MARK + _text("storage")
+        self.data += op.MARK
+        key_span = self._storage(t, kind)
+        self._layout(t.shape)
+        self.value(False)
+        self._call("collections OrderedDict")
+        if not kind:
+            self._global(f"torch {dtype}")
+        self.data += op.TUPLE + op.REDUCE
+        return key_span
+
+    def _storage(self, t: Leaf, kind: str | None) -> tuple[int, int]:
+        """Newer dtypes have no class of storage, and lie in one of bytes."""
+        self.data += op.MARK + _text("storage")
         self._global(f"torch {kind}Storage" if kind else "torch.storage UntypedStorage")
         start, key = len(self.data), _text(str(len(self.tensors)))
         self.data += key + _text("cpu")
         self._integer(t.nbytes // (t.dtype.itemsize if kind else 1))
         self.data += op.TUPLE + op.BINPERSID
-        strides = contiguous_strides(tuple(max(extent, 1) for extent in t.shape))
-        for argument in (0, t.shape, tuple(strides), False):
-            self.value(argument)
-        self._call("collections OrderedDict")
-        if not kind:
-            self._global(f"torch {name}")
-        self.data += op.TUPLE + op.REDUCE
         return start, start + len(key)
+
+    def _layout(self, shape: tuple[int, ...]) -> None:
+        strides = contiguous_strides(tuple(max(extent, 1) for extent in shape))
+        for argument in (0, shape, tuple(strides)):
+            self.value(argument)
 
 
 def _text(text: str) -> bytes:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ... import _core
 from ..._core import FormatError, TensorInfo
-from .. import trees
+from .. import quantized, trees
 from ..contents import Contents
+from ..records import Record
 from ..sinks import Sink
 from ..sources import Source
 from ..trees import Unsupported
@@ -23,9 +24,12 @@ _METADATA = "__metadata__"
 _DTYPES = {
     "U64": "uint64", "I64": "int64", "F64": "float64", "C64": "complex64", "F32": "float32",
     "U32": "uint32", "I32": "int32", "BF16": "bfloat16", "F16": "float16", "U16": "uint16",
-    "I16": "int16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "I8": "int8",
-    "U8": "uint8", "BOOL": "bool",
+    "I16": "int16", "F8_E5M2FNUZ": "float8_e5m2fnuz", "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E8M0": "float8_e8m0fnu", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
+    "I8": "int8", "U8": "uint8",
+    "F6_E3M2": "float6_e3m2fn", "F6_E2M3": "float6_e2m3fn", "F4": "float4_e2m1fn", "BOOL": "bool",
 }  # fmt: skip
+_PACKED = {code for code, name in _DTYPES.items() if name in quantized.PACKED_BITS}
 
 
 def read(source: Source) -> Contents:
@@ -52,9 +56,9 @@ def read(source: Source) -> Contents:
 
 def _read_entries(
     header: dict[str, Any], source: Source, start: int
-) -> tuple[dict[str, TensorInfo | Unsupported], list[tuple[int, int, str]]]:
+) -> tuple[dict[str, Any], list[tuple[int, int, str]]]:
     """There may be very many, so no Python function is called for each."""
-    root: dict[str, TensorInfo | Unsupported] = {}
+    root: dict[str, Any] = {}
     spans = []
     for name, entry in header.items():
         try:
@@ -69,6 +73,8 @@ def _read_entries(
                 source.require(start + end)
             if code not in _DTYPES:
                 root[name] = Unsupported(f"the dtype {code[:200]}")
+            elif code in _PACKED:
+                root[name] = _packed(source, start + begin, end - begin, _DTYPES[code], shape)
             elif _core.stored_nbytes(dtype := _dtype(code), shape) == end - begin:
                 root[name] = TensorInfo(source, start + begin, dtype, shape)
             else:
@@ -80,20 +86,31 @@ def _read_entries(
     return root, spans
 
 
+def _packed(source: Source, position: int, size: int, dtype: str, shape: list[Any]) -> Record:
+    bits = _core.stored_nbytes("uint8", shape) * quantized.PACKED_BITS[dtype]
+    in_bytes = quantized.packed_shape(dtype, shape)
+    if in_bytes is None or bits != 8 * size:
+        raise FormatError(f"its {size} bytes do not make {dtype} of shape {tuple(shape)}")
+    return quantized.packed(dtype, shape, TensorInfo(source, position, "uint8", in_bytes))
+
+
 @cache
 def _dtype(code: str) -> np.dtype[Any]:
     return _core.dtype(_DTYPES[code])
 
 
 def write(obj: Any, sink: Sink, options: Options) -> None:
-    tensors, metadata = named_tensors(obj, "a safetensors file"), options.metadata
+    tensors = named_tensors(obj, "a safetensors file", holds_packed=True)
+    metadata = options.metadata
     if _METADATA in tensors:
         raise ValueError(f"cannot save [{_METADATA!r}]: safetensors keeps that key for itself")
     by_name = {name: (rank, code) for rank, (code, name) in enumerate(_DTYPES.items())}
+    packed = {key: record for key, record in tensors.items() if isinstance(record, Record)}
+    tensors |= {key: record["data"] for key, record in packed.items()}
     ranks = {dtype: by_name.get(dtype.name) for dtype in {t.dtype for t in tensors.values()}}
     rows = []
     for key, t in tensors.items():
-        if (rank := ranks[t.dtype]) is None:
+        if (rank := by_name[packed[key]["dtype"]] if key in packed else ranks[t.dtype]) is None:
             raise refuse_dtype([key], t, "safetensors files", ".tl, .npz and .pt do")
         rows.append((*rank, key))
     rows.sort()
@@ -103,7 +120,8 @@ def write(obj: Any, sink: Sink, options: Options) -> None:
     in_order, end = [tensors[key] for _, _, key in rows], 0
     for (_, code, key), t in zip(rows, in_order, strict=True):
         begin, end = end, end + t.nbytes
-        header[key] = {"dtype": code, "shape": t.shape, "data_offsets": (begin, end)}
+        shape = packed[key]["shape"] if key in packed else t.shape
+        header[key] = {"dtype": code, "shape": shape, "data_offsets": (begin, end)}
     encoder = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
     head = encoder.encode(header).encode()
     head += b" " * (-len(head) % 8)
