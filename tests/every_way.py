@@ -60,6 +60,14 @@ def assert_refused(data, words):
     assert len(str(refusal.value)) < 1000
 
 
+def assert_not_held(data, words):
+    """The file is sound, but has a tensor that cannot be loaded."""
+    Path("file").write_bytes(data)
+    tl.verify("file")
+    with pytest.raises(tl.FormatError, match=f"^file: .*{words}.*tensorlib does not hold"):
+        tl.load("file")
+
+
 def assert_every_cut_is_refused(data):
     for size in range(len(data)):
         with pytest.raises(tl.FormatError):

@@ -83,6 +83,42 @@ def tensor(array):
     return view(Storage(array.ravel()), 0, array.shape, strides)
 
 
+def qtensor(array, kind, shape, scheme, *parameters):
+    strides = tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    quantizer = (Name(f"torch.{scheme}"), *parameters)
+    storage = Storage(array.ravel(), kind=kind)
+    return Call("torch._utils._rebuild_qtensor", (storage, 0, shape, strides, quantizer, False, {}))
+
+
+def script_module(name, **attributes):
+    return Call(f"__torch__.{name}", state=attributes)
+
+
+def torchscript(module, code, constants=b"\x80\2)."):
+    return pt(module, **{"code/__torch__.py": code, "constants.pkl": constants})
+
+
+def pickled(obj, protocol=2):
+    """A plain pickle, which may have Names and Calls."""
+    return _pickled(obj, protocol, ())[0]
+
+
+def python2_pickle(obj, protocol):
+    """Python 2 has one type for text and bytes."""
+
+    class Pickler(pickle._Pickler):
+        def save(self, obj, save_persistent_id=True):
+            if not isinstance(obj, str | bytes):
+                return super().save(obj, save_persistent_id)
+            data = obj.encode() if isinstance(obj, str) else obj
+            counted = pickle.BINSTRING + struct.pack("<i", len(data)) + data
+            return self.write(counted if protocol else f"S{repr(data)[1:]}\n".encode())
+
+    file = io.BytesIO()
+    Pickler(file, protocol).dump(obj)
+    return file.getvalue().replace(b"cnumpy._core.", b"cnumpy.core.")
+
+
 class _Pickler(pickle._Pickler):
     def __init__(self, file, protocol, id_ending):
         super().__init__(file, protocol)

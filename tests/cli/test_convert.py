@@ -279,13 +279,13 @@ def test_conversion_shows_progress_on_a_terminal():
 
 
 def test_info_shows_records_cycles_and_what_cannot_be_loaded(capsys):
-    state = {"w": tensor(A), "names": np.array(["a"]), (1, 2): RING}
+    state = {"w": tensor(A), "names": np.zeros(1, "M8[s]"), (1, 2): RING}
     Path("a.pt").write_bytes(pt(Call("a.Model", state=state)))
     assert main(["info", "a.pt"]) == 0
     assert capsys.readouterr().out.splitlines()[1:] == [
         "a.Model of 3",
         "  w: float64 (2, 3)  48 B",
-        "  names: has the string dtype <U1, which cannot be loaded",
+        "  names: has the datetime dtype <M8, which cannot be loaded",
         "  (1, 2): list of 1",
         "    0: list of 1  as above",
     ]
@@ -293,7 +293,7 @@ def test_info_shows_records_cycles_and_what_cannot_be_loaded(capsys):
     facts = json.loads(capsys.readouterr().out)
     assert (facts["format"], facts["root"]["type_name"]) == ("pt", "a.Model")
     assert facts["root"]["items"][1:] == [
-        {"key": "names", "type": "unsupported", "reason": "the string dtype <U1"},
+        {"key": "names", "type": "unsupported", "reason": "the datetime dtype <M8"},
         {"key": "(1, 2)", "type": "list", "items": [{"type": "list", "repeated": True}]},
     ]
 

@@ -75,6 +75,8 @@ OVERFLOWS = {
     "bfloat16": 2.0**128 - 2.0**119,
     "float8_e4m3fn": 464.0001,
     "float8_e5m2": 61440.0,
+    "float8_e4m3fnuz": 248.0,
+    "float8_e5m2fnuz": 61440.0,
 }
 
 

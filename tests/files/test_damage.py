@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import pickle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -67,7 +66,6 @@ FOREIGN = {
     "empty": b"",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
     "HTML page": b"\n<!DOCTYPE html><html><body>404</body></html>",
-    "pickle": pickle.dumps([1]),
     "gzip": gzip.compress(SMALL),
     "as text": SMALL.replace(b"\n", b"\r\n"),
     "zeros": bytes(100),
@@ -98,6 +96,7 @@ MALFORMED = {
     "has a value of an unknown": with_tree(b"\x0e\0\0"),  # which version 2 knows
     "a record has no name": frame(NO_TENSORS + section(3, b"\x0f\0\x09\1\0\0"), version=2),
     "tree ends too soon": frame(NO_TENSORS + section(3, b"\x0f\0\7\0"), version=2),
+    "dtype that version 1 lacks": with_entry(bytes([17, 0, 18, 1, 0])),
     "unknown section 5": frame(NO_TENSORS + NONE + section(5, b"")),
     "unknown dtype number 99": with_entry(b"\x63\0\x0e\0"),
     "unknown codec number 7": with_entry(b"\0\7\x0e\0"),

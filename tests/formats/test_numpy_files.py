@@ -9,7 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from every_way import Pipe, assert_every_cut_is_refused, assert_reads_as, assert_refused, native
+from every_way import (
+    Pipe,
+    assert_every_cut_is_refused,
+    assert_not_held,
+    assert_reads_as,
+    assert_refused,
+    native,
+)
 from foreign_files import npy, npy_with_header, npz, zipped
 from support import (
     MIB,
@@ -139,13 +146,6 @@ STORED = zipped({"a.npy": npy(A)})
 DEFLATED = zipped({"a.npy": npy(A)}, zipfile.ZIP_DEFLATED)
 NESTED = zipped({"a.npy": STORED, "b.npy": npy(A)}).replace(b"b.npy", b"a.npy")
 BAD = {
-    "string dtype <U2": npy(np.array(["ab"])),
-    "object dtype": npy(np.array([None])),
-    "datetime dtype <M8": npy(np.zeros(1, "M8[s]")),
-    r"structured dtype \[\('a', '<i4', \(2,\)\)": npy(np.zeros(1, [("a", "i4", 2)])),
-    "raw dtype <V2": npy(np.zeros(1, ML_DTYPES[0])),
-    "dtype <f16": header("'<f16'"),
-    "dtype f4,f4": header("'f4,f4'"),
     "version 4.0": b"\x93NUMPY\4\0" + bytes(100),
     "limit is 1 MiB": b"\x93NUMPY\2\0\xff\xff\xff\xff",
     "header is damaged: .*__import__": header("__import__('os')"),
@@ -183,6 +183,30 @@ def test_a_bad_file_is_refused_with_its_cause(words):
     assert_refused(BAD[words], words)
 
 
+FIELDS = [("a", "i4", 2), ("it's (2)", [("b", "U3"), ("c", "M8[s]", (2, 3))]), (("t", "d"), "?")]
+NOT_HELD = {
+    "datetime dtype <M8": np.zeros(3, "M8[s]"),
+    r"structured dtype \[\('a', '<i4', \(2,\)\)": np.zeros(2, FIELDS),
+    "structured dtype .*V": np.zeros(2, np.dtype([("a", "u1"), ("b", "f8")], align=True)),
+    "structured dtype with objects": np.zeros(2, [("a", "u1"), ("b", "O")]),
+    "raw dtype <V2": np.zeros(1, ML_DTYPES[0]),
+    "dtype <f16": np.zeros(2, np.longdouble),
+}
+
+
+@pytest.mark.parametrize("words", NOT_HELD)
+def test_a_dtype_that_is_not_held_is_refused_by_load_and_still_verified(words):
+    data = npy(NOT_HELD[words])
+    for wrap in (bytes, lambda member: zipped({"a.npy": member})):
+        assert_not_held(wrap(data), words)
+        assert_refused(wrap(data[:-1]), "cut short")
+        assert_refused(wrap(data + b"?"), "1 stray bytes")
+
+
+def test_a_dtype_of_unknown_size_is_named():
+    assert_not_held(header("'f4,f4'"), "dtype f4,f4")
+
+
 def test_a_member_never_inflates_beyond_its_recorded_size():
     bomb = zipped({"a.npy": npy(A) + bytes(10 * MIB)}, zipfile.ZIP_DEFLATED)
     assert_refused(listed(bomb, 24, len(npy(A))), "does not inflate to its recorded size")
@@ -214,12 +238,12 @@ def test_a_lazy_read_of_a_whole_member_is_verified():
 
 
 def test_a_dtype_that_is_not_held_spoils_only_its_own_member():
-    Path("a.npz").write_bytes(npz({"names": np.array(["x"]), "a": A}))
+    Path("a.npz").write_bytes(npz({"names": np.zeros(1, "M8[s]"), "a": A}))
     assert_same(tl.load("a.npz", keys=["a"])["a"], A)
     with tl.open("a.npz") as f:
         assert "names" in f
         assert_same(f["a"][1], A[1])
-        with pytest.raises(tl.FormatError, match=r"a.npz: \['names'\] has the string dtype"):
+        with pytest.raises(tl.FormatError, match=r"a.npz: \['names'\] has the datetime dtype"):
             f["names"]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from every_way import assert_every_cut_is_refused, assert_reads_as, assert_refused
+from every_way import assert_every_cut_is_refused, assert_not_held, assert_reads_as, assert_refused
 from foreign_files import (
     STORED_DTYPES,
     Call,
@@ -234,13 +234,31 @@ TEXT = b"X" + (100_000).to_bytes(4, "little") + b"a" * 100_000
 COLLIDING = {n * (2**61 - 1) + 2**70: 0 for n in range(100)}
 WHOLE = pt(tensor(A))
 FROM_BUFFER, HALF = "numpy._core.numeric._frombuffer", Name("torch.float16")
-BAD = {
+NOT_HELD = {
     r"\['a'\] has the dtype complex32": pt({"a": v3("complex32")}),
-    "quantised dtype qint8": pt(view(Storage(A.view("i1"), kind="QInt8"), 0, (2,), (1,))),
-    r"\[0\] has the string dtype <U1": pt([np.array(["a"])]),
-    "object dtype": pt(np.array([{}, 1])),
+    "qint8 and no scale": pt(view(Storage(A.view("i1"), kind="QInt8"), 0, (2,), (1,))),
+    r"\[0\] has the datetime dtype <M8": pt([np.zeros(1, "M8[s]")]),
+    "a kind of pickled NumPy array": pt(Call(FROM_BUFFER, (A.tobytes(), A.dtype, (6,), "Z"))),
+    "pending cast from float32 to float16": pt(
+        Call("torch._utils._rebuild_device_tensor_from_cpu_tensor", (tensor(A), HALF, "xla", False))
+    ),
+}
+
+
+@pytest.mark.parametrize("words", NOT_HELD)
+def test_a_tensor_that_is_not_held_is_refused_by_load_and_still_verified(words):
+    assert_not_held(NOT_HELD[words], words)
+
+
+def test_verify_finds_damage_to_a_tensor_that_is_not_held():
+    data = pt(view(Storage(A.view("i1"), kind="QInt8"), 0, (2,), (1,)))
+    with pytest.raises(tl.FormatError, match="checksum mismatch in member 'model/data/0'"):
+        tl.verify(io.BytesIO(data.replace(A.tobytes(), bytes(A.nbytes))))
+
+
+BAD = {
     "unknown class 'torch.NewStorage'": pt(Storage(A, kind="New")),
-    "TorchScript": pt(1, **{"constants.pkl": b""}),
+    "constants.pkl: the file is cut short": pt(1, **{"constants.pkl": b""}),
     "unknown byte order": pt(1, byteorder=b"middle"),
     r"shape \(7,\) reaches outside": pt(view(Storage(A), 0, (7,), (1,))),
     r"shape \(2,\) reaches outside": pt(view(Storage(A), 5, (2,), (1,))),
@@ -277,11 +295,7 @@ BAD = {
     "uses a list as a key": raw(b"}]Ns"),
     "no class or function": raw(b"N)R"),
     "impossible order of axes": pt(Call(FROM_BUFFER, (A.tobytes(), A.dtype, (2, 3), "K", (0, 0)))),
-    "a kind of pickled NumPy array": pt(Call(FROM_BUFFER, (A.tobytes(), A.dtype, (6,), "Z"))),
     "more bytes than its shape": pt(Call(FROM_BUFFER, (A.tobytes(), A.dtype, (5,), "C"))),
-    "pending cast from float32 to float16": pt(
-        Call("torch._utils._rebuild_device_tensor_from_cpu_tensor", (tensor(A), HALF, "xla", False))
-    ),
     "utf-8": raw(b"\x8c\1\xff"),
     "no storage": raw(b"NQ"),
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from every_way import assert_every_cut_is_refused, assert_reads_as, assert_refused
+from every_way import assert_every_cut_is_refused, assert_not_held, assert_reads_as, assert_refused
 from foreign_files import entry, pt, safetensors, tensor
 from support import DTYPES, assert_same, assert_same_tree, random_view, run_python
 
@@ -66,8 +66,13 @@ def one(*facts):
     return safetensors({"a": entry(*facts)}, PAYLOAD)
 
 
+def test_an_unknown_dtype_is_refused_by_load_and_still_verified():
+    assert_not_held(one("F2", [32], 0, 8), r"\['a'\] has the dtype F2")
+
+
 BAD = {
-    r"\['a'\] has the dtype F8_E8M0": one("F8_E8M0", [8], 0, 8),
+    r"8 bytes do not make float4_e2m1fn of shape \(15,\)": one("F4", [15], 0, 8),
+    r"8 bytes do not make float6_e2m3fn of shape \(8,\)": one("F6_E2M3", [8], 0, 8),
     r"\['a'\]: its 8 bytes do not make int16 of shape \(3,\)": one("I16", [3], 0, 8),
     "no integer": one("I16", [4.0], 0, 8),
     "or no integer": one("I16", [True, 4], 0, 8),

@@ -1,7 +1,7 @@
 """Files by other writers, which are not part of this repository.
 
 The folder is ``../shared/samples`` beside the checkout, or the one that TENSORLIB_SAMPLES names.
-Its ``expected.json`` gives each file's tensors by path, or the reason for refusing it.
+Its ``expected.json`` gives each file's tensors by path, or why it is not a file of tensors.
 """
 
 import hashlib
@@ -9,6 +9,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ROOT
 
@@ -35,11 +36,22 @@ def tensors_in(node, path=(), inside=()):
                 yield from tensors_in(member, (*path, str(key)), (*inside, id(node)))
 
 
+def as_lists(node):
+    if hasattr(node, "items"):
+        return {key: as_lists(member) for key, member in node.items()}
+    node = node.tolist() if hasattr(node, "tolist") else node
+    return [as_lists(member) for member in node] if isinstance(node, list) else node
+
+
 @pytest.mark.parametrize("name", BINARY)
 def test_a_sample_gives_its_tensors_or_its_refusal(name):
     path, expected = FOLDER / name, EXPECTED[name]
     if "unsupported" in expected:
+        tl.verify(path)
         kind = expected["unsupported"].split()[0]
+        if kind in ("string", "object"):
+            assert as_lists(tl.load(path)) == as_lists(np.load(path, allow_pickle=True))
+            return
         with pytest.raises(tl.FormatError, match=f"{name}: .*the {kind} dtype"):
             tl.load(path)
         return

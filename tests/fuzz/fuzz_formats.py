@@ -9,6 +9,7 @@ import contextlib
 import io
 import json
 import os
+import pickle
 import random
 import sys
 import warnings
@@ -25,8 +26,8 @@ import foreign_files as files
 with atheris.instrument_imports(include=["tensorlib"], enable_loader_override=False):
     import tensorlib as tl
     from tensorlib.cli import converting, listing
-    from tensorlib.io import objects, shards  # noqa: F401
-    from tensorlib.io.formats import archives, npy, npz, pt, safetensors, t7  # noqa: F401
+    from tensorlib.io import casting, objects, shards  # noqa: F401
+    from tensorlib.io.formats import archives, npy, npz, plain_pickle, pt, safetensors, t7  # noqa: F401
     from tensorlib.io.slices import read_slice
 
 from support import random_tree
@@ -34,7 +35,12 @@ from support import random_tree
 MOST_BYTES = 1 << 20
 A = np.arange(24, dtype="f4")
 ARRAYS = [A, A.reshape(2, 3, 4).T.astype(">c8"), np.array(True), A[:0], np.array(["a"])]
-ARRAYS += [np.zeros(1, [("a", "i2", 2)])]
+ARRAYS += [np.zeros(1, [("a", "i2", 2)]), np.array([[b"a", b"\xff"]] * 2).T]
+ARRAYS += [np.array({"a": A[:2]}), np.array([[A[:1], None], ["a", 1]], object)]
+SCRIPT = b"""class M(Module):
+  __parameters__ = ["w", ]
+  __buffers__ = ["b", ]
+"""
 
 
 def torch_trees():
@@ -50,6 +56,21 @@ def torch_trees():
     yield state
     yield [ARRAYS[1].transpose(1, 0, 2), files.Call("torch.Size", ((2,),)), collections.deque([1])]
     yield files.Call("torch._utils._rebuild_xla_tensor", (A, files.Name("torch.float16"), 0, 0))
+    yield files.Call(
+        name.text[:-1] + "3", (*plain.arguments[:6], files.Name("torch.float4_e2m1fn_x2"))
+    )
+    yield files.qtensor(A.view("i1"), "QInt8", (2, 3), "per_tensor_affine", 0.5, 1)
+    yield files.qtensor(
+        A.view("u1"), "QUInt4x2", (2, 3), "per_channel_affine", [0.5, 1.0], [0, 1], 0
+    )
+
+
+def script_modules():
+    w = files.tensor(A)
+    inner = files.script_module("M", w=w, b=None, other=[w])
+    native = files.Call("__torch__.torch.classes.quantized.Linear", state=(w, None))
+    yield files.script_module("M", w=None, b=w, first=inner, second=inner, packed=native)
+    yield files.script_module("M", loose={"a": w})
 
 
 def lua_values():
@@ -69,6 +90,8 @@ def zip_seeds():
     yield files.zipped({"a.npy": files.npy(A), "note": b"text"})
     for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         yield files.pt(next(torch_trees()), method=method, byteorder=b"big")
+    yield files.npz(dict(zip("abcde", ARRAYS[4:], strict=True)), np.savez_compressed)
+    yield files.torchscript(next(script_modules()), SCRIPT)
     archives._ZIP64_FROM = 0
     yield tl.dumps({"a": A}, format="npz")
 
@@ -82,7 +105,20 @@ def pickle_seeds():
             yield archive.read(archive.filelist[0])
 
 
+def plain_pickle_seeds():
+    own = tl.arange(3)
+    yield from (pickle.dumps([a, own], protocol) for a in ARRAYS for protocol in (0, 2, 5))
+    yield from (files.python2_pickle({"a": ARRAYS[4:]}, protocol) for protocol in (0, 1))
+    storage = files.Call("torch.storage._load_from_bytes", (files.legacy_pt(files.Storage(A)),))
+    yield files.pickled(files.view(storage, 1, (2, 3), (1, 4)), 4)
+
+
+def script_seeds():
+    return (files.pickled(module) + b"\0CODE" + SCRIPT for module in script_modules())
+
+
 def safetensors_seeds():
+    yield files.safetensors({"a": files.entry("F6_E2M3", [2, 2], 0, 3)}, bytes(3))
     yield tl.dumps({"a": A, "é": A[:0], "b": ARRAYS[2]}, format="safetensors", metadata={"k": "v"})
     yield files.safetensors({"a": files.entry("F4", [2], 0, 1), "__metadata__": None}, b"\0")
 
@@ -113,6 +149,7 @@ def check(contents):
             contents.peek(node)
     contents.verify_rest()
     tree = contents.build(contents.root, infos)
+    assert casting.to_cast(tree) <= set(infos)
     for name in ("safetensors", "tl", "pt"):
         with contextlib.suppress(TypeError, ValueError):  # a format may not hold the tree
             converting.check_repetition(tree)
@@ -140,6 +177,13 @@ def run_pickle(data):
     run(data if is_legacy else files.pt_with_pickle(data, **{"data/0": A.tobytes()}))
 
 
+def run_script(data):
+    """A pickle and the code beside it, which no checksum stands in front of."""
+    pickled, _, code = data.partition(b"\0CODE")
+    records = {"data/0": A.tobytes(), "code/__torch__.py": code, "constants.pkl": b"\x80\2)."}
+    run(files.pt_with_pickle(pickled, **records))
+
+
 def run_safetensors(data):
     """Also with the header's length made right."""
     run(data)
@@ -159,6 +203,8 @@ PARSERS = {
     "safetensors": (run_safetensors, safetensors_seeds),
     "shards": (run_index, index_seeds),
     "pickle": (run_pickle, pickle_seeds),
+    "plain": (run, plain_pickle_seeds),
+    "torchscript": (run_script, script_seeds),
     "t7": (run, lambda: [files.t7(v, mode) for v in lua_values() for mode in files.T7_MODES]),
 }
 

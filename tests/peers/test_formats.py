@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from every_way import assert_reads_as, assert_refused
+from every_way import assert_not_held, assert_reads_as
 from foreign_files import random_layout
 from huggingface_hub import hf_hub_download, save_torch_state_dict
 from support import (
@@ -133,15 +133,9 @@ def test_a_file_saved_without_checksums_is_read():
 
 def test_what_is_not_held_is_refused_by_name():
     with warnings.catch_warnings(action="ignore"):
-        quantised = saved(torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.quint8))
+        halves = saved({"a": torch.zeros(2, dtype=torch.complex32)})
         sparse = saved(torch.eye(2).to_sparse())
-        script = io.BytesIO()
-        torch.jit.save(torch.jit.script(torch.nn.ReLU()), script)
-    assert_refused(quantised, "quantised dtype quint8")
-    assert_refused(script.getvalue(), "TorchScript")
-    odd = {"a": torch.zeros(2, dtype=torch.float8_e4m3fnuz)}
-    assert_refused(saved(odd), r"\['a'\] has the dtype float8_e4m3fnuz")
-    assert_refused(safetensors.torch.save(odd), r"\['a'\] has the dtype F8_E4M3FNUZ")
+    assert_not_held(halves, r"\['a'\] has the dtype complex32")
     assert tl.loads(sparse).type_name == "torch._utils._rebuild_sparse_tensor"
 
 

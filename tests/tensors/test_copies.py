@@ -63,7 +63,19 @@ def test_values_beside_a_tie_round_once_and_ties_go_to_even(source, target):
     )
     assert_same(tl.asarray(below, target).view(codes.dtype), codes[:-1])
     assert_same(tl.asarray(above, target).view(codes.dtype), codes[1:])
-    assert_same(tl.asarray(ties, target).view(codes.dtype), codes[:-1] + codes[:-1] % 2)
+    rounds_up = np.ones_like(codes[:-1]) if target == tl.float8_e8m0fnu else codes[:-1] % 2
+    assert_same(tl.asarray(ties, target).view(codes.dtype), codes[:-1] + rounds_up)
+
+
+@pytest.mark.parametrize("dtype", ML_DTYPES[1:], ids=str)
+def test_float8_casts_give_the_bits_of_ml_dtypes_even_for_nan(dtype):
+    every = np.arange(256, dtype="u1").view(dtype)
+    assert tl.asarray(every).astype("f4").tobytes() == every.astype("f4").tobytes()
+    tops = np.arange(1 << 16, dtype="u4") << 16
+    singles = np.concatenate([tops, tops + 1, tops - 1]).view("f4")
+    with np.errstate(all="ignore"):
+        for a in (singles, np.array([1e-300, -1e-300, 5e-324, 1e300, 0, -0.0])):
+            assert tl.asarray(a).astype(dtype).tobytes() == a.astype(dtype).tobytes()
 
 
 def test_casts_warn_as_numpys_do_even_from_worker_threads(threads):

@@ -18,7 +18,7 @@ _SIGNATURE = (
 _OTHER_STARTS = rb"[}\]][(UX]|\(+(?:[dl][.(SV]|[IL]-?\d+L?\n|F\S+\n|S['\"]|V.*\np\d|[GJKMNUX\]}])"
 
 # The second pickle of torch.save's legacy layout, in protocols 2 to 5.
-_LEGACY_VERSION = rb"\x80[\2-\5](?:\x95.{8})?M\xe9\3\."
+_LEGACY_VERSION = rb"\x80[\2-\5](?:\x95.{8})?M\xe9\x03\."
 
 
 def read(source: Source, start: int = 0, format: str = "pickle") -> Contents:
