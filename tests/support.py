@@ -18,6 +18,8 @@ NUMPY_DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c
 FLOAT8_KINDS = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]
 ML_DTYPES = [np.dtype(ml_dtypes.bfloat16), *(np.dtype(f"float8_{kind}") for kind in FLOAT8_KINDS)]
 DTYPES = NUMPY_DTYPES + ML_DTYPES
+# float8_e8m0fnu makes NaN of 0 and 128 of 100, whose casts to integers are unspecified.
+CASTABLE_DTYPES = DTYPES[:-1]
 
 
 def random_array(rng, shape, dtype):

@@ -114,8 +114,11 @@ class Contents:
 
     def verify_rest(self) -> None:
         """Checks the tree, and the members that hold no tensor."""
-        if not any(isinstance(node, Unsupported) for _, node, _ in trees.walk(self.root)):
+        try:
             self.build(self.root, range(len(self.table)))
+        except FormatError:  # a tensor that we do not hold is no damage
+            if not any(isinstance(node, Unsupported) for _, node, _ in trees.walk(self.root)):
+                raise
         with_tensors = {(info.source, info.position) for info in self.table.numbers}
         for name, member in self.members.items():
             if (member.source, member.position) not in with_tensors:

@@ -104,6 +104,12 @@ def test_labels_and_masks_that_compress_well_are_read():
     assert_same(tl.stack(loaded["masks"]), np.zeros((1000, 4000), "u1"))
 
 
+def test_a_deflated_array_of_objects_from_an_old_numpy_is_read():
+    mask = np.zeros(3_000_000, "u1")
+    member = npy(objects(None))[:128] + pickle.dumps(objects(mask), 2)
+    assert_same_tree(tl.loads(zipped({"a.npy": member}, 8)), {"a": [mask]})
+
+
 def test_lists_past_the_limit_spoil_only_their_own_member():
     empty = npy_with_header(str({"descr": "<U1", "fortran_order": False, "shape": (10**9, 0)}))
     assert_not_held(empty, "strings past this file's limit of 64 MiB")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import assert_same
+from support import assert_same, run_python
 from torch import nn
 from torch.ao import quantization
 
@@ -160,12 +160,21 @@ def test_weights_that_a_scripts_state_dict_lacks_are_not_lost():
     assert any(name.startswith("1.") for name in found)
 
 
-def test_tensors_of_pytorch_and_jax_in_a_plain_pickle_are_read():
-    jnp = pytest.importorskip("jax.numpy")
+def test_pytorchs_tensors_in_a_plain_pickle_are_read():
     x = torch.arange(6.0).view(2, 3)
-    tree = [x.t(), nn.Parameter(x.bfloat16()), x.to(torch.uint16), jnp.asarray(x.numpy())]
+    tree = [x.t(), nn.Parameter(x.bfloat16()), x.to(torch.uint16)]
     Path("a.pkl").write_bytes(pickle.dumps(tree))
     np.save(file := io.BytesIO(), {"tree": tree})
     for found in (tl.load("a.pkl"), tl.loads(file.getvalue())["tree"]):
         for ours, theirs in zip(found, tree, strict=True):
             assert_same(ours, tl.tensor(theirs))
+
+
+def test_a_jax_array_in_a_plain_pickle_is_read():
+    # In a process of its own, since JAX's threads would spoil the tests that fork.
+    code = """
+        import pickle, jax.numpy as jnp
+        loaded = tl.loads(pickle.dumps(jnp.arange(3, dtype="bfloat16")))
+        print(loaded.dtype, loaded.tolist())
+    """
+    assert run_python(code) == "bfloat16 [0.0, 1.0, 2.0]"

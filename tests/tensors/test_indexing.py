@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.exceptions import ComplexWarning
-from support import DTYPES, assert_same, random_array, random_index, random_shape
+from support import CASTABLE_DTYPES, DTYPES, assert_same, random_array, random_index, random_shape
 
 import tensorlib as tl
 
@@ -15,7 +15,7 @@ def test_random_assignments_broadcast_and_cast_as_numpy_does(rng):
         t = tl.tensor(a)
         index = random_index(rng, a.shape)
         shape = [rng.choice([n, n, 1]) for n in a[index].shape[rng.randint(0, 1) :]]
-        value = random_array(rng, shape[::-1], rng.choice(DTYPES)).T
+        value = random_array(rng, shape[::-1], rng.choice(CASTABLE_DTYPES)).T
         a[index] = value
         t[index] = rng.choice([np.asarray, tl.asarray])(value)
         assert_same(t, a)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.exceptions import AxisError, ComplexWarning
 from numpy.lib.stride_tricks import sliding_window_view
-from support import DTYPES, assert_same, random_array, random_index, random_shape
+from support import CASTABLE_DTYPES, assert_same, random_array, random_index, random_shape
 
 import tensorlib as tl
 
@@ -26,7 +26,7 @@ def random_step(rng, a):
     index, shape, dtype = (
         random_index(rng, a.shape),
         random_factors(rng, a.size),
-        rng.choice(DTYPES),
+        rng.choice(CASTABLE_DTYPES),
     )
     wide = (2, *(rng.randint(0, 3) if n == 1 else n for n in a.shape))
     k, size, step, letter = (
@@ -85,7 +85,7 @@ def test_random_chains_match_numpy_and_share_memory_when_it_does(rng, batch):
     warnings.simplefilter("ignore", ComplexWarning)
     compared = 0
     for _ in range(400):
-        a = first_array = random_array(rng, random_shape(rng), rng.choice(DTYPES))
+        a = first_array = random_array(rng, random_shape(rng), rng.choice(CASTABLE_DTYPES))
         t = first_tensor = tl.tensor(a)
         for _ in range(6):
             on_tensor, on_array = random_step(rng, a)
@@ -143,8 +143,8 @@ def test_flatten_takes_pytorchs_arguments_and_always_copies():
 
 def test_viewing_as_another_dtype_matches_numpy(rng):
     for _ in range(2000):
-        a = random_array(rng, random_shape(rng, 2, 8), rng.choice(DTYPES))
-        index, dtype = random_index(rng, a.shape), rng.choice(DTYPES)
+        a = random_array(rng, random_shape(rng, 2, 8), rng.choice(CASTABLE_DTYPES))
+        index, dtype = random_index(rng, a.shape), rng.choice(CASTABLE_DTYPES)
         t = tl.tensor(a)[index]
         try:
             expected = t.numpy().view(dtype)

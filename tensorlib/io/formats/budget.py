@@ -6,6 +6,8 @@ from ..trees import Unsupported
 OBJECT_BYTES = 64  # about what a short str or a list takes
 _REFERENCE_BYTES = 8
 
+_LONG_TEXT = 8192  # take() never asks fill() for more
+
 _FREE_BYTES = 64 << 20
 _BYTES_PER_STORED_BYTE = 1000
 _MOST_BYTES = 2 << 30
@@ -48,3 +50,5 @@ class BudgetedCursor(Cursor):
         self._budget.spend(OBJECT_BYTES * max(self.tell() - self._paid, 0))
         self._paid = max(self._paid, self.tell())
         super().fill(least)
+        if least > _LONG_TEXT:  # which is how protocol 2 keeps elements
+            self._paid += least
