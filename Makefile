@@ -105,7 +105,7 @@ stress-plain: .venv/built
 FUZZ_OPTIONS ?= -max_total_time=600
 PYTHON_FUZZ_OPTIONS ?= $(FUZZ_OPTIONS)
 FUZZ_FLAGS := -artifact_prefix=build/fuzz/ -timeout=10 -verbosity=0 -print_final_stats=1
-fuzz: $(addprefix fuzz-,table tl csv sniffer npy zip safetensors shards pickle t7)
+fuzz: $(addprefix fuzz-,table tl csv sniffer npy zip safetensors shards pickle t7 dcp)
 
 fuzz-table: build/fuzz/fuzz_table
 	@mkdir -p build/fuzz/table
@@ -123,6 +123,10 @@ fuzz-sniffer: .venv/built .venv/has-fuzz
 	$(BIN)/python tests/fuzz/write_csv_seeds.py build/fuzz/sniffer
 	$(BIN)/python tests/fuzz/fuzz_csv_sniffer.py $(FUZZ_FLAGS) -max_len=1024 \
 		$(PYTHON_FUZZ_OPTIONS) build/fuzz/sniffer
+
+fuzz-dcp: .venv/built .venv/has-fuzz
+	$(BIN)/python tests/fuzz/fuzz_folders.py build/fuzz/dcp $(FUZZ_FLAGS) -max_len=8192 \
+		$(PYTHON_FUZZ_OPTIONS)
 
 fuzz-%: .venv/built .venv/has-fuzz
 	$(BIN)/python tests/fuzz/fuzz_formats.py $* build/fuzz/$* $(FUZZ_FLAGS) -max_len=4096 \

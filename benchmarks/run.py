@@ -14,6 +14,7 @@ import calls
 import chart
 import copies
 import csv_files
+import distributed
 import files
 import large_files
 import other_formats
@@ -31,6 +32,7 @@ TOPICS = [
     files,
     large_files,
     other_formats,
+    distributed,
     csv_files,
     scale_out,
     busy,

@@ -23,7 +23,7 @@ PYTHON_LAYERS = [
     ["_math", "_random"],
     ["fft", "linalg"],
     ["_members"],
-    ["_batches", "cli", "dask"],
+    ["_batches", "cli", "dask", "torch"],
     ["__init__", "__main__"],
 ]
 C_LAYERS = [

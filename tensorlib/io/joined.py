@@ -1,13 +1,17 @@
 """Stored tensors that are made of others: shards side by side, or one that is cast when read."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import FormatError, Table, Tensor, TensorInfo
 from .sources import Source
+
+Box = tuple[tuple[int, ...], tuple[int, ...]]  # offsets and a shape
 
 
 class Part(NamedTuple):
@@ -37,12 +41,74 @@ class Joined(Source):
         return any(source.has_changed() for source in {info.source for _, info in self.parts})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Joined, (self.parts, self.size)
+        labels = [info.source.label for _, info in self.parts]
+        return _rejoined, (self.parts, self.size, labels)
+
+
+def _rejoined(parts: Sequence[Part], nbytes: int, labels: list[str]) -> Joined:
+    for (_, info), label in zip(parts, labels, strict=True):
+        info.source.label = label
+    return Joined(parts, nbytes)
 
 
 def join(dtype: Any, shape: Sequence[int], parts: Sequence[Part]) -> TensorInfo:
-    """The parts, of which there is at least one, must cover the shape exactly."""
-    return TensorInfo(Joined(parts, _core.stored_nbytes(dtype, shape)), 0, dtype, shape)
+    """Raises FormatError unless the parts, of which there is at least one, cover it exactly."""
+    nbytes = _core.stored_nbytes(dtype, shape)
+    boxes = [(offsets, info.shape) for offsets, info in parts]
+    check_cover(tuple(shape), boxes, lambda number: parts[number].info.source.name)
+    return TensorInfo(Joined(parts, nbytes), 0, dtype, shape)
+
+
+def check_cover(shape: tuple[int, ...], boxes: Sequence[Box], file: Callable[[int], str]) -> None:
+    """Each element must be in exactly one box. ``file`` names a box's file, by its number."""
+    whole = (0,) * len(shape), shape
+    if list(boxes) == [whole]:
+        return
+
+    def describe(number: int) -> str:
+        return f"of shape {boxes[number][1]} at {boxes[number][0]} in {file(number)}"
+
+    for number, (offsets, extents) in enumerate(boxes):
+        if not len(offsets) == len(extents) == len(shape) or not all(
+            0 <= at <= n - extent for at, extent, n in zip(offsets, extents, shape, strict=True)
+        ):
+            raise FormatError(f"its part {describe(number)} lies outside its shape {shape}")
+    if 0 in shape or (element := _miscovered(whole, boxes)) is None:
+        return
+    holders = [number for number, box in enumerate(boxes) if _holds(box, element)]
+    if not holders:
+        raise FormatError(f"its parts leave a gap: none has element {element} of shape {shape}")
+    raise FormatError(f"its parts overlap: one {describe(holders[0])}, one {describe(holders[1])}")
+
+
+def _miscovered(whole: Box, boxes: Sequence[Box]) -> tuple[int, ...] | None:
+    """An element that is in no box, or in several.
+
+    Comparing all pairs would take too long. So each position on each axis moves to a random place,
+    and the volumes are then added up. Those of a wrong cover match by a chance of about 2**-60.
+    """
+    moved: dict[tuple[int, int], int] = defaultdict(lambda: int.from_bytes(os.urandom(8)))
+    signed, ndim = [(-1, whole), *((1, box) for box in boxes)], len(whole[1])
+    element: tuple[int, ...] = ()
+    for axis in range(ndim):  # find the first cross section that is wrong, and go on within that
+        changes: dict[int, int] = defaultdict(int)
+        for sign, (offsets, shape) in signed:
+            area = sign * math.prod(
+                moved[later, offsets[later] + shape[later]] - moved[later, offsets[later]]
+                for later in range(axis + 1, ndim)
+            )
+            changes[offsets[axis]] += area
+            changes[offsets[axis] + shape[axis]] -= area
+        if not any(changes.values()):
+            return None
+        element += (min(position for position, change in changes.items() if change),)
+        signed = [(sign, box) for sign, box in signed if _holds(box, element)]
+    return element
+
+
+def _holds(box: Box, element: tuple[int, ...]) -> bool:
+    """``element`` may give only the first axes."""
+    return all(at <= i < at + n for at, n, i in zip(*box, element, strict=False))
 
 
 def cast(info: TensorInfo, dtype: Any) -> TensorInfo:
@@ -64,23 +130,26 @@ class JoinedTable(Table):
         return tensors
 
     def read_into(self, numbers: list[int] | None, targets: Iterable[Tensor], /) -> None:
+        infos, targets = self._infos(numbers), list(targets)
         plain = []
-        for info, target in zip(self._infos(numbers), targets, strict=True):
+        for info, target in zip(infos, targets, strict=True):
             if type(info.source) is not Joined:
                 plain.append((info.number, target))
-                continue
-            for table, parts in _by_table(info.source):
-                with part_of(info, table):
-                    table.read_into([p.info.number for p in parts], [target[p.box] for p in parts])
+            elif target.shape != info.shape:
+                raise ValueError("a target does not fit its tensor")
+        for table, parts in _parts_by_table(infos).items():
+            rows = [part.info.number for _, part in parts]
+            with parts_of(table, {part.info.number: infos[at] for at, part in parts}):
+                table.read_into(rows, [targets[at][part.box] for at, part in parts])
         super().read_into([number for number, _ in plain], [target for _, target in plain])
 
     def verify(self, numbers: list[int] | None, /) -> None:
         infos = self._infos(numbers)
         super().verify([info.number for info in infos if type(info.source) is not Joined])
-        for info in infos:
-            for table, parts in _by_table(info.source) if type(info.source) is Joined else ():
-                with part_of(info, table):
-                    table.verify([part.info.number for part in parts])
+        for table, parts in _parts_by_table(infos).items():
+            wholes = {part.info.number: infos[at] for at, part in parts}
+            with parts_of(table, wholes):
+                table.verify(list(wholes))
 
     def map(self, numbers: list[int] | None, /) -> list[Tensor | None]:
         infos = self._infos(numbers)
@@ -92,18 +161,24 @@ class JoinedTable(Table):
         return list(self) if numbers is None else [self[number] for number in numbers]
 
 
-def _by_table(source: Joined) -> Iterator[tuple[Table, list[Part]]]:
-    return ((t, list(parts)) for t, parts in groupby(source.parts, lambda part: part.info.table))
+def _parts_by_table(infos: list[TensorInfo]) -> dict[Table, list[tuple[int, Part]]]:
+    """Each part comes with the place of its whole in ``infos``."""
+    tables = defaultdict(list)
+    for at, info in enumerate(infos):
+        if type(info.source) is Joined:
+            for part in info.source.parts:
+                tables[part.info.table].append((at, part))
+    return tables
 
 
 @contextmanager
-def part_of(whole: TensorInfo, table: Table) -> Iterator[None]:
-    """Puts damage to a row of ``table`` down to the whole, and names the file that it is in."""
+def parts_of(table: Table, wholes: dict[int, TensorInfo]) -> Iterator[None]:
+    """Puts damage to a row of ``table`` down to its whole, and names the file that it is in."""
     try:
         yield
     except FormatError as error:
         if not hasattr(error, "row"):
             raise
         renamed: Any = FormatError(f"{table[error.row].source.label}{error}")
-        renamed.row = whole.number
+        renamed.row = wholes[error.row].number
         raise renamed from None

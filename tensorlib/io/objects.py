@@ -1,6 +1,7 @@
-"""Finds the saved objects in a path, a file object or a buffer, and applies an action to them."""
+"""Finds the saved objects in a file, a folder or a buffer, and applies an action to them."""
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any, Literal
 
 from .. import _core
 from .._core import FormatError
-from . import formats, sources
+from . import folders, formats, sources
 from .contents import Contents
 from .files import as_path, blame, name_of, require_binary
 from .formats import tl
@@ -112,14 +113,13 @@ class _Search:
         try:
             if source := sources.whole_file(file, path):
                 return self.in_whole(source)
+            if os.path.isdir(path):
+                return self._in_folder(path)
             with io.FileIO(file.fileno(), closefd=False) as stream:
                 stream.name = path
                 if self.needs_file:
                     raise _cannot_map(path)
                 return self._in_whole_stream(stream)
-        except IsADirectoryError as error:
-            error.filename = path  # not the descriptor's number
-            raise
         finally:
             if not self.lasting:
                 file.close()
@@ -127,7 +127,25 @@ class _Search:
     def _at_url(self, url: Url) -> Any:
         if self.needs_file:
             raise ValueError(f"cannot map {url.name}: it is not a local file")
-        self.url, source = url, sources.at_url(url)
+        source = None
+        with suppress(IsADirectoryError):
+            source = sources.at_url(url) if url.base_name else None
+        return self._in_remote_file(source) if source else self._in_folder(url)
+
+    def _in_folder(self, folder: str | Url) -> Any:
+        name, source = folders.main_file(folder)
+        try:
+            if source.is_remote:
+                return self._in_remote_file(source)
+            self.path = source.name
+            return self.in_whole(source)
+        except FormatError as error:
+            if name == folders.DCP_INDEX:  # whose messages say which file they are about
+                raise
+            raise FormatError(f"{name}: {error}") from None
+
+    def _in_remote_file(self, source: Source) -> Any:
+        self.url = source.place
         # Each read of these checks for itself, and a conversion may end by replacing the file.
         if self.lasting or self.which == "only":
             return self.in_whole(source)
@@ -192,6 +210,11 @@ class _Search:
 
     def _contents(self, source: Source) -> Contents:
         source = source.lasting() if self.lasting else source
+        if folders.is_dcp_index(source):
+            from .dcp import reading
+
+            if contents := reading.read(source):
+                return contents
         try:  # first, which saves a read
             return tl.FORMAT.read(source)
         except FormatError:

@@ -4,6 +4,8 @@ import errno
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from .._core import FormatError, TensorInfo
 from . import formats, trees
@@ -28,7 +30,7 @@ def read(source: Source, path: str | Url | None) -> Contents:
         raise FormatError("it is JSON, but no shard index: it has no weight_map of file names")
     if path is None:
         raise FormatError("it is a shard index. Pass its path, so that its shards can be found")
-    names = {name: _within_folder(name) for name in set(places.values())}
+    names = {name: within_folder(name) for name in set(places.values())}
     in_order = dict.fromkeys(names[name] for name in places.values())
     shards = {name: _read_shard(path, name) for name in in_order}
     root, roots = {}, {name: shard.tree() for name, shard in shards.items()}
@@ -52,15 +54,20 @@ def read(source: Source, path: str | Url | None) -> Contents:
     return whole
 
 
-def _within_folder(name: str) -> str:
+def within_folder(name: str) -> str:
     steps = name.replace("\\", "/").split("/")
     if not steps[0] or ".." in steps or not name.isprintable():
         raise FormatError(f"the shard {trees.brief(name)} is not a file inside the index's folder")
     return os.path.normpath(name)
 
 
-def _read_shard(index: str | Url, name: str) -> Contents:
-    label = f"shard {trees.brief(name)}: "
+def label_of(name: str) -> str:
+    return f"shard {trees.brief(name)}: "
+
+
+@contextmanager
+def opening(index: str | Url, name: str) -> Iterator[Source]:
+    """A file beside the index. A FormatError within the block gets its name."""
     try:
         if isinstance(index, Url):
             source = open_source(index.beside(name))
@@ -68,17 +75,22 @@ def _read_shard(index: str | Url, name: str) -> Contents:
             source = open_source(os.path.join(os.path.dirname(index), name))
         if source is None:
             raise FormatError("it is not a regular file")
-        source.label, head = label, source.head()
-        if is_index(head):
+        source.label = label_of(name)
+        yield source
+    except FormatError as error:
+        raise FormatError(f"{label_of(name)}{error}") from None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+            raise FormatError(f"{label_of(name)}it is missing") from None
+        raise
+
+
+def _read_shard(index: str | Url, name: str) -> Contents:
+    with opening(index, name) as source:
+        if is_index(head := source.head()):
             raise FormatError("a shard cannot be another index")
         shard = formats.identify(head, name).read(source)
         if stray := source.size - shard.length:
             raise FormatError(f"{stray} stray bytes follow its object")
         shard.refuse_manifest()
         return shard
-    except FormatError as error:
-        raise FormatError(f"{label}{error}") from None
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
-            raise FormatError(f"{label}it is missing") from None
-        raise

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor, TensorInfo
-from .joined import Joined, Part, part_of
+from .joined import Joined, Part, parts_of
 
 _MAX_RUNS = 1 << 17  # at one time, since each takes memory to plan
 _PAGE = 4096
@@ -30,7 +30,7 @@ def read_slice(info: TensorInfo, picks: list[Picks], target: Tensor) -> None:
         return
     if type(info.source) is Joined:
         for part in info.source.parts:
-            with part_of(info, part.info.table):
+            with parts_of(part.info.table, {part.info.number: info}):
                 _read_part(part, picks, target)
         return
     if info.strides:

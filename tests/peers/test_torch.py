@@ -138,7 +138,7 @@ def test_a_dtensor_is_refused_with_the_way_out():
         torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
         p = DTensor.from_local(torch.ones(4), init_device_mesh("cpu", (2,)), [Shard(0)])
         for use in (tl.asarray, tl.dumps):
-            with pytest.raises(TypeError, match="DTensor: .*full_tensor"):
+            with pytest.raises(TypeError, match="DTensor: .*torch.StorageWriter.*full_tensor"):
                 use(p[...])
         print(tl.asarray(p.to_local()).shape)
     """

@@ -72,8 +72,11 @@ static const char *obstacle_to_reading(PyObject *torch, PyObject *tensor) {
     Py_XDECREF(base);
     if (is_plain < 0) return NULL;
     if (!is_plain)
-        return "it stands for other tensors. Make a plain one of it, as full_tensor() does of a "
-               "DTensor, to_tensor() of a MaskedTensor and to_padded_tensor() of a NestedTensor";
+        return strcmp(Py_TYPE(tensor)->tp_name, "DTensor") == 0
+                   ? "it is spread over processes. Save it with torch.distributed.checkpoint and "
+                     "tensorlib.torch.StorageWriter, or gather it with its full_tensor()"
+                   : "it stands for other tensors. Make a plain one of it, as to_tensor() does of "
+                     "a MaskedTensor and to_padded_tensor() of a NestedTensor";
     for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS; i++) {
         const int is_of_kind = truth_of(PyObject_GetAttrString(tensor, KINDS[i][0]));
         if (is_of_kind) return is_of_kind < 0 ? NULL : KINDS[i][1];

@@ -1,0 +1,1 @@
+"""Folders of torch.distributed.checkpoint (DCP), read and written without PyTorch."""
