@@ -119,8 +119,8 @@ else:
     def _advice(name: str) -> str:
         if name in ("convert", "info"):
             return f". It is a command: tensorlib {name} --help"
-        if name == "dask":
-            return ". Import tensorlib.dask first"
+        if name in ("dask", "torch"):
+            return f". Import tensorlib.{name} first"
         is_numpys = name[:1] != "_" and type(vars(_np).get(name)) in (type(_np.sum), _np.ufunc)
         return f". numpy.{name} takes tensors" if is_numpys else ""
 

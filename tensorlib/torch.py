@@ -32,6 +32,7 @@ __all__ = ["StorageReader", "StorageWriter"]
 _PLAIN_DATA = {
     f"{module}.{name}"
     for module, names in {
+        "_io": "BytesIO",
         "argparse": "Namespace",
         "builtins": "bytes dict float frozenset int list range slice",
         "collections": "defaultdict deque",
@@ -124,7 +125,7 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
     Each rank reads only the slices that it needs, straight into its tensors.
 
     DCP's planner unpickles the values that are no tensors. It is given only those that are plain
-    data, or name no more than the value that they replace does, or than ``classes`` lists.
+    data, or of the classes and functions in ``classes``.
     """
 
     def __init__(
@@ -160,6 +161,7 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
         try:
             self._checkpoint = Checkpoint(source)
             index = self._checkpoint.index
+            check_chunks(index)  # DCP would leave a gap as it is
             described = {name: _described(entry) for name, entry in index.entries.items()}
         except FormatError as error:
             raise FormatError(f"{self.checkpoint_id}: {error}") from None
@@ -185,7 +187,7 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
             for reads in shards:
                 for item, chunk, info in reads:
                     if chunk.shape is None:
-                        planner.load_bytes(item, self._value(chunk, info, planner))
+                        planner.load_bytes(item, self._value(chunk, info))
         except FormatError as error:
             raise FormatError(f"{self.checkpoint_id}: {error}") from None
         try:
@@ -201,7 +203,6 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
         """What the plan needs of each shard."""
         entries, chunks = self._checkpoint.index.entries, {}
         for name in {item.storage_index.fqn for item in plan.items}:
-            check_chunks(name, entries[name])
             chunks.update({(name, chunk.offsets): chunk for chunk in entries[name].chunks})
         wanted = defaultdict(list)
         for item in plan.items:
@@ -214,19 +215,15 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
         _, infos = self._checkpoint.locate(file, [chunk for _, chunk in wanted])
         return [(*pair, info) for pair, info in zip(wanted, infos, strict=True)]
 
-    def _value(self, chunk: Chunk, info: TensorInfo, planner: dcp.LoadPlanner) -> io.BytesIO:
+    def _value(self, chunk: Chunk, info: TensorInfo) -> io.BytesIO:
         data = read_bytes(chunk, info)
         about = f"{info.source.label}{trees.brief(chunk.name)}"
         try:
             read_archive(Source(data, 0, len(data))).verify_rest()
-            unknown = _names_in(data) - self._allowed
+            names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data))
         except Exception as error:  # PyTorch's scan raises many kinds
             raise FormatError(f"{about}: {error}") from None
-        if unknown:
-            present = io.BytesIO()
-            torch.save(getattr(planner, "state_dict", {}).get(chunk.name), present)
-            unknown -= _names_in(present.getvalue())
-        if unknown:
+        if unknown := set(names) - self._allowed:
             raise FormatError(
                 f"{about} would run {trees.brief(min(unknown))}. If you trust that, name it in "
                 "StorageReader(folder, classes=[...])"
@@ -286,11 +283,6 @@ def _in_place(tensor: torch.Tensor) -> Tensor | None:
         return None
     torch.autograd.graph.increment_version(tensor)
     return _core.target(tensor)
-
-
-def _names_in(archive: bytes) -> set[str]:
-    """The classes and functions that its pickle names, apart from those that PyTorch deems safe."""
-    return set(torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(archive)))
 
 
 def _entry(name: str, described: Any, files: dict[Any, str]) -> Entry:

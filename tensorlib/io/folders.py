@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from .files import name_of
 from .remote.urls import Url
-from .sources import Source, open_source
+from .sources import Source, at_url, open_source
 
 DCP_INDEX = ".metadata"
 
@@ -46,6 +46,19 @@ def file_in(folder: str | Url, name: str) -> Source | None:
     path = os.path.join(folder, name)
     # A broken link is an error. To pass over it could give other weights than those that are meant.
     return open_source(path) if os.path.lexists(path) else None
+
+
+def unless_folder(url: Url) -> Source | None:
+    """HTTP has no folders. At a URL that ends in a slash, a page or nothing stands for one."""
+    try:
+        source = at_url(url)
+    except IsADirectoryError:
+        return None
+    except FileNotFoundError:
+        if url.base_name:
+            raise
+        return None
+    return source if url.base_name or not source.head().lstrip().startswith(b"<") else None
 
 
 def is_dcp_index(source: Source) -> bool:

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -117,7 +118,7 @@ def cast(info: TensorInfo, dtype: Any) -> TensorInfo:
 
 
 def table_of(infos: Sequence[TensorInfo]) -> Table:
-    has_joined = any(type(info.source) is Joined for info in infos)
+    has_joined = Joined in map(type, map(attrgetter("source"), infos))  # no Python code for each
     return (JoinedTable if has_joined else Table)(infos)
 
 

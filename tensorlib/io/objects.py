@@ -127,9 +127,7 @@ class _Search:
     def _at_url(self, url: Url) -> Any:
         if self.needs_file:
             raise ValueError(f"cannot map {url.name}: it is not a local file")
-        source = None
-        with suppress(IsADirectoryError):
-            source = sources.at_url(url) if url.base_name else None
+        source = folders.unless_folder(url)
         return self._in_remote_file(source) if source else self._in_folder(url)
 
     def _in_folder(self, folder: str | Url) -> Any:

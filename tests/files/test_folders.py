@@ -121,7 +121,7 @@ def test_only_an_exact_cover_loads(rng):
                 boxes.append((0, offsets, shape))
         counts = Sharded(np.zeros(array.shape, int), boxes)
         for _, _, chunk in counts.chunks():
-            chunk += 1
+            chunk[...] += 1
         write_as_documented("c", {"t": Sharded(array, boxes)})
         wrong = np.argwhere(counts.array != 1)
         if not len(wrong):

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import itertools
 import multiprocessing
 import os
@@ -9,6 +10,8 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import fsspec
@@ -16,6 +19,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from dcp_folders import Sharded, write_as_pytorch
 from support import run_python
 
 import tensorlib as tl
@@ -114,6 +118,23 @@ def test_a_folder_at_a_url_loads(saved_by_two, name):
             tl.load("memory://run")
     finally:
         memory.rm("/run", recursive=True)
+
+
+def test_a_folder_loads_over_http(saved_by_two):
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=saved_by_two)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            loaded = tl.load(f"http://127.0.0.1:{server.server_port}/ours/", framework="torch")
+        finally:
+            server.shutdown()
+    torch.testing.assert_close(loaded["model"], torch.load(saved_by_two / "expected.pt")["model"])
+
+
+def test_a_gap_is_not_passed_over():
+    write_as_pytorch("c", {"w": Sharded(np.ones(3, "f4"), [])})
+    with pytest.raises(dcp.CheckpointException, match="'w': its parts leave a gap"):
+        restore({"w": torch.zeros(3)})
 
 
 def test_odd_tensors_come_back(writer):
@@ -268,8 +289,8 @@ def test_a_value_runs_only_what_the_caller_chose(writer):
         "rng": np.random.RandomState(0).get_state(),
     }
     save(plain | {"settings": Settings(0.5), "bad": Hostile()}, writer("c"))
-    state = restore({"args": None, "rng": None, "settings": Settings(0)})
-    assert (state["args"], state["settings"]) == (plain["args"], Settings(0.5))
+    state = restore({"args": None, "rng": None})
+    assert state["args"] == plain["args"]
     assert (state["rng"][1] == plain["rng"][1]).all()
     assert restore({"settings": None}, classes=[Settings]) == {"settings": Settings(0.5)}
     for key in ("settings", "bad"):

@@ -145,8 +145,9 @@ tl_tensor *tl_py_import_torch(tl_py_import *import, PyObject *tensor) {
                             : NULL;
     if (result && !check_backed(import, tensor, result)) Py_CLEAR(result);
     result = tl_py_align(import, result);
-    if (result && tl_py_import_stays_shared(import) && !forbid_growth(torch, tensor))
-        Py_CLEAR(result);
+    /* A target that is read into lasts for one call. FSDP resizes storages after a restore. */
+    const bool lasts = tl_py_import_stays_shared(import) && !import->any_alignment;
+    if (result && lasts && !forbid_growth(torch, tensor)) Py_CLEAR(result);
     import->refused = !result;
     Py_XDECREF(tensor);
     Py_XDECREF(torch);

@@ -60,8 +60,13 @@ def as_file_name(value: Any) -> str:
     return within_folder(value)
 
 
-def check_chunks(name: str, entry: Entry) -> None:
-    """They must cover their tensor exactly."""
+def check_chunks(index: Index) -> None:
+    """They must cover each tensor exactly."""
+    for name, entry in index.entries.items():
+        _check_cover(name, entry)
+
+
+def _check_cover(name: str, entry: Entry) -> None:
     boxes = [(chunk.offsets or (), chunk.shape or ()) for chunk in entry.chunks]
     try:
         check_cover(entry.shape, boxes, lambda at: f"shard {trees.brief(entry.chunks[at].file)}")

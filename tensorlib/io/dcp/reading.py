@@ -32,8 +32,7 @@ class _Archive(Parsed):
 class _DcpContents(Contents):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint, index = checkpoint, checkpoint.index
-        for name, entry in index.entries.items():
-            check_chunks(name, entry)
+        check_chunks(index)
         self._files = by_file(_readable_chunks(index.entries))
         shards = []
         self._infos: dict[Chunk, TensorInfo] = {}

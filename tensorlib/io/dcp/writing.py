@@ -48,8 +48,7 @@ def write_shard(folder: str, file: str, data: dict[Chunk, Any]) -> int:
 
 def commit(folder: str, index: Index, older: set[str]) -> None:
     """Then removes the shards of the checkpoint that it replaced, and those in ``older``."""
-    for name, entry in index.entries.items():
-        check_chunks(name, entry)
+    check_chunks(index)
     with _locked(folder):
         for file in index.file_sizes:
             if not os.path.exists(os.path.join(folder, file)):
