@@ -15,6 +15,7 @@ import chart
 import checkpoints
 import copies
 import csv_files
+import distributed
 import files
 import large_files
 import other_formats
@@ -33,6 +34,7 @@ TOPICS = [
     large_files,
     other_formats,
     checkpoints,
+    distributed,
     csv_files,
     scale_out,
     busy,

@@ -24,7 +24,7 @@ PYTHON_LAYERS = [
     ["fft", "linalg"],
     ["_members"],
     ["_batches", "checkpoints", "cli", "dask"],
-    ["lightning"],
+    ["lightning", "torch"],
     ["__init__", "__main__"],
 ]
 C_LAYERS = [

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from .. import _core
 from ..io import formats, objects, sharding, trees
 from ..io.contents import Contents
 from ..io.csv.reading import read_csv
 from ..io.files import index_name
 from ..io.formats.base import TEXT_SUFFIXES, Options, is_tensor, named_tensors
-from ..io.formats.pt_objects import set_as_record
 from ..io.records import Record, metadata_of
 from ..io.saving import sink_for
 from ..io.sinks import Sink
@@ -63,8 +61,6 @@ class _Conversion:
             losses.append(contents.simplified)
 
         tree = self.casts.apply(contents, tree, whole)
-        if self.format.name != "pt":
-            tree = _core.normalize(tree, set_as_record)  # every pickled module has a set
         with self.casts.reading():
             self._write(tree, self._metadata(contents))
         for loss in losses:

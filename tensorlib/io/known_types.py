@@ -21,7 +21,7 @@ _NUMBER = (
     r"numpy\.(?:bool|u?int(?:8|16|32|64)|u?longlong|float(?:16|32|64)|complex(?:64|128))"
     r"|ml_dtypes\.b?float\w+"
 )
-_TORCH_DTYPE = r"torch\.(?:bool|(?:q?u?int|b?float|complex|bits)\d\w*)"
+TORCH_DTYPE = r"torch\.(?:bool|(?:q?u?int|b?float|complex|bits)\d\w*)"
 _BIT_GENERATOR = r"numpy\.random\.(?:MT19937|PCG64|PCG64DXSM|Philox|SFC64)"
 NAMESPACES = ("argparse.Namespace", "types.SimpleNamespace")
 _PLAIN_DTYPE = r"[<>|][biufcSUO][0-9]{0,6}|[<>][mM]8(?:\[[a-zA-Z]+\])?"
@@ -122,7 +122,7 @@ def is_sound(record: Record) -> bool:
     if re.fullmatch(_BIT_GENERATOR, name):
         return record.keys() == {"__state__"} and _is_sound_state(record["__state__"])
     if not record:
-        return re.fullmatch(f"{_NUMBER}|{_TORCH_DTYPE}", name) is not None
+        return re.fullmatch(f"{_NUMBER}|{TORCH_DTYPE}", name) is not None
     if not record.keys() <= {"__args__", "__kwargs__"}:
         return False
     if "__kwargs__" in record and not name.startswith("datetime."):

@@ -36,7 +36,7 @@ def load(
     classes: Classes = None,
     storage_options: StorageOptions = None,
 ) -> Any:
-    """Load a .tl, .npy, .npz, safetensors, PyTorch or Torch7 file, or a sharded checkpoint.
+    """Load a .tl, NumPy, safetensors, PyTorch, pickle or Torch7 file, or a checkpoint's folder.
 
     The format is told by the contents. No code is run, and what is read is verified as far as the
     format has checksums. Raises FormatError on damage.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._core import FormatError
-from . import frameworks, known_types, trees
+from . import frameworks, known_types, quantized, trees
 from .formats.pt_objects import Reduction, reduction_of
 from .known_types import KNOWN, name_of
 from .records import NAMED_TUPLE, Record, Size, metadata_of
@@ -23,11 +23,12 @@ def with_objects(tree: Any, classes: dict[str, Any], framework: frameworks.Frame
 
 class Rebuilder:
     """``classes`` has the caller's, by name. A known type is made if it was saved to .tl as an
-    object, or if its name starts with one in ``known``. Dicts and lists are changed in place."""
+    object, is the framework's, or has a name that starts with one in ``known``. Dicts and lists
+    are changed in place."""
 
     def __init__(self, classes: dict[str, Any], framework: frameworks.Framework = None) -> None:
         self.classes, self.framework = classes, framework
-        self.known = {"torch."} if framework == "torch" else set()
+        self.known: set[str] = set()
         self._made: dict[int, tuple[Any, Any]] = {}  # by id: the node, to keep that id; its result
 
     def rebuild(self, tree: Any) -> Any:
@@ -67,7 +68,7 @@ class Rebuilder:
         if isinstance(node, set | frozenset):
             return type(node)(self._keys(node))
         items = tuple(map(self._value, node))
-        if type(node) is Size and "torch.Size".startswith(tuple(self.known)):
+        if type(node) is Size and self._is_wanted("torch.Size"):
             return self._known(Record("torch.Size", {"__args__": (items,)}))
         return type(node)(items)
 
@@ -87,14 +88,20 @@ class Rebuilder:
             except Exception as error:
                 error.add_note(f"It came from making a {name} again.")
                 raise
-        is_wanted = KNOWN in record.reduction_words or name.startswith(tuple(self.known))
+        is_wanted = KNOWN in record.reduction_words or self._is_wanted(name)
         is_known = is_wanted and known_types.is_sound(record)
         self._container(record)
         if is_known:
             return self._known(record)
         if name == JAX_KEY and self.framework == "jax" and record.keys() == {"impl", "data"}:
             return frameworks.jax_key(record["data"], record["impl"])
+        if self.framework == "torch" and name in (quantized.PACKED, quantized.QUANTIZED):
+            return quantized.to_torch(record)
         return record.plain_value() if record.has_plain_value() else record
+
+    def _is_wanted(self, name: str) -> bool:
+        is_torchs = self.framework == "torch" and name.startswith("torch.")
+        return is_torchs or name.startswith(tuple(self.known))
 
     def _known(self, record: Record) -> Any:
         """It stays a Record if its library or its time zone is missing, or its values are wrong."""

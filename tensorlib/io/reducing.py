@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _core
 from .._core import FormatError
-from . import known_types
+from . import known_types, quantized
 from .known_types import name_of
 from .records import NAMED_TUPLE, PARTS, PLAIN, Record, Size
 
@@ -89,8 +89,12 @@ class Reducer:
         self._lazy: dict[Any, Any] = {}  # by open file: its rows that are in the tree
 
     def __call__(self, obj: Any) -> Any:
-        if type(obj) in (OrderedDict, Counter, Size) or is_instance(obj, "torch", "Tensor"):
+        if type(obj) in (OrderedDict, Counter):
             return obj
+        if is_instance(obj, "torch", "Tensor"):
+            return quantized.from_torch(obj)
+        if type(obj) is Size:
+            return Record("torch.Size", {"__args__": (tuple(obj),)}) if self.format == "pt" else obj
         if isinstance(obj, Record):
             return self._as_pickled(obj) if self.format == "pt" else obj
         if is_stateful(obj):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._core import FormatError, TensorInfo
-from . import frameworks, known_types, trees
+from . import frameworks, known_types, quantized, trees
 from .known_types import name_of
 from .rebuilding import Rebuilder
 from .records import NAMED_TUPLE, Record, metadata_of, state_dict
@@ -48,6 +48,7 @@ class Restorer:
                 self._refuse(path, "is not in the file")
         if self._problems:
             raise ValueError(_listing(self._problems))
+        self._rebuilder.framework = self._targets.framework
         self._targets.read_new()
         for value in self._new:  # making these may still fail
             value()
@@ -86,6 +87,8 @@ class Restorer:
     def _match_array(self, stored: Any, target: Any, path: _Path) -> _Result:
         if isinstance(stored, Record) and stored.type_name == JAX_KEY:
             stored = stored.get("data")
+        if (own := quantized.from_torch(target)) is not target:
+            return self._match_quantized(stored, own, path)
         if isinstance(stored, trees.Unsupported):
             return self._refuse(path, f"has {stored.reason}, which tensorlib does not hold")
         if not isinstance(stored, TensorInfo):
@@ -94,6 +97,14 @@ class Restorer:
             return self._targets.add(stored, target)
         except (TypeError, ValueError, BufferError) as error:
             return self._refuse(path, str(error))
+
+    def _match_quantized(self, stored: Any, own: Record, path: _Path) -> _Result:
+        """Its scale is part of it, so it gives way to a new one."""
+        if not isinstance(stored, Record) or stored.type_name != own.type_name:
+            return self._refuse(path, f"is {_kind(stored)} in the file, but {_kind(own)} in into=")
+        if (stored.get("dtype"), stored.get("shape")) != (own["dtype"], own["shape"]):
+            return self._refuse(path, f"is not {own['dtype']} of shape {own['shape']} in the file")
+        return self._take(stored, None, path)
 
     def _match_object(self, stored: Any, obj: Any, path: _Path) -> _Result:
         state, outer_framework = obj.state_dict(), self._object_framework

@@ -64,14 +64,18 @@ class Targets:
         self._new: dict[tuple[int, Any], Tensor] = {}
         self._converted: dict[tuple[int, Framework], Any] = {}
         # By place, so that tied tensors are filled once.
-        self._in_memory: dict[Any, tuple[int, Tensor]] = {}
+        self._in_memory: dict[Any, tuple[int, Any]] = {}
         self._on_devices: dict[Any, tuple[int, Any]] = {}
-        self._of_torch: list[Any] = []
 
     def notice(self, value: Any) -> None:
         """New tensors are of the kind that the rest of the caller's tree has."""
         if type(value) not in (str, int, float):
             self._noticed.add(framework_of(value))
+
+    @property
+    def framework(self) -> Framework:
+        kinds: list[Framework] = ["torch", "jax", "numpy"]
+        return self._framework or next((kind for kind in kinds if kind in self._noticed), None)
 
     def new(self, info: TensorInfo, framework: Framework) -> Callable[[], Any]:
         """``framework`` is that of the object that it will go to."""
@@ -80,8 +84,7 @@ class Targets:
         t = self._empty(number, info, dtype)
 
         def converted() -> Any:
-            usual = next((f for f in ("torch", "jax", "numpy") if f in self._noticed), None)
-            chosen: Any = framework or self._framework or usual
+            chosen = framework or self.framework
             if (number, chosen) not in self._converted:
                 convert = frameworks.converter(chosen)
                 self._converted[number, chosen] = convert(t()) if convert else t()
@@ -114,9 +117,7 @@ class Targets:
         repeats = any(n > 1 and not s for n, s in zip(view.shape, view.strides, strict=True))
         if view.readonly or (repeats and view.size):
             raise ValueError("is read-only or broadcast in into=")
-        self._in_memory[_place_of(view)] = number, view
-        if is_instance(target, "torch", "Tensor"):
-            self._of_torch.append(target)
+        self._in_memory[_place_of(view)] = number, target
         return lambda: target
 
     def _add_immutable(self, number: int, info: TensorInfo, array: Any) -> Callable[[], Any]:
@@ -148,11 +149,13 @@ class Targets:
 
     def fill(self) -> None:
         self.has_begun = True
-        if tracked := [t for t in self._of_torch if not t.is_inference()]:
+        pairs, table = self._in_memory.values(), self.contents.table
+        of_torch = [target for _, target in pairs if is_instance(target, "torch", "Tensor")]
+        if tracked := [t for t in of_torch if not t.is_inference()]:
             # So that autograd refuses to go on from the old values.
             sys.modules["torch"].autograd.graph.increment_version(tracked)
-        pairs, table = self._in_memory.values(), self.contents.table
-        table.read_into([number for number, _ in pairs], [view for _, view in pairs])
+        # They are viewed again, since the caller's code has run, and PyTorch may have moved them.
+        table.read_into([number for number, _ in pairs], [_core.target(t) for _, t in pairs])
         for number, target in self._on_devices.values():
             _fill_on_device(table[number], target.detach())
 

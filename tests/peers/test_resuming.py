@@ -106,7 +106,7 @@ tl.save([model, trainer.optimizers[0]], f"{run}.tl")
 
 def train(code, run, kill_after=None, delay=0):
     """Returns the first step that it printed."""
-    environment = os.environ | {"RUN": run}
+    environment = os.environ | {"RUN": run, "OMP_NUM_THREADS": "1"}  # OpenMP crawls on busy cores
     with subprocess.Popen(python_command(code), stdout=subprocess.PIPE, env=environment) as process:
         first = int(process.stdout.readline())
         if kill_after is None:
@@ -257,6 +257,20 @@ def test_a_tensor_on_a_device_is_filled_through_a_small_buffer(format):
     data[30_000_000] ^= 1
     with pytest.raises(tl.FormatError, match=r"\[0\].*partly overwritten"):
         tl.loads(data, into=into)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["tl", "pt"])
+def test_a_quantised_model_is_restored(format):
+    saved, model = (
+        torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 3))) for _ in range(2)
+    )
+    data, x = tl.dumps(saved, format=format), torch.rand(2, 4)
+    assert torch.equal(tl.loads(data, into=model)(x), saved(x))
+    weight, _ = tl.loads(data, framework="torch")["0._packed_params._packed_params"]
+    assert torch.equal(weight, saved[0].weight())
+    with pytest.raises(ValueError, match="QuantizedTensor in the file, but a tensor"):
+        tl.loads(tl.dumps(weight), into=torch.zeros(3, 4))
 
 
 OF_TORCH = [torch.bfloat16, torch.device("cuda", 1), torch.Size([2, 3]), {torch.int8: 1}]

@@ -72,8 +72,11 @@ static const char *obstacle_to_reading(PyObject *torch, PyObject *tensor) {
     Py_XDECREF(base);
     if (is_plain < 0) return NULL;
     if (!is_plain)
-        return "it stands for other tensors. Make a plain one of it, as full_tensor() does of a "
-               "DTensor, to_tensor() of a MaskedTensor and to_padded_tensor() of a NestedTensor";
+        return strcmp(Py_TYPE(tensor)->tp_name, "DTensor") == 0
+                   ? "it is spread over processes. Save it with torch.distributed.checkpoint and "
+                     "tensorlib.torch.StorageWriter, or gather it with its full_tensor()"
+                   : "it stands for other tensors. Make a plain one of it, as to_tensor() does of "
+                     "a MaskedTensor and to_padded_tensor() of a NestedTensor";
     for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS; i++) {
         const int is_of_kind = truth_of(PyObject_GetAttrString(tensor, KINDS[i][0]));
         if (is_of_kind) return is_of_kind < 0 ? NULL : KINDS[i][1];
@@ -142,8 +145,9 @@ tl_tensor *tl_py_import_torch(tl_py_import *import, PyObject *tensor) {
                             : NULL;
     if (result && !check_backed(import, tensor, result)) Py_CLEAR(result);
     result = tl_py_align(import, result);
-    if (result && tl_py_import_stays_shared(import) && !forbid_growth(torch, tensor))
-        Py_CLEAR(result);
+    /* A target that is read into lasts for one call. FSDP resizes storages after a restore. */
+    const bool lasts = tl_py_import_stays_shared(import) && !import->any_alignment;
+    if (result && lasts && !forbid_growth(torch, tensor)) Py_CLEAR(result);
     import->refused = !result;
     Py_XDECREF(tensor);
     Py_XDECREF(torch);

@@ -32,7 +32,7 @@ class Format(NamedTuple):
     name: str
     signature: bytes  # a pattern for a file's first bytes
     read: Callable[[Source], Contents]
-    # It checks all of the tree before its first write.
+    # It gets plain values, Records and tensors, and checks them all before its first write.
     write: Callable[[Any, Sink, Options], None] | None = None
     # Asked with the first bytes and the file's name, if no format's signature matches.
     resembles: Callable[[bytes, str], object] | None = None
@@ -79,14 +79,15 @@ def is_tensor(value: Any) -> bool:
     return type(value) is Tensor or type(value) is TensorInfo
 
 
-def named_tensors(obj: Any, target: str, *, holds_packed: bool = False) -> dict[str, Any]:
-    """The object, if it is a flat dict of tensors whose keys are text."""
-    tree, rule = _core.normalize(obj), f"{target} holds a flat dict of tensors with str keys"
+def named_tensors(tree: Any, target: str, *, holds_packed: bool = False) -> dict[str, Any]:
+    """The tree, if it is a flat dict of tensors whose keys are text."""
+    rule = f"{target} holds a flat dict of tensors with str keys"
     if not isinstance(tree, dict) or quantized.is_packed(tree) or quantized.is_quantized(tree):
         raise refuse_value([], tree, rule)
     for key, value in tree.items():
         if not isinstance(key, str):
-            raise TypeError(f"cannot save {trees.place_text([key])}: its key is an int, and {rule}")
+            kind = "an int" if type(key) is int else "no str"
+            raise TypeError(f"cannot save {trees.place_text([key])}: its key is {kind}, and {rule}")
         if not is_tensor(value):
             if not (holds_packed and quantized.is_packed(value)):
                 raise refuse_value([key], value, rule)

@@ -144,8 +144,8 @@ def _fields(text: str) -> dict[str, str]:
     return fields
 
 
-def write(obj: Any, sink: Sink, options: Options) -> None:
-    if not is_tensor(tree := _core.normalize(obj)):
+def write(tree: Any, sink: Sink, options: Options) -> None:
+    if not is_tensor(tree):
         raise refuse_value([], tree, "a .npy file holds one tensor")
     sink.write(encode([], tree))
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..._core import FormatError, run_opcodes
-from ..records import Record
+from ..records import PARTS, Record
 from ..sources import Cursor
 from ..trees import set_items, too_deep
 from .base import text_or_bytes
@@ -25,9 +25,6 @@ _MAX_KEYS_PER_HASH = 64
 # A short reference to something large can ask for a copy of it, again and again.
 _FREE_COPYING = 1 << 20
 _COPYING_PER_BYTE = 8
-
-# Keys of a Record that are none of its object's fields.
-PARTS = frozenset(("__args__", "__kwargs__", "__items__", "__state__", "__callee__"))
 
 OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}

@@ -1,17 +1,14 @@
 """Which objects a PyTorch file may be given, and how a pickle makes one from its Record."""
 
 import re
-from collections import OrderedDict
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import trees
-from ..records import Record, Size, metadata_of
-from .pickles import PARTS
+from ..known_types import TORCH_DTYPE, is_sound
+from ..records import PARTS, Record
 
-_TORCH_DTYPE = r"torch\.(?:bool|(?:q?u?int|b?float|complex|bits)\d\w*)"
 _QSCHEME = r"torch\.per_(?:tensor|channel)_(?:affine|symmetric|affine_float_qparams)"
 
 # The weights of PyTorch's quantised layers, which are rearranged for its kernels when loaded.
@@ -21,15 +18,13 @@ _PACKED_PARAMS = re.compile(
 
 # Making one of these runs no code that its arguments choose. So they can be passed on unasked.
 _KNOWN = re.compile(
-    rf"""{_TORCH_DTYPE} | {_QSCHEME} | torch\.(?:Size|device)
+    rf"""{TORCH_DTYPE} | {_QSCHEME} | torch\.(?:Size|device)
     | builtins\.(?:set|frozenset|x?range|slice) | collections\.(?:OrderedDict|deque)
     | pathlib\.(?:_local\.)?(?:Pure)?(?:Posix|Windows)?Path
     | datetime\.(?:date|time|datetime|timedelta|timezone) | decimal\.Decimal | uuid\.UUID
     | argparse\.Namespace | types\.SimpleNamespace""",
     re.VERBOSE | re.ASCII,
 )
-
-_MEMBERS_OF_SETS = (type(None), bool, int, float, complex, str, bytes, frozenset, Record)
 
 
 class Reduction(NamedTuple):
@@ -46,6 +41,8 @@ class Reduction(NamedTuple):
 
 
 def is_known(record: Record) -> bool:
+    if is_sound(record):
+        return True
     if record.type_name == "numpy.dtype":
         return _is_plain_dtype(record)
     if record.type_name == "torch.ScriptObject":
@@ -74,8 +71,6 @@ def _is_plain_dtype(record: Record) -> bool:
 def reduction_of(record: Record) -> Reduction | None:
     """None if the record does not tell, or contradicts itself."""
     name = record.type_name
-    if name == "collections.OrderedDict" and record._reduction == "call items":
-        return Reduction(name, "call", items=record)  # whatever its keys are
     maker, *ways = (record._reduction or _usual_maker(record)).split() or [""]
     fields = {key: value for key, value in record.items() if key not in PARTS}
     state = record.get("__state__")
@@ -93,7 +88,7 @@ def reduction_of(record: Record) -> Reduction | None:
         fields if "items" in ways else None,
         state,
     )
-    is_sound = (
+    is_whole = (
         (maker in ("call", "new") or (maker == "name" and not record))
         and re.fullmatch(r"[^\s.]+(?:\.[^\s.]+)+", name)
         and isinstance(parts.callee, Record | None)
@@ -101,36 +96,10 @@ def reduction_of(record: Record) -> Reduction | None:
         and isinstance(parts.keywords, dict | None)
         and isinstance(parts.appended, list | None)
     )
-    return parts if is_sound else None
+    return parts if is_whole else None
 
 
 def _usual_maker(record: Record) -> str:
-    if re.fullmatch(f"{_TORCH_DTYPE}|{_QSCHEME}", record.type_name):
+    if re.fullmatch(f"{TORCH_DTYPE}|{_QSCHEME}", record.type_name):
         return "name"
     return "call" if "__args__" in record and "__kwargs__" not in record else "new"
-
-
-def as_record(value: Any) -> Any:
-    """The Record of a container that a PyTorch file tells from its base type, or the value."""
-    kind = type(value)
-    if kind is OrderedDict and metadata_of(value) is None:
-        record = Record("collections.OrderedDict", value)
-        record._reduction = "call items"
-        return record
-    if kind is Size or (kind.__module__, kind.__name__) == ("torch", "Size"):
-        return Record("torch.Size", {"__args__": (tuple(value),)})
-    return set_as_record(value)
-
-
-def set_as_record(value: Any) -> Any:
-    if type(value) not in (set, frozenset) or not all(map(_stays_hashable, value)):
-        return value
-    members = sorted(value, key=trees.shown)  # so that equal input gives equal bytes
-    return Record(f"builtins.{type(value).__name__}", {"__args__": (members,)})
-
-
-def _stays_hashable(member: Any) -> bool:
-    """A NumPy scalar would come back as a tensor."""
-    if type(member) in (tuple, Size):
-        return all(map(_stays_hashable, member))
-    return type(member) in _MEMBERS_OF_SETS

@@ -8,7 +8,6 @@ import struct
 from collections import Counter, OrderedDict
 from typing import Any
 
-from ... import _core
 from ..._core import Tensor, TensorInfo
 from .. import quantized, trees
 from ..pieces import Leaf
@@ -18,7 +17,7 @@ from ..slices import contiguous_strides
 from .archives import Member, write_archive
 from .base import Options
 from .pickles import OLD_MODULES
-from .pt_objects import Reduction, as_record, is_known, reduction_of
+from .pt_objects import Reduction, is_known, reduction_of
 
 STORAGE_CLASSES = {
     "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32",
@@ -32,8 +31,8 @@ _LONGEST_INT = 255
 _MOST_NAMED = 50
 
 
-def write(obj: Any, sink: Sink, options: Options) -> None:
-    pickler, tree = _Pickler(options.classes), _core.normalize(obj, as_record)
+def write(tree: Any, sink: Sink, options: Options) -> None:
+    pickler = _Pickler(options.classes)
     pickler.value(tree)
     if pickler.unnamed:
         (name, place), *_ = pickler.unnamed.items()
@@ -86,14 +85,8 @@ class _Pickler:
             case Record():
                 self._object(self._take_apart(node))
             case OrderedDict():
-                self._object(
-                    Reduction(
-                        "collections.OrderedDict",
-                        "call",
-                        items=node,
-                        state={"_metadata": metadata_of(node)},
-                    )
-                )
+                state = None if metadata_of(node) is None else {"_metadata": metadata_of(node)}
+                self._object(Reduction("collections.OrderedDict", "call", items=node, state=state))
             case Counter():
                 self._global("collections Counter")
                 self._members(
