@@ -30,7 +30,9 @@ def public_members():
         yield from ((prefix + name, getattr(module, name)) for name in module.__all__)
     classes = {"t": tl.Tensor, "info": type(tl.__array_namespace_info__())}
     classes |= {"loader": type(tl.batches(tl.ones(1), 1))}
-    classes |= {kind.__name__: kind for kind in (tl.Reader, tl.LazyTensor, tl.Writer)}
+    classes |= {
+        kind.__name__: kind for kind in (tl.Reader, tl.LazyTensor, tl.Writer, tl.Checkpoints)
+    }
     for prefix, kind in classes.items():
         yield from ((f"{prefix}.{n}", getattr(kind, n)) for n in dir(kind) if n[0] != "_")
 

@@ -11,7 +11,7 @@ from ..io import objects, trees
 from ..io.casting import is_floating
 from ..io.contents import Contents
 from ..io.files import name_of
-from ..io.formats.pt_objects import set_as_record
+from ..io.known_types import take_apart
 from .differences import Difference, difference, distances
 from .listing import kind_of, summary
 from .scanning import scan
@@ -151,7 +151,7 @@ def _pairs(first: Any, second: Any) -> Iterator[tuple[tuple[Any, ...], Any, Any]
             if (id(a), id(b)) in seen and (a or b):
                 continue
             seen[id(a), id(b)] = a, b
-            a, b = set_as_record(a), set_as_record(b)
+            a, b = (take_apart(n) if type(n) in (set, frozenset) else n for n in (a, b))
             if isinstance(a, dict) == isinstance(b, dict):
                 ours, theirs = _members(a), _members(b)
                 for key in reversed(ours | theirs):

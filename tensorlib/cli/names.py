@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..io import trees
+from ..io.known_types import KNOWN, NAMESPACES
 from ..io.records import Record, Size
 
 MODULE_FIELDS = ("_parameters", "_buffers", "_modules")
@@ -16,8 +17,11 @@ def is_module(node: Any) -> bool:
 
 
 def has_members(node: Any) -> bool:
-    """PyTorch's own values, such as a quantised tensor, mean nothing in parts."""
-    if isinstance(node, Record) and node.type_name.startswith("torch."):
+    """A value such as a quantised tensor, a path or a torch.device means nothing in parts."""
+    if isinstance(node, Record) and (
+        node.type_name.startswith(("torch.", "tensorlib."))
+        or (KNOWN in node._words and node.type_name not in NAMESPACES)
+    ):
         return is_module(node)
     return isinstance(node, dict | list | tuple) and not isinstance(node, Size)
 

@@ -77,7 +77,7 @@ def take_apart(obj: Any) -> Record | None:
         return record
     if name in NAMESPACES:
         record = _record(name, "new")
-        record.set_state(vars(obj))
+        record._set_state(vars(obj))
         return record
     if name == "torch.dtype":
         return _record(str(obj), "name")

@@ -88,7 +88,7 @@ class Rebuilder:
             except Exception as error:
                 error.add_note(f"It came from making a {name} again.")
                 raise
-        is_wanted = KNOWN in record.reduction_words or self._is_wanted(name)
+        is_wanted = KNOWN in record._words or self._is_wanted(name)
         is_known = is_wanted and known_types.is_sound(record)
         self._container(record)
         if is_known:
@@ -97,7 +97,7 @@ class Rebuilder:
             return frameworks.jax_key(record["data"], record["impl"])
         if self.framework == "torch" and name in (quantized.PACKED, quantized.QUANTIZED):
             return quantized.to_torch(record)
-        return record.plain_value() if record.has_plain_value() else record
+        return record._plain_value() if record._has_plain_value() else record
 
     def _is_wanted(self, name: str) -> bool:
         is_torchs = self.framework == "torch" and name.startswith("torch.")

@@ -34,10 +34,10 @@ class Record(dict[Any, Any]):
         return f"Record({self.type_name!r}, {super().__repr__()})"
 
     @property
-    def reduction_words(self) -> list[str]:
+    def _words(self) -> list[str]:
         return (self._reduction or "").split()
 
-    def set_state(self, state: Any) -> None:
+    def _set_state(self, state: Any) -> None:
         """Attributes become fields, unless they could be taken for something else there."""
         is_slots = type(state) is tuple and len(state) == 2 and state[0] is None
         fields = state[1] if is_slots else state
@@ -47,14 +47,14 @@ class Record(dict[Any, Any]):
         elif state is not None:
             self["__state__"] = state
 
-    def has_plain_value(self) -> bool:
+    def _has_plain_value(self) -> bool:
         """True if its object was also a tuple, an int or a str, which will do without its class."""
         match self.get("__args__"):
-            case (int() | str(),) if PLAIN in self.reduction_words:
+            case (int() | str(),) if PLAIN in self._words:
                 return True
         return self._reduction == NAMED_TUPLE
 
-    def plain_value(self) -> Any:
+    def _plain_value(self) -> Any:
         return tuple(self.values()) if self._reduction == NAMED_TUPLE else self["__args__"][0]
 
 

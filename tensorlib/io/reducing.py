@@ -162,15 +162,15 @@ class Reducer:
         if not PARTS.isdisjoint(record):
             raise TypeError(f"{name_of(type(obj))} has a key that a Record keeps for itself")
         given = {"__args__": arguments, "__kwargs__": keywords, "__items__": list(appended or ())}
-        record.set_state(state)
+        record._set_state(state)
         record.update({key: part for key, part in given.items() if part})
         return record
 
     def _as_pickled(self, record: Record, kind: type | None = None) -> Any:
         """For a PyTorch file. ``kind`` is the class of an object that was just taken apart."""
         is_named = record.type_name in self.classes
-        if not is_named and record.has_plain_value():
-            return record.plain_value()
+        if not is_named and record._has_plain_value():
+            return record._plain_value()
         if kind and not is_named:
             raise TypeError(
                 f"it is a {record.type_name}, whose code torch.load would run. "
@@ -179,7 +179,7 @@ class Reducer:
         if kind and "." in kind.__qualname__:
             raise TypeError(f"torch.load would not find {record.type_name}: it is not top-level")
         if record._reduction == NAMED_TUPLE:
-            record = Record(record.type_name, {"__args__": record.plain_value()})
+            record = Record(record.type_name, {"__args__": record._plain_value()})
             record._reduction = "new"
         return record
 

@@ -80,7 +80,7 @@ class Restorer:
         if is_named_tuple(target) or not isinstance(target, list | tuple):
             return self._match_fields(stored, target, path, inner)
         if isinstance(stored, Record) and stored._reduction == NAMED_TUPLE:
-            stored = stored.plain_value()
+            stored = stored._plain_value()
         items = self._match_items(stored, target, path, inner)
         return items if isinstance(target, list) else lambda: tuple(items())
 
