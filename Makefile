@@ -105,7 +105,7 @@ stress-plain: .venv/built
 FUZZ_OPTIONS ?= -max_total_time=600
 PYTHON_FUZZ_OPTIONS ?= $(FUZZ_OPTIONS)
 FUZZ_FLAGS := -artifact_prefix=build/fuzz/ -timeout=10 -verbosity=0 -print_final_stats=1
-fuzz: $(addprefix fuzz-,table tl csv sniffer npy zip safetensors shards pickle plain torchscript t7 dcp)
+fuzz: $(addprefix fuzz-,table tl objects csv sniffer npy zip safetensors shards pickle plain torchscript t7 dcp)
 
 fuzz-table: build/fuzz/fuzz_table
 	@mkdir -p build/fuzz/table

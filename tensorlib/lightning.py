@@ -3,11 +3,12 @@
 import os
 import sys
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from lightning.fabric import plugins
 
-from .checkpoints.background import Saving, start
+from .checkpoints.background import Saving, check_options, start
 from .checkpoints.folders import folder_at
 from .io.loading import load
 from .io.rebuilding import Rebuilder
@@ -24,11 +25,10 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
     """
 
     def __init__(self, **options: Any) -> None:
+        check_options(options)
         self._options: dict[str, Any] = options | {"classes": listed(options.get("classes"))}
         self._saving: Saving | None = None
         self._to_remove: list[Any] = []
-        self._is_torn_down = False
-        self._final_step: int | None = None
         if twin := sys.modules.get("lightning_fabric.plugins"):  # what pytorch_lightning checks for
             twin.CheckpointIO.register(CheckpointIO)
 
@@ -42,10 +42,12 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
         file = self._located(path, storage_options)
         folder = folder_at(file.beside("") if isinstance(file, Url) else os.path.dirname(file))
         folder.create()
-        is_tl = str(file).endswith(".tl") or self._options.keys() & {"compression", "metadata"}
+        is_tl = str(file).endswith(".tl") or any(
+            map(self._options.get, ("compression", "metadata"))
+        )
         options = folder.options | {"format": "tl" if is_tl else "pt"} | self._options
         self._saving = start(checkpoint, file, options, self._remove_old)
-        if not self._is_training(checkpoint.get("global_step")):
+        if not _may_run_on(sys._getframe()):
             self.wait()
 
     def load_checkpoint(
@@ -54,10 +56,8 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
         """Its tensors are on the CPU, from where Lightning moves them."""
         self.wait()
         classes = [c for c in self._options["classes"] if not isinstance(c, str)]
-        rebuilder = Rebuilder({}, "torch")
-        rebuilder.known.add("")  # all of them, which a PyTorch file would give as Records
         checkpoint = load(self._located(path), framework="torch", classes=classes)
-        result: dict[str, Any] = rebuilder.rebuild(checkpoint)
+        result: dict[str, Any] = Rebuilder({}, "torch", all_known=True).rebuild(checkpoint)
         return result
 
     def remove_checkpoint(self, path: Any) -> None:
@@ -66,7 +66,6 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
             self.wait()
 
     def teardown(self) -> None:
-        self._is_torn_down, self._final_step = True, None
         self.wait()
 
     def wait(self) -> None:
@@ -78,14 +77,6 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
                 self._to_remove.clear()  # they are all that is left
                 raise error
         self._remove_old()
-
-    def _is_training(self, step: int | None) -> bool:
-        """After ``fit`` nobody would wait for a save, and the next line may read the file. So saves
-        are in the foreground from then on, until the steps go up again."""
-        if self._is_torn_down and step is not None:
-            self._final_step = step if self._final_step is None else self._final_step
-            self._is_torn_down = step <= self._final_step
-        return not self._is_torn_down
 
     def _located(self, path: Any, storage_options: Any = None) -> Any:
         options = storage_options or self._options.get("storage_options")
@@ -100,3 +91,28 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
                     file.request(lambda system, path: system.rm_file(path))
                 else:
                     os.remove(file)
+
+
+def _may_run_on(frame: FrameType | None) -> bool:
+    """Whether the caller can do without the file for now. Lightning does not say who that is.
+
+    Only ModelCheckpoint can, and not if it is about to link to the file, to upload it, or to look
+    whether its name is taken.
+    """
+    while frame and not (
+        frame.f_code.co_name == "_save_checkpoint"
+        and str(frame.f_globals.get("__name__")).endswith("callbacks.model_checkpoint")
+    ):
+        frame = frame.f_back
+    if frame is None:
+        return False
+    callback, trainer = frame.f_locals["self"], frame.f_locals["trainer"]
+    if callback.save_last == "link" or any(
+        getattr(log, "_log_model", 0) for log in trainer.loggers
+    ):
+        return False
+    name = callback.filename or "{step}"
+    is_by_epoch = callback.every_n_epochs and repr(trainer.val_check_interval) == "1.0"
+    return bool(
+        callback.save_top_k in (0, 1) or "{step" in name or ("{epoch" in name and is_by_epoch)
+    )

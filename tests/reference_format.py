@@ -50,9 +50,9 @@ def frame(index, body=b"", version=1, length=None):
     return header + crc(header) + body + index + crc(index)
 
 
-def _read_varint(stream):
+def read_varint(stream):
     byte = stream.read(1)[0]
-    return byte if byte < 0x80 else byte & 0x7F | _read_varint(stream) << 7
+    return byte if byte < 0x80 else byte & 0x7F | read_varint(stream) << 7
 
 
 def _read_value(stream, tensors):
@@ -65,7 +65,7 @@ def _read_value(stream, tensors):
         return struct.unpack("<d", stream.read(8))[0]
     if tag == 6:
         return complex(*struct.unpack("<dd", stream.read(16)))
-    n = _read_varint(stream)
+    n = read_varint(stream)
 
     def member():
         return _read_value(stream, tensors)
@@ -106,13 +106,13 @@ def _read_block(table, payload, position, size, codec, itemsize):
 
 def _read_tensors(entries, body):
     payloads = []
-    for _ in range(_read_varint(entries)):
+    for _ in range(read_varint(entries)):
         code, codec, shift, ndim = entries.read(4)
-        dtype, shape = DTYPES[code], [_read_varint(entries) for _ in range(ndim)]
+        dtype, shape = DTYPES[code], [read_varint(entries) for _ in range(ndim)]
         nbytes = math.prod(shape) * dtype.itemsize
         alignment = 64 if nbytes >= 64 else dtype.itemsize if nbytes else 1
         assert not any(body.read(-body.tell() % alignment))
-        payload = body.read(_read_varint(entries) if codec else nbytes)
+        payload = body.read(read_varint(entries) if codec else nbytes)
         payloads.append((payload, nbytes, codec, 1 << shift, dtype, shape))
     tensors = []
     for payload, nbytes, codec, block, dtype, shape in payloads:
@@ -134,8 +134,8 @@ def read(data):
     assert data[-4:] == crc(data[offset:-4])
     index, sections = io.BytesIO(data[offset:-4]), {}
     while index.tell() < length - offset - 4:
-        number = _read_varint(index)
-        sections[number] = io.BytesIO(index.read(_read_varint(index)))
+        number = read_varint(index)
+        sections[number] = io.BytesIO(index.read(read_varint(index)))
     body = io.BytesIO(data)
     body.seek(32)
     tensors = _read_tensors(sections[1], body)

@@ -15,7 +15,7 @@ from .. import _core
 from .._core import Tensor
 from ..io import formats, pending
 from ..io.compression import Zstd
-from ..io.files import Path, Writable, absolute, as_path, name_of
+from ..io.files import Path, Writable, absolute, as_path, index_name, name_of
 from ..io.reducing import Classes, Reducer, names_of
 from ..io.remote.urls import Url, located
 from ..io.saving import check_order, save
@@ -63,19 +63,25 @@ def start(
     return future
 
 
+def check_options(options: dict[str, Any]) -> None:
+    if unknown := options.keys() - (save.__kwdefaults__ or {}).keys():
+        raise TypeError(f"save has no option {min(unknown)!r}")
+
+
 def _reducer_for(file: Any, **options: Any) -> Reducer:
     """A wrong option is refused here, and not in the background."""
-    if unknown := options.keys() - save.__kwdefaults__.keys():  # type: ignore[union-attr]
-        raise TypeError(f"save has no option {min(unknown)!r}")
+    check_options(options)
     compression, metadata = options.get("compression"), options.get("metadata")
     _core.Builder(metadata, False)
     name = file.name if isinstance(file, Url) else as_path(file)
+    classes: Classes = options.get("classes")
+    if options.get("max_shard_size") is not None or index_name(name or ""):
+        return Reducer(names_of(classes), "shards")
     format = formats.for_writing(
         name, options.get("format"), needs_tl=bool(compression or metadata)
     )
     if format.name == "tl":
         Zstd.named(compression)
-    classes: Classes = options.get("classes")
     return Reducer(names_of(classes), format.name)
 
 

@@ -13,7 +13,7 @@ from ..io.files import Path, as_path, name_of
 from ..io.loading import load
 from ..io.reducing import listed
 from ..io.remote.urls import Url, located
-from .background import Saving, start
+from .background import Saving, check_options, start
 from .folders import folder_at
 
 
@@ -27,6 +27,7 @@ class Checkpoints:
     def __init__(self, folder: Path, *, keep: int | None = None, **options: Any) -> None:
         if keep is not None and operator.index(keep) < 1:
             raise ValueError(f"keep is None or at least 1, not {keep}")
+        check_options(options)
         if options.get("max_shard_size") is not None:
             raise ValueError("a checkpoint is one file, so it takes no max_shard_size")
         place = located(folder, options.pop("storage_options", None))
@@ -44,7 +45,7 @@ class Checkpoints:
         """Those that are saved, in ascending order. It waits for a save that is under way."""
         self.wait()
         pending.after(self._folder.place)
-        return self._listed_steps()
+        return sorted(self._files())
 
     @property
     def latest(self) -> int | None:
@@ -73,7 +74,7 @@ class Checkpoints:
             raise FileNotFoundError(errno.ENOENT, problem, name_of(self._folder.place))
         options.setdefault("classes", [c for c in self._options["classes"] if type(c) is not str])
         try:
-            file = self._folder.file(self._name(step))
+            file = self._folder.file(self._files()[step])
             return load(file, into=into, **options)
         except FormatError as error:
             before = max((other for other in steps if other < step), default=None)
@@ -107,13 +108,18 @@ class Checkpoints:
     def _name(self, step: int) -> str:
         return f"step-{step:08d}.{self._suffix}"
 
-    def _listed_steps(self) -> list[int]:
-        matches = (re.fullmatch(r"step-([0-9]+)\.\w+", name) for name in self._folder.names())
-        return sorted(int(m[1]) for m in matches if m and m[0] == self._name(int(m[1])))
+    def _files(self) -> dict[int, str]:
+        """By step. Those of another format count too, or a change of format would restart a run."""
+        files = {}
+        for name in sorted(self._folder.names(), key=lambda name: name.endswith(self._suffix)):
+            match = re.fullmatch(r"step-([0-9]{8}|[1-9][0-9]{8,})\.(\w+)", name)
+            if match and match[2] in formats.NAMES:
+                files[int(match[1])] = name
+        return files
 
     def _remove_before(self, saved: int) -> None:
         """Higher steps, which the run has gone back from, stay and do not count."""
         if self._keep is not None:
-            for step in [step for step in self._listed_steps() if step <= saved][: -self._keep]:
+            for step in sorted(step for step in self._files() if step <= saved)[: -self._keep]:
                 with suppress(FileNotFoundError):
                     self._folder.remove(self._name(step))

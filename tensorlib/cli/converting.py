@@ -148,7 +148,7 @@ class _Conversion:
 
 def _require_flat(tree: Any, target: str) -> None:
     try:
-        named_tensors(tree, target)
+        named_tensors(tree, target, holds_packed=True)  # the format has the last word on those
     except TypeError as error:
         advice = "Or use --key, --flatten or --drop to make a flat dict of tensors"
         raise TypeError(f"{error}. {advice}") from None

@@ -53,6 +53,7 @@ def to_cast(tree: Any) -> set[TensorInfo]:
     infos = [(n, i) for members in layers.values() for n, i in members if type(i) is TensorInfo]
     if kept:  # these lie beside no weight
         kept.update(info for name, info in infos if _ACTIVATION_SCALE.fullmatch(name))
+    kept.update(info for name, info in infos if name == "step" and not info.shape)  # a count
     floating = {info for _, info in infos if is_floating(info.dtype)}
     return {info for info in floating - kept if info.dtype.name != "float8_e8m0fnu"}
 

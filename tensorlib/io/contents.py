@@ -1,7 +1,7 @@
 """Contents: what every format gives load, open, verify and the command."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -66,7 +66,7 @@ class Contents:
 
     def number_of(self, info: TensorInfo) -> int:
         """The row of a leaf of that tree."""
-        return self.table.numbers[info]
+        return info.number if info.table is self.table else self.table.numbers[info]
 
     def peek(self, node: Node) -> tuple[type | None, int, bool]:
         """dict, list or None; the length; and whether open() should make a lazy view of it."""
@@ -92,14 +92,17 @@ class Contents:
         """The node of a state dict's ``_metadata``."""
         return metadata_of(node)
 
-    def select(self, keys: Iterable[Key]) -> tuple[dict[Any, Node], list[int]]:
+    def select(
+        self, keys: Iterable[Any], rebuild: Callable[[list[Any]], list[Any]]
+    ) -> tuple[dict[Any, Node], list[int]]:
         """The nodes of some top-level keys, and the rows in them.
 
         A state dict's ``_metadata`` comes along, under ``trees.METADATA``.
         """
         if self.peek(self.root)[0] is not dict:
             raise TypeError("keys= needs a file that holds a dict")
-        children = dict(self.children(self.root))
+        children = self.children(self.root)
+        children = dict(zip(rebuild(list(children)), children.values(), strict=True))
         try:
             nodes: dict[Any, Node] = {key: children[key] for key in keys}
         except KeyError as error:

@@ -33,7 +33,8 @@ def main_file(folder: str | Url) -> tuple[str, Source]:
     raise IsADirectoryError(
         errno.EISDIR,
         f"Is a directory, and has neither the {DCP_INDEX} of a finished distributed checkpoint "
-        f"nor a model's weights ({', '.join(_MODEL_FILES)})",
+        "nor a model's weights, such as model.safetensors. For a folder of numbered steps, use "
+        "Checkpoints(folder).restore()",
         name_of(folder),
     )
 

@@ -6,13 +6,14 @@ Each is stored as a Record of a call to its class, which is also how a pickle ma
 import re
 import sys
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from .. import _dtypes
 from . import trees
-from .records import Record
+from .records import PARTS, Record
 
 KNOWN = "known"  # in a Record's reduction: it was saved from the object itself
 
@@ -25,6 +26,8 @@ TORCH_DTYPE = r"torch\.(?:bool|(?:q?u?int|b?float|complex|bits)\d\w*)"
 _BIT_GENERATOR = r"numpy\.random\.(?:MT19937|PCG64|PCG64DXSM|Philox|SFC64)"
 NAMESPACES = ("argparse.Namespace", "types.SimpleNamespace")
 _PLAIN_DTYPE = r"[<>|][biufcSUO][0-9]{0,6}|[<>][mM]8(?:\[[a-zA-Z]+\])?"
+# Beyond these, making an object could take quadratic time. It then stays a Record.
+_LONGEST_VALUE, _MOST_SEEDS = 4096, 1024
 _ZONE = r"[\w+-]+(?:/[\w+-]+){0,2}"
 
 
@@ -94,7 +97,7 @@ def take_apart(obj: Any) -> Record | None:
     if re.fullmatch(_BIT_GENERATOR, name := re.sub(r"\._\w+", "", name)):
         record = _record(name, "call")
         seeds = getattr(obj.seed_seq, "state", None)  # which spawn() goes by
-        record["__state__"] = _with_lists(obj.state | {"seed_seq": seeds})
+        record._set_state(_with_lists(obj.state | {"seed_seq": seeds}))
         return record
     return None
 
@@ -120,21 +123,28 @@ def is_sound(record: Record) -> bool:
     if name in NAMESPACES:
         return not arguments and type(record.get("__state__", {})) is dict
     if re.fullmatch(_BIT_GENERATOR, name):
-        return record.keys() == {"__state__"} and _is_sound_state(record["__state__"])
-    if not record:
+        return PARTS.isdisjoint(record) and _is_sound_state(dict(record))
+    if not record and name != "collections.deque":
         return re.fullmatch(f"{_NUMBER}|{TORCH_DTYPE}", name) is not None
-    if not record.keys() <= {"__args__", "__kwargs__"}:
+    if name == "collections.deque" and record.keys() <= {"__args__", "__items__"}:
+        match arguments, record.get("__items__", []):
+            case () | (list() | (), int() | None), list():
+                return True
+    if not record.keys() <= {"__args__", "__kwargs__"} or type(arguments) is not tuple:
         return False
     if "__kwargs__" in record and not name.startswith("datetime."):
         return False
-    return type(arguments) is tuple and _are_sound_arguments(name, arguments)
+    is_copied = name in ("builtins.bytearray", "numpy.bytes_", "numpy.str_")
+    if len(arguments) > _LONGEST_VALUE or (
+        not is_copied and sum(map(trees.bulk, arguments)) > _LONGEST_VALUE
+    ):
+        return False
+    return _are_sound_arguments(name, arguments)
 
 
 def _are_sound_arguments(name: str, arguments: tuple[Any, ...]) -> bool:
     match name, arguments:
         case "builtins.set" | "builtins.frozenset", (list(),):
-            return True
-        case "collections.deque", (list(), int() | None):
             return True
         case ("builtins.bytearray" | "numpy.bytes_", (bytes(),)) | ("torch.Size", (tuple(),)):
             return True
@@ -168,7 +178,9 @@ def _is_sound_state(state: Any) -> bool:
             limits = [(inner.get("pos", 0), 624), (state.get("buffer_pos", 0), 4)]
             limits.append((seeds["pool_size"] if seeds else 0, 1024))
             is_within = all(type(number) is int and 0 <= number <= most for number, most in limits)
-            return is_within and not trees.has_objects(state)
+            parts = [node for _, node, _ in islice(trees.walk(seeds), _MOST_SEEDS + 1)]
+            is_small = len(parts) <= _MOST_SEEDS and sum(map(trees.bulk, parts)) <= _LONGEST_VALUE
+            return is_within and is_small and not trees.has_objects(state)
     return False
 
 
@@ -182,10 +194,13 @@ def make(record: Record) -> Any:
         vars(namespace).update(record.get("__state__", record))
         return namespace
     if re.fullmatch(_BIT_GENERATOR, record.type_name):
-        seeds = record["__state__"]["seed_seq"]
+        seeds = record["seed_seq"]
         source = kind(np.random.SeedSequence(**seeds) if seeds else None)
-        source.state = record["__state__"]
+        source.state = dict(record)
         return source
+    if record.type_name == "collections.deque":
+        items, most = record.get("__args__", ((), None))
+        return kind([*items, *record.get("__items__", ())], most)
     if kind in (set, frozenset):
         trees.check_hashes(record["__args__"][0])
     return kind(*record["__args__"], **record.get("__kwargs__", {})) if record else kind

@@ -15,7 +15,7 @@ from .formats import tl
 from .formats.base import Options
 from .frameworks import Framework, converter
 from .rebuilding import Rebuilder, with_objects
-from .records import metadata_of, state_dict
+from .records import state_dict
 from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
 from .sinks import Spool
@@ -155,7 +155,7 @@ def _loader(
 
     def load_object(contents: Contents) -> Any:
         contents.refuse_manifest()
-        nodes, numbers = (None, None) if wanted is None else contents.select(wanted)
+        nodes, numbers = (None, None) if wanted is None else _select(contents, wanted, classes)
         if cast is not None:
             tensors = _cast(contents, numbers, cast)
         else:
@@ -174,6 +174,12 @@ def _listed(keys: Iterable[Any] | None) -> list[Any] | None:
     if isinstance(keys, (str, bytes)):
         raise TypeError(f"keys takes a list of keys, such as [{keys!r}]")
     return None if keys is None else list(keys)
+
+
+def _select(
+    contents: Contents, keys: list[Any], classes: dict[str, Any]
+) -> tuple[dict[Any, Node], list[int]]:
+    return contents.select(keys, lambda stored: with_objects(stored, classes))
 
 
 def _picked(contents: Contents, nodes: dict[Any, Node], leaves: Any) -> dict[Any, Any]:
@@ -201,8 +207,8 @@ def _restore(
     dtype: Any,
     classes: dict[str, Any],
 ) -> Any:
-    from .restoring import Restorer
-    from .targets import Targets
+    from .restoring.matching import Restorer
+    from .restoring.targets import Targets
 
     wanted, targets = _listed(keys), Targets(framework, dtype)
     if wanted is not None and isinstance(into, dict):
@@ -211,12 +217,12 @@ def _restore(
     def restore_object(contents: Contents) -> Any:
         contents.refuse_manifest()
         targets.contents = contents
-        stored = contents.tree()
-        if wanted is not None:
-            contents.select(wanted)  # which checks them
-            picked, metadata = {key: stored[key] for key in wanted}, metadata_of(stored)
-            stored = picked if metadata is None else state_dict(picked, metadata)
-        return Restorer(targets, Rebuilder(classes, framework), strict=strict).restore(stored, into)
+        if wanted is None:
+            stored = contents.tree()
+        else:
+            stored = _picked(contents, _select(contents, wanted, classes)[0], list(contents.table))
+        rebuilder = Rebuilder(classes, framework, all_known=True)
+        return Restorer(targets, rebuilder, strict=strict).restore(stored, into)
 
     try:
         return apply(restore_object)

@@ -1,5 +1,8 @@
 """Makes objects again from the Records in a loaded tree. Only we or the caller choose the class."""
 
+import copy
+import dataclasses
+import enum
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -22,13 +25,21 @@ def with_objects(tree: Any, classes: dict[str, Any], framework: frameworks.Frame
 
 
 class Rebuilder:
-    """``classes`` has the caller's, by name. A known type is made if it was saved to .tl as an
-    object, is the framework's, or has a name that starts with one in ``known``. Dicts and lists
-    are changed in place."""
+    """Changes dicts and lists in place. ``classes`` has those that the caller trusts, by name.
 
-    def __init__(self, classes: dict[str, Any], framework: frameworks.Framework = None) -> None:
-        self.classes, self.framework = classes, framework
-        self.known: set[str] = set()
+    A known type is made if it was saved to .tl as an object, if it is the framework's, or with
+    ``all_known``.
+    """
+
+    def __init__(
+        self,
+        classes: dict[str, Any],
+        framework: frameworks.Framework = None,
+        *,
+        all_known: bool = False,
+    ) -> None:
+        self.classes, self.framework, self._all_known = classes, framework, all_known
+        self.data_classes: dict[str, Any] = {}  # these get their fields, and are never called
         self._made: dict[int, tuple[Any, Any]] = {}  # by id: the node, to keep that id; its result
 
     def rebuild(self, tree: Any) -> Any:
@@ -37,8 +48,10 @@ class Rebuilder:
         except RecursionError:
             raise FormatError("its objects are nested too deeply to be made again") from None
 
-    def make(self, kind: Any, record: Record) -> Any:
-        """An instance whose members have all been made."""
+    def make(self, kind: Any, record: Record, changes: dict[Any, Any]) -> Any:
+        """An instance like the one that was taken apart as ``record``, with other members."""
+        record = copy.copy(record)
+        record.update(changes)
         for member in record.values():
             self._made[id(member)] = member, member
         return self._instance(kind, record)
@@ -82,14 +95,15 @@ class Rebuilder:
 
     def _object(self, record: Record) -> Any:
         name = record.type_name
-        if name in self.classes:
+        kind = self.classes.get(name) or self.data_classes.get(name)
+        if kind and (name in self.classes or _is_only_data(kind, record)):
             try:
-                return self._instance(self.classes[name], record)
+                return self._instance(kind, record)
             except Exception as error:
                 error.add_note(f"It came from making a {name} again.")
                 raise
         is_wanted = KNOWN in record._words or self._is_wanted(name)
-        is_known = is_wanted and known_types.is_sound(record)
+        is_known = is_wanted and not self._shares_items(record) and known_types.is_sound(record)
         self._container(record)
         if is_known:
             return self._known(record)
@@ -100,8 +114,14 @@ class Rebuilder:
         return record._plain_value() if record._has_plain_value() else record
 
     def _is_wanted(self, name: str) -> bool:
-        is_torchs = self.framework == "torch" and name.startswith("torch.")
-        return is_torchs or name.startswith(tuple(self.known))
+        return self._all_known or (self.framework == "torch" and name.startswith("torch."))
+
+    def _shares_items(self, record: Record) -> bool:
+        """Many short references to one long list would each make a copy of it."""
+        arguments = record.get("__args__")
+        parts = [record.get("__items__"), record.get("__state__"), record.get("state")]
+        parts += arguments[:1] if type(arguments) is tuple else ()
+        return any(isinstance(part, list | dict) and id(part) in self._made for part in parts)
 
     def _known(self, record: Record) -> Any:
         """It stays a Record if its library or its time zone is missing, or its values are wrong."""
@@ -112,6 +132,11 @@ class Rebuilder:
     def _instance(self, kind: Any, record: Record) -> Any:
         if record._reduction == NAMED_TUPLE:
             return _named_tuple(kind, self._container(record))
+        if isinstance(kind, enum.EnumType) and record:  # any state would change its one member
+            match record.get("__args__"):
+                case (value,):
+                    return kind(self._value(value))
+            raise FormatError(f"its Record names no member of {name_of(kind)}")
         parts = reduction_of(record)
         if parts is None or parts.callee is not None:
             raise FormatError(f"its Record does not tell how to make a {name_of(kind)} again")
@@ -143,6 +168,15 @@ class Rebuilder:
             _add_new_fields(obj)
 
 
+def _is_only_data(kind: Any, record: Record) -> bool:
+    """True if making it runs no constructor of a dataclass."""
+    if issubclass(kind, enum.Enum):
+        return bool(record)
+    if issubclass(kind, tuple):
+        return record._reduction in (NAMED_TUPLE, "new")
+    return record._words[:1] == ["new"] and not record.keys() & {"__args__", "__kwargs__"}
+
+
 def _named_tuple(kind: Any, fields: Record) -> Any:
     """By name, so that a class whose fields have since been reordered still gets the right ones."""
     values = getattr(kind, "_field_defaults", {}) | fields
@@ -153,8 +187,6 @@ def _named_tuple(kind: Any, fields: Record) -> Any:
 
 def _add_new_fields(obj: Any) -> None:
     """Those that the class has gained since the save get their defaults."""
-    import dataclasses
-
     for field in dataclasses.fields(obj):
         if not field.init or hasattr(obj, field.name):
             continue

@@ -59,7 +59,11 @@ def is_named_tuple(obj: Any) -> bool:
 
 
 def is_dataclass(obj: Any) -> bool:
-    return hasattr(type(obj), "__dataclass_fields__") and not isinstance(obj, _PLAIN_TYPES)
+    """Not one that is a dict of its fields, as the outputs of transformers' models are."""
+    names = getattr(type(obj), "__dataclass_fields__", None)
+    if names and isinstance(obj, dict):
+        return any(name not in obj and vars(obj).get(name) is not None for name in names)
+    return names is not None
 
 
 def is_instance(obj: Any, module: str, name: str) -> bool:
@@ -67,9 +71,17 @@ def is_instance(obj: Any, module: str, name: str) -> bool:
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
 
 
-def is_jax_key(array: Any) -> bool:
-    dtypes = sys.modules["jax"].dtypes
-    return bool(dtypes.issubdtype(array.dtype, dtypes.prng_key))
+def jax_key_impl(array: Any) -> str | None:
+    """The name of its algorithm, if it is a random key of JAX's, or stands for one."""
+    jax = sys.modules.get("jax")
+    is_jaxs = jax and isinstance(array, jax.Array | jax.ShapeDtypeStruct)
+    if not (jax and is_jaxs and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)):
+        return None
+    names: list[str] = []
+    if isinstance(array, jax.Array):
+        return str(jax.random.key_impl(array))
+    jax.eval_shape(lambda key: names.append(str(jax.random.key_impl(key))), array)
+    return names[0]
 
 
 def _has_scalars(members: Any) -> bool:
@@ -97,7 +109,7 @@ class Reducer:
             return Record("torch.Size", {"__args__": (tuple(obj),)}) if self.format == "pt" else obj
         if isinstance(obj, Record):
             return self._as_pickled(obj) if self.format == "pt" else obj
-        if is_stateful(obj):
+        if is_stateful(obj) and name_of(type(obj)) not in self.classes:
             return obj.state_dict()
         if hasattr(type(obj), "_as_stored"):  # a Reader, or a part of one
             return obj._as_stored(self._lazy)
@@ -107,8 +119,8 @@ class Reducer:
             return self._array(obj)
         if self.format not in ("tl", "pt"):
             return obj
-        if self.format == "pt" and isinstance(obj, np.generic):  # torch.load would refuse it
-            return obj
+        if self.format == "pt" and isinstance(obj, np.generic) and obj.dtype.kind not in "mM":
+            return obj  # to become a tensor, since torch.load would refuse it
         if self.format == "pt" and isinstance(obj, set | frozenset) and _has_scalars(obj):
             raise TypeError("it is a set of NumPy scalars, which a PyTorch file gets as tensors")
         if (record := known_types.take_apart(obj)) is not None:
@@ -138,7 +150,9 @@ class Reducer:
         )
         if hasattr(obj, "state_dict"):
             advice = "Save its state_dict()"
-        elif type(obj).__module__ in ("builtins", "abc") or isinstance(obj, type | np.generic):
+        elif isinstance(obj, np.generic | np.dtype):
+            advice = "That kind of NumPy value cannot be stored"
+        elif type(obj).__module__ in ("builtins", "abc") or isinstance(obj, type):
             advice = "A file holds data, and not code. Save what it would take to make it again"
         raise TypeError(f"it is a {name.removeprefix('builtins.')}. {advice}")
 
@@ -186,10 +200,9 @@ class Reducer:
     def _array(self, array: Any) -> Any:
         if not is_instance(array, "jax", "Array"):
             return _core.source(array)
-        if is_jax_key(array):
-            random = sys.modules["jax"].random
-            fields = {"impl": str(random.key_impl(array)), "data": random.key_data(array)}
-            return Record(JAX_KEY, fields)
+        if impl := jax_key_impl(array):
+            data = sys.modules["jax"].random.key_data(array)
+            return Record(JAX_KEY, {"impl": impl, "data": data})
         return np.asarray(array)  # which joins its shards, as DLPack cannot
 
     def __enter__(self) -> None:

@@ -22,6 +22,7 @@ from .files import absolute, as_path, index_name, name_of
 from .formats.base import Format, Options, named_tensors
 from .formats.json_headers import MAX_HEADER, parse_json
 from .pieces import Leaf
+from .quantized import is_packed
 from .records import metadata_of, state_dict
 from .remote import uploads
 from .remote.urls import Url
@@ -52,7 +53,7 @@ def save(
     index, limit = Index.at(file), parse_size(max_shard_size)
     format = index.format(format_name)
     Builder(options.metadata, False)  # which checks its type
-    tensors = named_tensors(obj, "a sharded checkpoint")
+    tensors = named_tensors(obj, "a sharded checkpoint", holds_packed=format.name != "npz")
     shards, nbytes = _split(tensors, limit, keeps_ties=format.holds_trees)
     if shards and metadata_of(tensors) is not None:
         shards[0] = state_dict(shards[0], metadata_of(tensors))
@@ -98,12 +99,13 @@ def _split(tensors: Shard, limit: int, *, keeps_ties: bool) -> tuple[list[Shard]
     filled = total = 0
     for key, t in tensors.items():
         if not (keeps_ties and id(t) in homes):
-            if not shards or filled + t.nbytes > limit:
+            nbytes = (t["data"] if is_packed(t) else t).nbytes
+            if not shards or filled + nbytes > limit:
                 shards.append({})
                 filled = 0
             homes[id(t)] = shards[-1]
-            filled += t.nbytes
-            total += t.nbytes
+            filled += nbytes
+            total += nbytes
         homes[id(t)][key] = t
     return shards, total
 

@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, TypeGuard
 
 from .._core import FormatError, TensorInfo
 from .records import Record, Size, metadata_of
@@ -125,13 +125,27 @@ def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, str | bytes | int | float | complex)
 
 
+def _is_flat(value: Any) -> TypeGuard[tuple[Any, ...]]:
+    return (
+        type(value) is tuple
+        and len(value) < 10
+        and not any(isinstance(v, CONTAINERS) for v in value)
+    )
+
+
 def shown(value: Any) -> str:
     """A key or a plain value as it is written in messages, with control characters escaped."""
     if isinstance(value, int) and value.bit_length() > 64:
         return hex(value)
     if isinstance(value, tuple):
         return f"({', '.join(map(brief, value))}{',' if len(value) == 1 else ''})"
-    return repr(value) if _is_plain(value) else "<key>" if value is IN_KEY else "<that key>"
+    if type(value) is Record and _is_flat(arguments := value.get("__args__")) and len(value) == 1:
+        return (
+            f"{brief(value.type_name.rpartition('.')[2])[1:-1]}({', '.join(map(brief, arguments))})"
+        )
+    if isinstance(value, (*CONTAINERS, *LEAVES)):
+        return "<that key>"
+    return "<key>" if value is IN_KEY else repr(value)
 
 
 def brief(value: Any) -> str:

@@ -76,6 +76,11 @@ def test_it_writes_what_save_writes(monkeypatch):
     assert (home / "a.tl").read_bytes() == tl.dumps(state, **options)
 
 
+def test_it_writes_shards():
+    tl.save_async({"s": np.float32(2)}, "m/model.safetensors.index.json")
+    assert tl.load("m")["s"] == 2
+
+
 def test_a_second_save_waits_for_the_first():
     gate = Gate()
     first = tl.save_async(A, gate)
@@ -119,6 +124,7 @@ def test_a_callback_may_start_the_next_save():
         ("tl.save_async(A, 'a.tl', compression='zip')", ValueError, "zip"),
         ("tl.save_async(A, 'a.csv')", ValueError, "does not write"),
         ("tl.Checkpoints('run', keep=0)", ValueError, "at least 1"),
+        ("tl.Checkpoints('run', kep=3)", TypeError, "kep"),
         ("tl.Checkpoints(3.5)", TypeError, "path or URL"),
         ("tl.Checkpoints('run').save(-1, A)", ValueError, "0 or more"),
         ("tl.Checkpoints('run').save(A, 1)", TypeError, "integer"),
@@ -204,7 +210,7 @@ def test_a_snapshot_that_would_not_fit_is_not_taken():
 
 
 def test_a_run_resumes_and_only_its_own_old_files_go():
-    others = ["notes.txt", "step-1.tl", "step-00000001.pt", "step-000000002.tl"]
+    others = ["notes.txt", "step-1.tl", "step-00000001.bak", "step-000000002.tl"]
     with tl.Checkpoints("a/run", keep=2) as checkpoints:
         assert (checkpoints.latest, checkpoints.steps) == (None, [])
         checkpoints.save(0, None)
@@ -234,6 +240,7 @@ def test_a_damaged_checkpoint_names_the_one_before_and_going_back_loses_nothing(
     assert checkpoints.restore(3)[1] == 3
     checkpoints.save(4, A)
     assert checkpoints.steps == [3, 4, 7]
+    assert tl.Checkpoints("run").restore(4)[1] == 1
 
 
 def test_a_full_disk_is_raised_once_by_the_next_call_and_removes_nothing():

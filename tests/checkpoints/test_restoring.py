@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import enum
+import io
 from pathlib import Path
 
 import numpy as np
@@ -98,9 +99,75 @@ def test_an_object_is_restored_through_its_state_dict():
     assert np.array_equal([mean, obj.state["lazy"]["w"]], [A, A + 1])
 
 
-def test_a_generator_is_restored_in_place():
+def test_a_loader_that_clears_its_tensors_first_gets_the_saved_values():
+    class Clearing(Averager):
+        def load_state_dict(self, state):
+            self.state["w"][...] = 0
+            self.state["w"] += state["w"]
+
+    w = np.ones_like(A)
+    tl.loads(tl.dumps({"w": A}), into=Clearing(w=w))
+    assert np.array_equal(w, A)
+
+
+@pytest.mark.parametrize(("saved", "own"), [(3, 1), (1, 3)])
+def test_a_state_that_has_grown_or_shrunk_is_neither_cut_nor_merged(saved, own):
+    def buffer(n):
+        rows = [np.full(2, n + i) for i in range(n)]
+        return Averager(rows=rows, by_name={str(i): A * n for i in range(n)}, joined=np.ones(n))
+
+    data, obj = tl.dumps(buffer(saved)), buffer(own)
+    with pytest.raises(ValueError, match=r"(?s)\['by_name'\]\['2'\]") as caught:
+        tl.loads(data, into=obj)
+    assert "['joined'] has shape" in str(caught.value)
+    assert "rows" not in str(caught.value)
+    assert tl.dumps(tl.loads(data, into=obj, strict=False)) == data
+
+
+def test_into_lets_the_file_call_nothing():
+    def forged(kind, reduction, **parts):
+        record = tl.Record(f"{kind.__module__}.{kind.__name__}", parts)
+        record._reduction = reduction
+        return record
+
+    @dataclasses.dataclass
+    class Log:
+        path: str
+
+        def __post_init__(self):
+            Path(self.path).touch()
+
+    saved = [
+        forged(io.FileIO, "call", __args__=("made", "w")),
+        forged(Log, "call", __args__=("made",)),
+    ]
+    saved.append(forged(Stage, "call", __args__=(1,), __state__={"_value_": 99}))
+    with io.FileIO("mine", "w") as file:
+        loaded = tl.loads(tl.dumps(saved), into=[file, Log("mine"), Stage.TRAIN])
+    assert [type(value) for value in loaded] == [tl.Record, tl.Record, Stage]
+    assert (Stage.WARM.value, Path("made").exists()) == (1, False)
+
+
+def test_containers_keep_their_types_and_a_class_may_gain_a_field():
+    older = dataclasses.make_dataclass("State", ["weights"])
+    into = collections.defaultdict(list, state=State(np.zeros_like(A), step=4))
+    result = tl.loads(tl.dumps({"state": older(A)}), into=into)
+    assert (result["other"], result["state"].step, result["state"].weights[1, 2]) == ([], 4, 5)
+
+
+@pytest.mark.parametrize("value", [2**40, -1, 300.0, float("nan")])
+def test_a_value_that_an_integer_target_cannot_hold_is_refused(value):
+    target = np.zeros(2, np.uint8)
+    with pytest.raises(ValueError, match="uint8 cannot hold"):
+        tl.loads(tl.dumps(np.array([1, value])), into=target)
+    assert not target.any()
+    assert tl.loads(tl.dumps(np.array([1, 255.5])), into=target).tolist() == [1, 255]
+
+
+@pytest.mark.parametrize("format", ["tl", "pt"])
+def test_a_generator_is_restored_in_place(format):
     saved, own = np.random.default_rng(1), np.random.default_rng(2)
-    assert tl.loads(tl.dumps({"rng": saved}), into={"rng": own})["rng"] is own
+    assert tl.loads(tl.dumps({"rng": saved}, format=format), into={"rng": own})["rng"] is own
     assert (own.random(), own.spawn(1)[0].random()) == (saved.random(), saved.spawn(1)[0].random())
 
 
@@ -130,6 +197,11 @@ def test_every_mismatch_is_listed_and_nothing_changes():
     assert (into["good"].any(), obj.loads) == (False, 0)
 
 
+def test_a_key_that_is_an_object_is_named_in_a_mismatch():
+    with pytest.raises(ValueError, match=r"\[PosixPath\('a'\)\] is in the file"):
+        tl.loads(tl.dumps({Path("a"): A}), into={})
+
+
 def test_without_strict_only_keys_are_passed_over():
     data = tl.dumps({"both": A, "extra": A + 1, "obj": {"a": 1}})
     into = {"both": tl.zeros((2, 3)), "missing": tl.ones(1), "obj": Averager(a=0, b=2)}
@@ -152,7 +224,12 @@ def test_ties_may_differ_between_the_file_and_the_target():
     assert one.tolist() == two.tolist() == A.tolist()
     big = np.arange(1 << 20, dtype="f4")
     tied = np.zeros_like(big)
-    tl.loads(tl.dumps({"a": big, "b": big + 1}), into={"a": tied, "b": tied[...]})
+    with pytest.raises(
+        ValueError, match=r"\['b'\] shares its memory with \['a'\], but they differ"
+    ):
+        tl.loads(tl.dumps({"a": big, "b": big + 1}), into={"a": tied, "b": tied[...]})
+    assert not tied.any()
+    tl.loads(tl.dumps({"a": big + 1, "b": big + 1}), into={"a": tied, "b": tied[...]})
     assert np.array_equal(tied, big + 1)
     tl.loads(tl.dumps({"a": big}), into={"a": tied, "b": tied[...]})
     assert np.array_equal(tied, big)
@@ -193,6 +270,11 @@ def test_dtype_casts_only_floating_tensors(name):
             assert_same(t, A.astype(tl.bfloat16) if "float" in key else saved[key])
 
 
+def test_dtype_leaves_an_optimizers_count_alone():
+    loaded = tl.loads(tl.dumps({"step": np.array(1001.0), "mean": A}), dtype=tl.bfloat16)
+    assert (loaded["step"].item(), loaded["mean"].dtype) == (1001, tl.bfloat16)
+
+
 def test_a_cast_that_overflows_is_reported_as_numpy_reports_it():
     for compression in (None, "zstd"):
         data = tl.dumps(tl.full(300_000, 1e6, tl.float32), compression=compression)
@@ -209,6 +291,8 @@ def test_a_cast_that_overflows_is_reported_as_numpy_reports_it():
         ({"dtype": tl.float16, "mmap": True}, ValueError, "mmap"),
         ({"into": {}, "mmap": True}, ValueError, "mmap"),
         ({"into": {}}, ValueError, r"\['w'\] is in the file"),
+        ({"into": object()}, TypeError, "cannot fill an object"),
+        ({"into": {"v": tl.ones(1)}, "strict": False}, ValueError, "no key in common"),
         ({"into": [tl.ones(1)]}, ValueError, "a dict in the file, but a list"),
         ({"into": {"w": A.astype(">f4")}}, ValueError, r"\['w'\] cannot be filled"),
     ],

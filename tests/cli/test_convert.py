@@ -140,7 +140,7 @@ def test_options_pick_name_and_compress():
     Path("a.pt").write_bytes(pt({"models": [model], "other": np.array(["text"])}))
     assert main(["convert", "a.pt", "a.tl", "--key", "models", "--compression", "zstd"]) == 0
     [record] = tl.load("a.tl")
-    assert (record.type_name, record["names"]) == ("a.Model", {"__args__": (["a", "b"],)})
+    assert (record.type_name, record["names"]) == ("a.Model", {"a", "b"})
     assert Path("a.tl").read_bytes() == tl.dumps([record], compression="zstd")
     assert main(["convert", "a.tl", "w", "--key", "0", "--key", "w", "--format", "npy"]) == 0
     assert main(["convert", "w", "w.npz", "--name", "weight"]) == 0

@@ -338,7 +338,7 @@ def test_memory_is_flat_over_many_batches():
         (LABELS, {"prefetch": -1}, ValueError, "prefetch"),
         (LABELS, {"shard": (2, 2)}, ValueError, "rank"),
         (LABELS, {"shuffle": True, "seed": -1}, ValueError, "seed"),
-        (LABELS, {"framework": "jax"}, ValueError, "framework"),
+        (LABELS, {"framework": "mlx"}, ValueError, "framework"),
     ],
 )
 def test_bad_arguments_are_refused_at_the_call(data, options, error, words):

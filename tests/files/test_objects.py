@@ -109,7 +109,7 @@ def assert_identical(loaded, saved):
     assert isinstance(saved, set | frozenset) or repr(loaded) == repr(saved)
 
 
-@pytest.mark.parametrize("value", KNOWN, ids=repr)
+@pytest.mark.parametrize("value", KNOWN, ids=lambda value: type(value).__name__)
 def test_a_known_type_comes_back_as_itself(value):
     tl.save({"value": value, "w": A}, "a.tl")
     assert_identical(tl.load("a.tl")["value"], value)
@@ -119,10 +119,11 @@ def test_a_known_type_comes_back_as_itself(value):
     assert Path("copy.tl").read_bytes() == Path("a.tl").read_bytes()
 
 
-@pytest.mark.parametrize("key", HASHABLE, ids=repr)
+@pytest.mark.parametrize("key", HASHABLE, ids=lambda key: type(key).__name__)
 def test_any_hashable_value_is_a_key(key):
     tl.save({key: {"w": A}, "after": 1}, "a.tl")
     assert_identical(next(iter(tl.load("a.tl"))), key)
+    assert_same(tl.load("a.tl", keys=[key])[key]["w"], A)
     with tl.open("a.tl") as f:
         assert f["after"] == 1
         assert_same(pickle.loads(pickle.dumps(f[key]))["w"][...], A)
@@ -262,8 +263,9 @@ def forged(name, *arguments, **parts):
 
 
 def bits(name, **changes):
-    state = getattr(np.random, name)(1).state | {"seed_seq": None} | changes
-    return forged(f"numpy.random.{name}", __state__=state)
+    state = getattr(np.random, name)(1).state
+    state |= {"seed_seq": None} | changes
+    return forged(f"numpy.random.{name}", **state)
 
 
 ENDLESS = forged("builtins.range", 0, 10**18, 1)
@@ -280,6 +282,9 @@ SEEDS = {"entropy": ENDLESS, "pool_size": 4}
         forged("builtins.set", ENDLESS),
         forged("collections.deque", ENDLESS, None),
         forged("builtins.bytearray", 10**12),
+        forged("builtins.range", 0, 1 << 4_000_000, (1 << 2_000_000) - 1),
+        forged("pathlib.PosixPath", *["a/" * 100] * 100),
+        bits("PCG64", seed_seq={"entropy": 1 << 4_000_000, "pool_size": 4}),
         forged("zoneinfo.ZoneInfo", "../../etc/passwd"),
         forged("zoneinfo.ZoneInfo", "No/Where"),
         forged("datetime.date", 1, 13, 1),
@@ -296,6 +301,12 @@ def test_a_file_chooses_no_code_and_no_endless_work(record):
     loaded = tl.loads(tl.dumps(record))
     assert (type(loaded), loaded.type_name) == (tl.Record, record.type_name)
     assert not Path("made").exists()
+
+
+def test_those_forgeries_fail_only_for_what_was_changed():
+    sound = [bits("MT19937", state={"key": [1] * 624, "pos": 624}), bits("Philox"), bits("PCG64")]
+    sound += [forged("builtins.set", [1]), forged("numpy.timedelta64", 1, ("s", 1))]
+    assert tl.Record not in map(type, tl.loads(tl.dumps(sound)))
 
 
 def test_keys_that_are_made_to_collide_are_refused_quickly():

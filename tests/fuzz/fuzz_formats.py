@@ -6,12 +6,17 @@ Any input must load or raise FormatError, and what loads must read the same lazi
 import argparse
 import collections
 import contextlib
+import dataclasses
+import datetime
+import decimal
+import enum
 import io
 import json
 import os
 import pickle
 import random
 import sys
+import uuid
 import warnings
 import zipfile
 from pathlib import Path
@@ -28,9 +33,14 @@ with atheris.instrument_imports(include=["tensorlib"], enable_loader_override=Fa
     from tensorlib.cli import converting, listing
     from tensorlib.io import casting, objects, shards  # noqa: F401
     from tensorlib.io.formats import archives, npy, npz, plain_pickle, pt, safetensors, t7  # noqa: F401
+    from tensorlib.io.restoring import matching  # noqa: F401
     from tensorlib.io.slices import read_slice
 
+from reference_format import crc, frame, read_varint, section
 from support import random_tree
+
+Pair, Stage = collections.namedtuple("Pair", "w rng"), enum.Enum("Stage", "ONE")
+Settings = dataclasses.make_dataclass("Settings", ["pair", "notes"])
 
 MOST_BYTES = 1 << 20
 A = np.arange(24, dtype="f4")
@@ -197,7 +207,39 @@ def run_index(data):
         objects.apply(check, SHARDS / "index", "load")
 
 
+def object_seeds():
+    values = [{1, "a"}, frozenset([(1, None)]), collections.deque([A[:1]], 3), range(5), slice(1)]
+    values += [bytearray(b"a"), Path("a/b"), decimal.Decimal("1.5"), uuid.UUID(int=1), np.float32]
+    values += [datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC, fold=1), datetime.time(1)]
+    values += [np.float16(1), np.str_("a"), np.dtype(">f4"), np.datetime64(1, "s"), tl.bfloat16]
+    values += [np.random.Generator(kind(1)) for kind in (np.random.PCG64, np.random.Philox)]
+    values += [argparse.Namespace(a=A[:1]), {(1.5, True): 1, Path("a"): 2}, into(), Stage.ONE]
+    for value in values:
+        index = io.BytesIO(tl.dumps(value))
+        index.seek(int.from_bytes(index.getvalue()[20:28], "little"))
+        sections = [(read_varint(index), index.read(read_varint(index))) for _ in range(2)]
+        yield dict(sections)[3]
+
+
+def into():
+    return Settings(Pair(np.zeros(1, "f4"), np.random.default_rng(0)), {"stage": Stage.ONE, 1: [2]})
+
+
+def run_objects(data):
+    """The input is one value of a .tl file's tree."""
+    entry, payload = b"\1\x0a\0\x0e\1\1", A[:1].tobytes()
+    file = frame(section(1, entry) + section(3, data), payload + crc(payload), version=2)
+    with contextlib.suppress(tl.FormatError), warnings.catch_warnings(action="ignore"):
+        objects.apply_to_buffer(check, file)
+        loaded = tl.loads(file)
+        if isinstance(loaded, np.random.Generator):
+            loaded.random(3)
+        with contextlib.suppress(ValueError, TypeError):  # as for a mismatch
+            tl.loads(file, into=into(), strict=False)
+
+
 PARSERS = {
+    "objects": (run_objects, object_seeds),
     "npy": (run, lambda: [files.npy(a, (n % 3 + 1, 0)) for n, a in enumerate(ARRAYS)]),
     "zip": (run_zip, zip_seeds),
     "safetensors": (run_safetensors, safetensors_seeds),

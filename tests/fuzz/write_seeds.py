@@ -20,7 +20,7 @@ for compression in 30 * [None, "zstd"]:
 
 state = collections.OrderedDict(a=tl.ones(2), b=tl.Record("a.B", {1: tl.ones(1)}))
 state._metadata = {"": {"version": 1}}
-seeds.append(tl.dumps(state))
+seeds += [tl.dumps(state), tl.dumps({(1, None): state, 0.5: {2}})]
 
 # Blocks of 256 bytes, so that a small raw tensor has several.
 payload = rng.randbytes(1000)

@@ -4,6 +4,7 @@ import argparse
 import collections
 import datetime
 import decimal
+import errno
 import os
 import subprocess
 import sys
@@ -146,17 +147,69 @@ def test_so_does_a_run_of_lightning(rng):
     assert os.listdir("whole") == ["epoch=59.ckpt"]
 
 
-def test_lightning_keeps_the_old_checkpoint_if_the_new_one_fails():
+def fit_with_lightning(plugin, after_step=lambda: None, **options):
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = nn.Linear(1, 1)
+
+        def training_step(self, x):
+            self.log("score", -float(self.global_step))
+            return self.net(x).sum()
+
+        def on_train_batch_start(self, *_):
+            after_step()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    saver = lightning.pytorch.callbacks.ModelCheckpoint("run", every_n_train_steps=1, **options)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(max_steps=4, callbacks=saver, plugins=[plugin], **quiet)
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(9, 1)))
+
+
+@pytest.fixture
+def slow_disk(monkeypatch):
+    fsync = os.fsync
+    monkeypatch.setattr(os, "fsync", lambda descriptor: (time.sleep(0.1), fsync(descriptor)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.usefixtures("slow_disk")
+def test_lightning_trains_on_unless_it_needs_the_file():
     from tensorlib.lightning import CheckpointIO
 
-    plugin = CheckpointIO()
-    plugin.save_checkpoint({"step": 1}, "run/old.ckpt")
-    os.makedirs("run/new.ckpt")
-    plugin.save_checkpoint({"step": 2}, "run/new.ckpt")
-    with pytest.raises(IsADirectoryError):
-        plugin.remove_checkpoint("run/old.ckpt"), plugin.teardown()
-    plugin.teardown()
-    assert plugin.load_checkpoint("run/old.ckpt") == {"step": 1}
+    seen = []
+    fit_with_lightning(CheckpointIO(), lambda: seen.append(len(list(Path().glob("run/*")))))
+    assert (seen[:2], os.listdir("run")) == ([0, 0], ["epoch=0-step=4.ckpt"])
+    fit_with_lightning(CheckpointIO(), filename="best", monitor="score", save_top_k=3)
+    assert len(list(Path("run").glob("best*"))) == 3
+    link, seen = Path("run/last.ckpt"), []
+    fit_with_lightning(CheckpointIO(), lambda: seen.append(link.exists()), save_last="link")
+    assert seen == [False, True, True, True]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_keeps_the_old_checkpoint_if_the_new_one_fails(monkeypatch):
+    from tensorlib.lightning import CheckpointIO
+
+    def fail(descriptor):
+        time.sleep(0.1)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fill_the_disk():
+        plugin.wait()
+        if list(Path().glob("run/*")):
+            monkeypatch.setattr(os, "fsync", fail)
+
+    plugin = CheckpointIO(compression=None)
+    with pytest.raises(OSError, match="No space"):
+        fit_with_lightning(plugin, fill_the_disk)
+    assert os.listdir("run") == ["epoch=0-step=1.ckpt"]
+    assert torch.load("run/epoch=0-step=1.ckpt")["global_step"] == 1
     plugin.save_checkpoint({"step": 3}, "memory://lightning/a.ckpt")
     assert plugin.load_checkpoint("memory://lightning/a.ckpt") == {"step": 3}
 
@@ -199,6 +252,8 @@ def test_the_wrong_model_or_optimizer_changes_nothing():
     other = torch.optim.AdamW([nn.Parameter(torch.ones(1))])
     with pytest.raises(ValueError, match=r"groups of \[5\] parameters in the file, but \[1\]"):
         tl.loads(data, into={"optimizer": other}, strict=False)
+    with pytest.raises(ValueError, match="so it is no SGD's"):
+        tl.loads(data, into=stepped(kind=torch.optim.SGD))
     with pytest.raises(ValueError, match="meta device"):
         tl.loads(data, into={"model": stepped()["model"].to("meta")}, strict=False)
 
@@ -208,6 +263,67 @@ def test_a_file_without_the_second_name_of_a_tied_weight_is_whole():
     tl.save({k: t for k, t in saved.state_dict().items() if k != "2.weight"}, "a.safetensors")
     assert tl.load("a.safetensors", into=model) is model
     assert torch.equal(model[2].weight, saved[2].weight.bfloat16())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("steps", [0, 1])
+def test_a_distributed_checkpoint_restores_keys_that_it_made_text_of(steps):
+    import torch.distributed.checkpoint as dcp
+
+    saved, into = stepped(steps=3), stepped(steps=steps)
+    for state in (saved, into):
+        state["scheduler"] = torch.optim.lr_scheduler.MultiStepLR(state["optimizer"], [4])
+    dcp.save(saved, checkpoint_id="run")
+    tl.load("run", into=into)
+    assert into["scheduler"].milestones == saved["scheduler"].milestones
+    assert type(into["scheduler"].milestones) is collections.Counter
+    for ours, theirs in zip(*(s["optimizer"].state.values() for s in (into, saved)), strict=True):
+        assert all(torch.equal(ours[name], theirs[name]) for name in theirs)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_lazy_module_and_extra_state_take_what_was_saved():
+    class Remembering(nn.Sequential):
+        seen = ()
+
+        def get_extra_state(self):
+            return list(self.seen)
+
+        def set_extra_state(self, seen):
+            self.seen = seen
+
+    saved, model, x = Remembering(nn.LazyLinear(2)), Remembering(nn.LazyLinear(2)), torch.rand(3)
+    saved.seen, model.seen = [saved(x).detach(), x], [torch.ones(1)]
+    tl.loads(tl.dumps(saved), into=model)
+    assert torch.equal(model(x), model.seen[0])
+    assert torch.equal(model.seen[1], x)
+
+
+def test_the_hubs_own_file_fills_its_model():
+    import transformers
+    from huggingface_hub import hf_hub_download
+
+    name = "distilbert/distilgpt2"
+    expected = transformers.AutoModelForCausalLM.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float64)
+    with torch.no_grad():
+        model.lm_head.weight.zero_(), model.transformer.ln_f.bias.zero_()
+    tl.load(hf_hub_download(name, "model.safetensors"), into=model)
+    assert all(map(torch.equal, model.float().parameters(), expected.parameters()))
+
+
+def test_a_scheduler_may_start_with_one_tensor_for_several():
+    def run(steps):
+        optimizer = torch.optim.SGD(nn.Linear(1, 1).parameters(), torch.tensor(0.1))
+        parts = [torch.optim.lr_scheduler.ExponentialLR(optimizer, rate) for rate in (0.5, 0.9)]
+        scheduler = torch.optim.lr_scheduler.SequentialLR(optimizer, parts, [2])
+        for _ in range(steps):
+            optimizer.step(), scheduler.step()
+        return [optimizer, scheduler]
+
+    saved, into = run(4), run(0)
+    tl.loads(tl.dumps(saved), into=into)
+    assert repr(into[1].state_dict()) == repr(saved[1].state_dict())
 
 
 def test_autograd_notices_that_a_tensor_was_filled():
@@ -322,6 +438,11 @@ def test_jax_gets_its_own_arrays_and_no_narrower_ones():
     assert type(tl.loads(tl.dumps(saved))["w"]) is tl.Tensor
     with pytest.raises(ValueError, match="cut int64 down to int32"):
         tl.loads(tl.dumps(np.array([2**40])), framework="jax")
+    shapes = tl.loads(tl.dumps(saved), into=jax.eval_shape(lambda: saved))
+    assert all((shapes[k] == saved[k]).all() for k in saved)
+    assert tl.loads(tl.dumps(jnp.asarray(2.0)), into=jnp.asarray(1.0)).weak_type
+    with pytest.raises(ValueError, match="a key of 'rbg'"):
+        tl.loads(tl.dumps(jax.random.key(0, impl="rbg")), into=jax.random.key(0, impl="unsafe_rbg"))
     narrow = tl.loads(tl.dumps(np.array([0.5])), into=jnp.zeros(1))
     assert (isinstance(narrow, jax.Array), narrow.dtype, narrow[0]) == (True, jnp.float32, 0.5)
 

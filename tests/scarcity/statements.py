@@ -50,6 +50,7 @@ IN_MEMORY = [
     "pickle.loads(pickle.dumps(t, 5)), pickle.loads(pickle.dumps(t.T, 4))",
     "list(tl.batches((t, a), n // 2, shuffle=True, seed=0))",
     "tl.loads(tl.dumps(tree, metadata={'key': 'value'}))",
+    "tl.loads(tl.dumps({(1.5, 2**70): [t, {3}], None: range(2)}), dtype='f4')",
 ]
 
 ON_FILES = [

@@ -278,8 +278,10 @@ def save(s):
     known = describe(s.member)
     tree = {"t": alias, "mark": known, "resized meanwhile": s.t}
     path = s.path()
-    tl.save(tree, path, **s.rng.choice(FORMATS))
+    future = s.rng.choice([tl.save, tl.save_async])(tree, path, **s.rng.choice(FORMATS))
     s.member = None
+    if future:
+        future.result()
     tl.verify(path)
 
 

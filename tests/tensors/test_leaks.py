@@ -31,6 +31,7 @@ SUCCEEDING = [
     "tl.from_dlpack(a.__dlpack__()), np.from_dlpack(t), t.__dlpack__(copy=True)",
     "pickle.loads(pickle.dumps(t, 5)).resize_(99), pickle.dumps(t.T, 4), copy.copy(t)",
     "tl.loads(tl.dumps(tree, metadata=metadata))",
+    "tl.loads(tl.dumps({(1.5, None): t}))",
     "reader['t'][1:, ::2], reader[2**70][0].shape",
 ]
 
@@ -53,7 +54,8 @@ FAILING = [
     "tl.frombuffer(data, offset=1)",
     "t.flip().__dlpack__()",
     "tl._from_pickle(11, values, data)",
-    "tl.dumps([t, a, {'key': [data]}])",
+    "tl.dumps([t, a, {'key': [data, len]}])",
+    "tl.dumps({(1, data[0], len): t})",
     "tl.loads(damaged)",
     "tl.load(io.BytesIO(damaged[:-1]))",
 ]

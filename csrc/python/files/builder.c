@@ -182,7 +182,8 @@ static PyObject *normalize(PyObject *module, PyObject *args) {
 static bool init(PyObject *module, tl_py_state *state) {
     static PyMethodDef methods[] = {
         {"add", TL_PY_CAST(builder_add), METH_VARARGS,
-         "add($self, obj, as_member, convert=..., /)\n--\n\nSet the root, or add the one member of the dict obj "
+         "add($self, obj, as_member, convert=..., /)\n--\n\nSet the root, or add the one member of "
+         "the dict obj "
          "to it. Returns the new tensors, to be placed in that order."},
         {"padding", TL_PY_CAST(builder_padding), METH_VARARGS,
          "padding($self, dtype, nbytes, /)\n--\n\nThe zero bytes before the next payload."},
@@ -215,7 +216,8 @@ static bool init(PyObject *module, tl_py_state *state) {
 
 static PyMethodDef functions[] = {
     {"normalize", normalize, METH_VARARGS,
-     "normalize(obj, convert=None, replace=None, /)\n--\n\nThe tree that saving and loading would give, with "
+     "normalize(obj, convert=None, replace=None, /)\n--\n\nThe tree that saving and loading would "
+     "give, with "
      "views, which may be misaligned, for copies. convert may replace each object that is not of a "
      "builtin type, and replace the list of those views."},
     {0},

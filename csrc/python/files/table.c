@@ -284,7 +284,8 @@ static bool init(PyObject *module, tl_py_state *state) {
         {Py_sq_item, table_item},
         {0},
     };
-    PyType_Spec spec = {"tensorlib._core.Table", sizeof(table_object), 0, Py_TPFLAGS_BASETYPE, slots};
+    PyType_Spec spec = {"tensorlib._core.Table", sizeof(table_object), 0, Py_TPFLAGS_BASETYPE,
+                        slots};
     return tl_py_add_type(module, &spec, &state->table_type);
 }
 

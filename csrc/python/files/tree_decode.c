@@ -73,7 +73,8 @@ bool tl_py_add_member(tl_py_state *state, tl_py_members *members, PyObject *key,
 static PyObject *new_ordered_dict(tl_py_state *state, tl_cursor *tree, PyObject *leaves) {
     PyObject *metadata = tl_py_decode_tree(state, tree, leaves);
     PyObject *dict = metadata ? PyObject_CallNoArgs((PyObject *)&PyODict_Type) : NULL;
-    if (dict && metadata != Py_None && PyObject_SetAttr(dict, state->metadata_name, metadata) < 0) Py_CLEAR(dict);
+    if (dict && metadata != Py_None && PyObject_SetAttr(dict, state->metadata_name, metadata) < 0)
+        Py_CLEAR(dict);
     Py_XDECREF(metadata);
     return dict;
 }

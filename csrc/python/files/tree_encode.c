@@ -176,9 +176,10 @@ static bool add_reloaded_item(encoder *e, PyObject *dict, tl_py_members *members
         const int is_repeat = key ? PyDict_Contains(members->dict, key) : -1;
         PyErr_Clear();
         fail_at(e, e->depth, is_repeat < 0 ? PyExc_TypeError : PyExc_ValueError,
-                PyUnicode_FromFormat(is_repeat < 0 ? "its key %.200R would not be hashable if loaded"
-                                     : is_repeat   ? "it has the key %.200R twice"
-                                                   : "too many keys have the same hash as %.200R",
+                PyUnicode_FromFormat(is_repeat < 0
+                                         ? "its key %.200R would not be hashable if loaded"
+                                     : is_repeat ? "it has the key %.200R twice"
+                                                 : "too many keys have the same hash as %.200R",
                                      is_repeat < 0 ? given : key));
     }
     Py_XDECREF(key);

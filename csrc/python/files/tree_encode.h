@@ -5,8 +5,8 @@
 #include "python/files/leaves.h"
 
 /* Appends `object` to `tree`, and its tensors to `leaves`. An error names the path to its cause.
- * Unless `convert` is NULL, each object that is not exactly of a builtin type, an ndarray or a tensor is first
- * replaced by what that returns for it. */
+ * Unless `convert` is NULL, each object that is not exactly of a builtin type, an ndarray or a
+ * tensor is first replaced by what that returns for it. */
 bool tl_py_encode_tree(tl_py_state *state, PyObject *object, PyObject *convert, tl_bytes *tree,
                        tl_py_leaves *leaves);
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ... import _core
-from ..._core import Pieces, Table, Tensor, TensorInfo
+from ..._core import Pieces, Table, Tensor
 from ..._threads import batched, ordered_map
 from ..compression import Zstd, compress
 from ..contents import Contents, Key, Node
@@ -36,9 +36,6 @@ class TlContents(Contents):
 
     def tree(self) -> Any:
         return self.build(self.root, list(self.table))
-
-    def number_of(self, info: TensorInfo) -> int:
-        return info.number
 
     def peek(self, node: Node) -> tuple[type | None, int, bool]:
         return self._index.peek(node)
