@@ -269,3 +269,9 @@ def test_files_by_other_writers_give_the_expected_tables():
 def test_no_row_is_dropped_or_reread_on_a_guess(text, options, words):
     with pytest.raises(tl.FormatError, match=words):
         tl.read_csv(io.StringIO(text), **options)
+
+
+def test_a_form_feed_above_the_header_is_a_title():
+    text = "title\n\f\n# x y\n0 2\n"
+    assert tl.sniff_csv(io.StringIO(text)).names == ("x", "y")
+    assert tl.read_csv(io.StringIO(text)).tolist() == [[0, 2]]

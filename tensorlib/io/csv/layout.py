@@ -131,7 +131,7 @@ def _could_be_header(sample: Sample, index: int, typical: Row, is_given: bool) -
         return False
     types = row.types
     is_prose = sample.delimiter != " " and _is_spaced_as_prose(sample, row, typical)
-    if sample.delimiter == " " and sample.line(row).split()[0] == b"#":
+    if sample.delimiter == " " and sample.line(row).split()[:1] == [b"#"]:
         types = types[1:]
     elif len(types) == len(typical.types) - 1 and not (row.is_comment or is_prose):
         return leaves_labels_unnamed(sample, len(types), is_given) or _fits(types, typical)
