@@ -273,5 +273,5 @@ def test_no_row_is_dropped_or_reread_on_a_guess(text, options, words):
 
 def test_a_form_feed_above_the_header_is_a_title():
     text = "title\n\f\n# x y\n0 2\n"
-    assert tl.sniff_csv(io.StringIO(text)).names == ("x", "y")
+    assert tl.sniff_csv(io.StringIO(text)).names == ["x", "y"]
     assert tl.read_csv(io.StringIO(text)).tolist() == [[0, 2]]
