@@ -12,7 +12,7 @@ import tensorlib as tl
 
 # GPT-2's modules and parameters, without the seconds that importing transformers takes.
 MODEL = """
-import statistics, sys, time, warnings, numpy as np, torch
+import gc, statistics, sys, time, warnings, numpy as np, torch
 from safetensors import safe_open
 
 warnings.simplefilter("ignore")
@@ -32,6 +32,7 @@ with safe_open(sys.argv[1], "torch") as f:
 
 RESTORING = """
 {imports}
+gc.collect()  # or a full collection of what PyTorch imported may fall to either side
 with open("/proc/self/clear_refs", "w") as peak:
     peak.write("5")
 before, start = resident("VmHWM:"), time.perf_counter()
@@ -49,7 +50,7 @@ RESTORERS = {
     "PyTorch, mapped": ("a.pt", "", "model.load_state_dict(torch.load(path, mmap=True))"),
 }
 
-# Prints the stall, and the time of a round of a Python loop during the write and alone.
+# Prints the stall, and the time of a Python loop's round during up to 2 s of the write and alone.
 SAVING = """
 import shutil
 from concurrent.futures import Future
@@ -74,7 +75,9 @@ for _ in range(4):
     alone = round_time(lambda: time.perf_counter() > until)
     start = time.perf_counter()
     {work}
-    times.append((time.perf_counter() - start, round_time(future.done), alone))
+    stall, until = time.perf_counter() - start, time.perf_counter() + 2
+    during = round_time(lambda: future.done() or time.perf_counter() > until)
+    times.append((stall, during, alone))
     future.result()
     copy = None
     shutil.rmtree(path, ignore_errors=True)

@@ -31,7 +31,9 @@ typedef struct {
 typedef struct {
     const tl_table *table;
     bool is_partial; /* it has runs, which are verified only where blocks have checksums */
-    int64_t nbytes;  /* that go to targets */
+    bool is_refill; /* its targets were in use before, so they are not in the cache as new pages are
+                     */
+    int64_t nbytes; /* that go to targets */
     tl_bytes requests, spans, unpackers, crc_checks;
 } tl_plan;
 

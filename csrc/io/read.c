@@ -252,7 +252,9 @@ static tl_status load_from_file(const read_job *job, char *scratch, tl_range *ra
     const tl_range all = bytes_of(loaded->span, scratch);
     loaded->bytes = scratch;
     loaded->ranges = ranges;
-    loaded->range_count = divide(job->plan, loaded->span, scratch, ranges);
+    /* Streaming stores fill such memory faster than the kernel does, even by way of a buffer. */
+    const bool is_buffered = job->plan->is_refill && job->plan->nbytes >= STREAM_BYTES;
+    loaded->range_count = is_buffered ? 0 : divide(job->plan, loaded->span, scratch, ranges);
     if (loaded->range_count ? tl_source_read_joined(job->source, ranges, loaded->range_count, error)
                             : tl_source_read_each(job->source, &all, 1, error))
         return error->status;

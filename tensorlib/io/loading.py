@@ -18,6 +18,8 @@ from .rebuilding import Rebuilder, with_objects
 from .records import state_dict
 from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
+from .restoring.matching import Restorer
+from .restoring.targets import Targets
 from .sinks import Spool
 
 _MOST_READ_INSTEAD_OF_MAPPED = 8 << 20
@@ -207,9 +209,6 @@ def _restore(
     dtype: Any,
     classes: dict[str, Any],
 ) -> Any:
-    from .restoring.matching import Restorer
-    from .restoring.targets import Targets
-
     wanted, targets = _listed(keys), Targets(framework, dtype)
     if wanted is not None and isinstance(into, dict):
         into = {key: value for key, value in into.items() if key in wanted}

@@ -326,6 +326,19 @@ def test_a_scheduler_may_start_with_one_tensor_for_several():
     assert repr(into[1].state_dict()) == repr(saved[1].state_dict())
 
 
+def test_a_modules_own_loading_code_runs():
+    class Noting(nn.Linear):
+        def _load_from_state_dict(self, *arguments):
+            calls.append("method")
+            super()._load_from_state_dict(*arguments)
+
+    calls, hooked = [], nn.Linear(1, 1)
+    hooked.register_load_state_dict_post_hook(lambda *_: calls.append("hook"))
+    models = [nn.Sequential(layer) for layer in (Noting(1, 1), hooked)]
+    tl.loads(tl.dumps(models), into=models)
+    assert calls == ["method", "hook"]
+
+
 def test_autograd_notices_that_a_tensor_was_filled():
     weight = nn.Parameter(torch.ones(2))
     loss = weight.square().sum()

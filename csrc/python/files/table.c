@@ -188,6 +188,7 @@ static PyObject *table_read_into(table_object *self, PyObject *args) {
     tl_py_plan *plan = numbers ? new_plan(self) : NULL;
     bool ok = plan && (PyTuple_GET_SIZE(targets) == count ||
                        tl_py_fail(PyExc_ValueError, "each tensor needs one target"));
+    if (ok) plan->plan.is_refill = true;
     for (int64_t i = 0; ok && i < count; i++)
         ok = plan_row(self, plan, numbers[i], PyTuple_GET_ITEM(targets, i));
     ok = ok && tl_py_plan_run(plan);

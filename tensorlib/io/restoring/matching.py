@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import enum
 import re
+import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -31,6 +32,10 @@ from ..reducing import (
 )
 from . import optimizers
 from .targets import Targets, framework_of, is_array
+
+_MODULE_METHODS = {"state_dict", "_save_to_state_dict", "get_extra_state"}
+_MODULE_METHODS |= {"load_state_dict", "_load_from_state_dict"}
+_MODULE_HOOKS = ("_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks")
 
 _Path = tuple[Any, ...]
 _Result = Callable[[], Any]
@@ -151,6 +156,7 @@ class Restorer:
         first = len(self._targets.added)
         restored = self._match_state(stored, obj, state, path)
         own = self._targets.added[first:]
+        is_done = isinstance(state, dict) and len(own) == len(state) and _only_copies(obj)
         self._object_framework, self._object_path = outer
 
         def load() -> Any:
@@ -162,7 +168,7 @@ class Restorer:
                 obj.load_state_dict(self._targets.with_copies(own, restored))
             return obj
 
-        return load
+        return _constant(obj) if is_done else load
 
     def _match_state(self, stored: Any, obj: Any, state: Any, path: _Path) -> _Result:
         if not (isinstance(state, dict) and isinstance(stored, dict)):
@@ -292,7 +298,7 @@ class Restorer:
         return make
 
     def _learn_classes(self, tree: Any) -> None:
-        for node in _within(tree):
+        for node in {type(node): node for node in _within(tree)}.values():
             self._learn_class(name_of(type(node)), node)
             self._targets.notice(node)
 
@@ -308,7 +314,7 @@ def _within(tree: Any) -> Iterable[Any]:
     while waiting:
         node = waiting.pop()
         yield node
-        if is_stateful(node) or id(node) in seen:
+        if type(node) is str or id(node) in seen or is_array(node) or is_stateful(node):
             continue
         if isinstance(node, dict):
             waiting += *node, *node.values()
@@ -342,6 +348,21 @@ def _has_elements(node: Any) -> bool:
 
 def _has_tensors(stored: Any) -> bool:
     return any(isinstance(node, trees.LEAVES) for _, node, _ in trees.walk(stored))
+
+
+def _only_copies(obj: Any) -> bool:
+    """True of a module whose ``load_state_dict`` would only copy each tensor onto itself."""
+    if not is_instance(obj, "torch.nn", "Module"):
+        return False
+    base, modules = sys.modules["torch.nn"].Module, list(obj.modules())
+    kinds = set(map(type, modules))
+    return all(
+        getattr(kind, name) is getattr(base, name) for kind in kinds for name in _MODULE_METHODS
+    ) and all(
+        _MODULE_METHODS.isdisjoint(vars(module))
+        and not any(vars(module).get(name, True) for name in _MODULE_HOOKS)
+        for module in modules
+    )
 
 
 def _is_extra_state(key: Any) -> bool:

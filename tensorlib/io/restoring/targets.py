@@ -24,6 +24,21 @@ class Target(NamedTuple):
     number: int  # its row in the file's table
     array: Any
     path: tuple[Any, ...]
+    view: Tensor | None  # of its memory, unless that is on a device
+    storage: tuple[int, int] | None  # where PyTorch had that memory
+
+
+def _storage_of(array: Any) -> tuple[int, int] | None:
+    if not is_instance(array, "torch", "Tensor"):
+        return None
+    return array.data_ptr(), array.untyped_storage().nbytes()
+
+
+def _view_now(target: Target) -> Tensor:
+    """The caller's code has run since it was added, and PyTorch may have moved it."""
+    if target.view is None or _storage_of(target.array) != target.storage:
+        return _core.target(target.array)
+    return target.view
 
 
 def framework_of(obj: Any) -> Framework:
@@ -77,8 +92,7 @@ class Targets:
 
     def notice(self, value: Any) -> None:
         """New tensors are of the kind that the rest of the caller's tree has."""
-        if type(value) not in (str, int, float):
-            self._noticed.add(framework_of(value))
+        self._noticed.add(framework_of(value))
 
     @property
     def framework(self) -> Framework:
@@ -116,12 +130,11 @@ class Targets:
             return self._add_immutable(info, array)
         if _is_on_device(array):
             _check(info, tuple(array.shape), _core.dtype(array.dtype))
-            place = _place_of(array)
+            target, place = Target(number, array, path, None, None), _place_of(array)
         else:
             view = _writable_view(array)
             _check(info, view.shape, view.dtype)
-            place = _place_of(view)
-        target = Target(number, array, path)
+            target, place = Target(number, array, path, view, _storage_of(array)), _place_of(view)
         twin = self._by_place.setdefault(place, target)
         if twin.number != number and not _are_equal(self.contents.table[twin.number], info):
             other = trees.place_text(list(twin.path))
@@ -165,23 +178,18 @@ class Targets:
         self.has_begun = True
         table, in_memory = self.contents.table, []
         for target in self._by_place.values():
-            if _is_on_device(target.array):
+            if target.view is None:
                 _fill_on_device(table[target.number], target.array.detach())
             else:
                 in_memory.append(target)
-        of_torch = [t.array for t in in_memory if is_instance(t.array, "torch", "Tensor")]
-        if tracked := [array for array in of_torch if not array.is_inference()]:
+        if tracked := [t.array for t in in_memory if t.storage and not t.array.is_inference()]:
             # So that autograd refuses to go on from the old values.
             sys.modules["torch"].autograd.graph.increment_version(tracked)
-        # They are viewed again, since the caller's code has run, and PyTorch may have moved them.
-        table.read_into([t.number for t in in_memory], [_core.target(t.array) for t in in_memory])
+        table.read_into([t.number for t in in_memory], map(_view_now, in_memory))
 
     def checksums(self, targets: list[Target]) -> list[object]:
         """They change if the values do."""
-        return [
-            t.array._version if _is_on_device(t.array) else _checksum(_core.target(t.array))
-            for t in targets
-        ]
+        return [t.array._version if t.view is None else _checksum(_view_now(t)) for t in targets]
 
     def with_copies(self, targets: list[Target], make: Callable[[], Any]) -> Any:
         """What ``make`` gives with the file's tensors in place of these targets."""
