@@ -60,6 +60,9 @@ class Contents:
         """A node's value, with ``leaves[n]`` for row n."""
         return trees.Copier(self.table.numbers, leaves, self._refusal).copy(node)
 
+    def may_have_objects(self) -> bool:
+        return True
+
     def tree(self) -> Any:
         """The whole tree, with a TensorInfo or an Unsupported for each tensor."""
         return self.root

@@ -167,7 +167,7 @@ def _loader(
             tree = contents.build(contents.root, leaves)
         else:
             tree = _picked(contents, nodes, dict(zip(numbers, leaves, strict=True)))
-        return with_objects(tree, classes, framework)
+        return with_objects(tree, classes, framework) if contents.may_have_objects() else tree
 
     return load_object
 

@@ -126,6 +126,10 @@ static PyObject *get_metadata(index_object *self, void *unused) {
 
 static PyObject *get_table(index_object *self, void *unused) { return Py_NewRef(self->table); }
 
+static PyObject *get_is_plain(index_object *self, void *unused) {
+    return PyBool_FromLong(tl_tree_version(self->index.tree) == 1);
+}
+
 static PyObject *get_length(index_object *self, void *unused) {
     return PyLong_FromLong(self->index.length);
 }
@@ -161,6 +165,7 @@ static bool init(PyObject *module, tl_py_state *state) {
     static PyGetSetDef properties[] = {
         {"table", (getter)get_table, NULL, "The stored tensors.", NULL},
         {"metadata", (getter)get_metadata, NULL, "A dict of strings.", NULL},
+        {"is_plain", (getter)get_is_plain, NULL, "True if the tree is one of version 1.", NULL},
         {"length", (getter)get_length, NULL, "The size of the whole object in bytes.", NULL},
         {0},
     };

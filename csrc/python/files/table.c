@@ -4,6 +4,8 @@
 #include "python/files/plan.h"
 #include "python/files/tensor_info.h"
 
+#include "core/regions.h"
+
 /* It never changes once it is made, so any number of threads may read through it. */
 typedef struct {
     PyObject_HEAD
@@ -171,7 +173,9 @@ static PyObject *table_read(table_object *self, PyObject *list) {
     int64_t count = 0, *numbers = parse_numbers(self, list, &count);
     tl_py_plan *plan = numbers ? new_plan(self) : NULL;
     bool ok = plan;
+    const int64_t cached = tl_cache_nbytes();
     for (int64_t i = 0; ok && i < count; i++) ok = plan_row(self, plan, numbers[i], NULL);
+    if (ok) plan->plan.is_refill = 2 * (cached - tl_cache_nbytes()) > plan->plan.nbytes;
     PyObject *tensors = ok && tl_py_plan_run(plan) ? PyList_New(count) : NULL;
     for (int64_t i = 0; tensors && i < count; i++)
         PyList_SET_ITEM(tensors, i, Py_NewRef(tl_py_plan_target(plan, i)));

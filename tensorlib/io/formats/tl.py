@@ -34,6 +34,9 @@ class TlContents(Contents):
     def build(self, node: Node, leaves: Any) -> Any:
         return self._index.tree(leaves, node)
 
+    def may_have_objects(self) -> bool:
+        return not self._index.is_plain
+
     def tree(self) -> Any:
         return self.build(self.root, list(self.table))
 
