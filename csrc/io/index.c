@@ -61,24 +61,34 @@ static tl_status place(tl_index *index, const entry *tensor, tl_error *error) {
         return tl_fail(error, TL_ERROR_VALUE,
                        "the tensors take more than the limit of 2**60 bytes");
     const int padding = tl_index_padding(index, tensor->dtype, tensor->nbytes);
-    const tl_payload payload = {.position = end_of_payloads(index) + padding,
-                                .size = tensor->size,
-                                .nbytes = tensor->nbytes,
-                                .checksum = index->checksum_bytes,
-                                .codec = (uint8_t)tensor->codec,
-                                .checksum_kind = TL_CHECKSUM_BLOCKS,
-                                .block_shift = (uint8_t)tensor->block_shift,
-                                .padding = (uint8_t)padding};
-    const tl_row row = {.payload = tl_table_count(&index->table),
-                        .nbytes = tensor->nbytes,
-                        .dtype = (uint8_t)tensor->dtype,
-                        .ndim = (uint8_t)tensor->ndim};
-    if (tl_table_add_payload(&index->table, &payload, error) ||
-        tl_table_add_row(&index->table, row, tensor->shape, error))
-        return error->status;
+    tl_table *table = &index->table;
+    const int64_t number = tl_table_count(table),
+                  dims = table->dims.size / (int64_t)sizeof(int64_t);
+    if (!tl_bytes_reserve(&table->payloads, sizeof(tl_payload)) ||
+        !tl_bytes_reserve(&table->rows, sizeof(tl_row)) ||
+        !tl_bytes_append(&table->dims, tensor->shape, tensor->ndim * (int64_t)sizeof(int64_t)))
+        return tl_fail_memory(error, 2 * table->payloads.size);
+    /* They are built where they belong. A copy would stall on the bytes that were just stored. */
+    tl_payload *payload = tl_table_payload(table, number);
+    tl_row *row = tl_table_row(table, number);
+    table->payloads.size += sizeof *payload;
+    table->rows.size += sizeof *row;
+    *payload = (tl_payload){.position = end_of_payloads(index) + padding,
+                            .size = tensor->size,
+                            .nbytes = tensor->nbytes,
+                            .checksum = index->checksum_bytes,
+                            .codec = (uint8_t)tensor->codec,
+                            .checksum_kind = TL_CHECKSUM_BLOCKS,
+                            .block_shift = (uint8_t)tensor->block_shift,
+                            .padding = (uint8_t)padding};
+    *row = (tl_row){.payload = number,
+                    .nbytes = tensor->nbytes,
+                    .dims = dims,
+                    .dtype = (uint8_t)tensor->dtype,
+                    .ndim = (uint8_t)tensor->ndim};
     index->element_bytes += tensor->nbytes;
     index->payload_bytes += padding + tensor->size;
-    index->checksum_bytes += tl_checksums_size(&payload);
+    index->checksum_bytes += tl_checksums_size(payload);
     return TL_OK;
 }
 
