@@ -22,6 +22,8 @@ LABELS = {
     "open-one": "Read one of those",
     "random-rows": "Read 1,000 random rows",
     "foreign-load": "Load .pt and .safetensors",
+    "restore": "Restore GPT-2 into a model",
+    "stall": "Stall of a background save",
     "csv-tall": "Read a 29 MB CSV",
 }
 WINS, LOSES = "#2a7ab0", "#c8553d"
