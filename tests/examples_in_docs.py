@@ -6,7 +6,9 @@ import re
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-IMPORTS_A_PEER = re.compile(r"(import|from) (torch|safetensors|jax|pandas|matplotlib|fsspec|dask)\b")
+IMPORTS_A_PEER = re.compile(
+    r"(import|from) (torch|safetensors|jax|pandas|matplotlib|fsspec|dask)\b"
+)
 
 
 def examples(*, with_peers):
