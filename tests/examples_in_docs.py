@@ -3,7 +3,7 @@
 import doctest
 import re
 
-from support import ROOT
+from support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMPORTS_A_PEER = re.compile(
@@ -24,6 +24,9 @@ def examples(*, with_peers):
 
 
 def run(language, code):
+    if "import jax" in code:  # once JAX has started, it objects to any fork
+        run_python(code)
+        return
     names = {}
     exec("import numpy as np, tensorlib as tl", names)
     if language == "python":

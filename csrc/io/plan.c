@@ -143,10 +143,11 @@ static tl_status request_sums(tl_plan *plan, tl_request wanted, tl_error *error)
         check.first = wanted.begin / SUM_BYTES;
         check.end = tl_ceil_div(wanted.end, SUM_BYTES);
     }
-    if (!tl_bytes_reserve(&plan->crc_checks, sizeof check) ||
-        !(check.sums = calloc((size_t)parts, sizeof *check.sums)))
+    check.sums = calloc((size_t)parts, sizeof *check.sums);
+    if (!check.sums || !tl_bytes_append(&plan->crc_checks, &check, sizeof check)) {
+        free((void *)check.sums);
         return tl_fail_memory(error, parts * TL_CHECKSUM_SIZE);
-    tl_bytes_append(&plan->crc_checks, &check, sizeof check);
+    }
     for (int64_t part = check.first; part < check.end; part++) {
         const int64_t begin = part * SUM_BYTES, end = tl_min(begin + SUM_BYTES, payload->nbytes);
         if (add_request(plan,
@@ -253,7 +254,8 @@ static int64_t add_spans(tl_plan *plan, int64_t first) {
         if (transposes(requests[next].unpacker)) size = TRANSPOSED_SPAN_BYTES;
         if (requests[next].unpacker && !has_blocks(requests[next].payload))
             overlap = TL_MAX_ITEMSIZE - 1;
-    } while (++next < request_count(plan) && continues(&requests[next], end));
+        next++;
+    } while (next < request_count(plan) && continues(&requests[next], end));
     if (requests[first].payload->codec == TL_CODEC_ZSTD) size = 1; /* so one block */
 
     tl_read_span span = {.end = start_of(&requests[first])};

@@ -126,8 +126,9 @@ static void add_to_sum(const loaded_span *loaded, const tl_request *request, tl_
     const tl_range whole = {span->start, span->end - span->start, (char *)loaded->bytes};
     const int64_t end = part.position + part.size;
     uint32_t crc = 0;
-    for (const tl_range *range = loaded->range_count ? loaded->ranges : &whole; part.position < end;
-         range++) {
+    const tl_range *ranges = loaded->range_count ? loaded->ranges : &whole;
+    for (int i = 0; i < tl_max(loaded->range_count, 1) && part.position < end; i++) {
+        const tl_range *range = &ranges[i];
         const int64_t size = tl_min(range->position + range->size, end) - part.position;
         if (size <= 0) continue;
         crc = tl_kernels.crc32(crc, range->to + (part.position - range->position), size);

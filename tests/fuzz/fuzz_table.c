@@ -194,14 +194,18 @@ static void read_slice(const tl_table *table, const tl_source *source, bool is_s
     char *to = t.expected;
     for (int i = 0; ok && i < shape[0]; i++)
         to = read_plainly(to, first + starts[i], row, 2, shape + 1, strides);
-    if (ok) require((ok = run(&plan, source)) || !is_sound);
+    if (ok) {
+        ok = run(&plan, source);
+        require(ok || !is_sound);
+    }
     compare_and_free(&t, ok);
 }
 
 static void start(void) {
     uint32_t state = 1;
     for (int i = 0; i < DATA_BYTES; i++) bytes[i] = (char)((state = state * 69069 + 1) >> 24);
-    require(!tl_runtime_init(&error) && (file = tmpfile()) &&
+    file = tmpfile();
+    require(file && !tl_runtime_init(&error) &&
             pwrite(fileno(file), bytes, SOURCE_BYTES, 0) == SOURCE_BYTES);
 }
 

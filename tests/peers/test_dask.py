@@ -184,7 +184,7 @@ def test_a_manifest_cannot_name_a_folder_elsewhere(folder):
 @pytest.mark.parametrize(
     ("statement", "error", "words"),
     [
-        ("save({'x': x, 'bad': {1}}, 'data.tl')", TypeError, "set"),
+        ("save({'x': x, 'bad': len}, 'data.tl')", TypeError, "function"),
         ("save(x.astype('U3'), 'data.tl')", TypeError, "cannot hold"),
         ("save(x, 'data.tl', compression='rar')", ValueError, "zstd"),
         ("save(x, 'data.npy')", ValueError, "only .tl"),

@@ -441,7 +441,7 @@ def test_torch_load_finds_known_types_as_themselves(by_way_of_tl):
     assert (repr(loaded), copy.random()) == (repr(saved), generator.random())
 
 
-def test_jax_gets_its_own_arrays_and_no_narrower_ones():
+def check_arrays_of_jax():
     import jax
     import jax.numpy as jnp
 
@@ -458,6 +458,11 @@ def test_jax_gets_its_own_arrays_and_no_narrower_ones():
         tl.loads(tl.dumps(jax.random.key(0, impl="rbg")), into=jax.random.key(0, impl="unsafe_rbg"))
     narrow = tl.loads(tl.dumps(np.array([0.5])), into=jnp.zeros(1))
     assert (isinstance(narrow, jax.Array), narrow.dtype, narrow[0]) == (True, jnp.float32, 0.5)
+
+
+def test_jax_gets_its_own_arrays_and_no_narrower_ones():
+    """Once JAX has started it objects to any fork, so it gets a process of its own."""
+    assert run_python("import test_resuming as t; t.check_arrays_of_jax(); print(1)") == "1"
 
 
 def test_checkpoints_at_a_url():

@@ -126,6 +126,9 @@ def test_tensors_without_plain_memory_are_refused_with_the_way_out(make, words):
             use(p)
     with pytest.raises((BufferError, TypeError), match=words):
         tl.from_dlpack(p)
+    if words == "dequantize":  # which is saved with its scale
+        assert torch.equal(tl.loads(tl.dumps(p), framework="torch"), p)
+        return
     with pytest.raises(TypeError, match=rf"cannot save \['odd'\].*{words}"):
         tl.dumps({"odd": p})
 

@@ -126,7 +126,7 @@ def test_torch_dtypes_are_dtypes():
 
 def test_mistakes_of_habit_name_their_remedy():
     with pytest.raises(TypeError, match=r"Save its state_dict\(\)"):
-        tl.save(torch.nn.Linear(1, 1), "a.tl")
+        tl.save(type("Saver", (), {"state_dict": dict})(), "a.tl")
     with pytest.raises(TypeError, match="torch.Tensor.*asarray"):
         tl.negative(tl.ones(2), out=torch.ones(2))
     with pytest.raises(TypeError, match=r"tolist\(\)"):

@@ -21,6 +21,8 @@ TENSORS = {"a": A, "turned": A[:5].T, "small": np.arange(3), "none": np.zeros((0
 @pytest.fixture
 def memory():
     system = fsspec.filesystem("memory")
+    system.store.clear()  # all tests in a process share it
+    system.pseudo_dirs[:] = [""]
     yield system
     system.store.clear()
 

@@ -29,9 +29,9 @@ static PyObject *index_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     if (!PyArg_ParseTuple(args, "O", &object) || !tl_py_source_of(object, &source)) return NULL;
     index_object *self = (index_object *)type->tp_alloc(type, 0);
     if (self) self->state = PyType_GetModuleState(type);
-    if (self && !(read_index(self, &source) &&
-                  (self->table = tl_py_table_adopt(self->state, &self->index.table, object))))
-        Py_CLEAR(self);
+    if (self && read_index(self, &source))
+        self->table = tl_py_table_adopt(self->state, &self->index.table, object);
+    if (self && !self->table) Py_CLEAR(self);
     Py_DECREF(source.data);
     return (PyObject *)self;
 }

@@ -51,7 +51,8 @@ static PyObject *pieces_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     PyObject *items = PySequence_Tuple(given);
     pieces_object *self = items ? (pieces_object *)type->tp_alloc(type, 0) : NULL;
     if (self) self->state = PyType_GetModuleState(type);
-    bool ok = self && parse_checksum(checksum, &self->pieces) && (self->held = PyList_New(0));
+    if (self && parse_checksum(checksum, &self->pieces)) self->held = PyList_New(0);
+    bool ok = self && self->held;
     if (ok) PyObject_GC_UnTrack(self->held); /* so that no Python code can reach it */
     for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(items); i++)
         ok = add_piece(self, PyTuple_GET_ITEM(items, i));

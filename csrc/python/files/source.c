@@ -12,8 +12,10 @@ static bool read_size(PyObject *object, const char *name, int64_t *size) {
 }
 
 bool tl_py_source_of(PyObject *object, tl_py_source *source) {
-    return read_size(object, "start", &source->start) && read_size(object, "size", &source->size) &&
-           (source->data = PyObject_GetAttrString(object, "data"));
+    if (!read_size(object, "start", &source->start) || !read_size(object, "size", &source->size))
+        return false;
+    source->data = PyObject_GetAttrString(object, "data");
+    return source->data;
 }
 
 bool tl_py_source_is_remote(const tl_py_source *source) {
