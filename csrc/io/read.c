@@ -127,7 +127,8 @@ static void add_to_sum(const loaded_span *loaded, const tl_request *request, tl_
     const int64_t end = part.position + part.size;
     uint32_t crc = 0;
     const tl_range *ranges = loaded->range_count ? loaded->ranges : &whole;
-    for (int i = 0; i < tl_max(loaded->range_count, 1) && part.position < end; i++) {
+    const int count = ranges == &whole ? 1 : loaded->range_count;
+    for (int i = 0; i < count && part.position < end; i++) {
         const tl_range *range = &ranges[i];
         const int64_t size = tl_min(range->position + range->size, end) - part.position;
         if (size <= 0) continue;
