@@ -17,7 +17,7 @@ from ..compression import inflate
 from ..contents import named
 from ..pieces import Leaf, Piece
 from ..sinks import Sink
-from ..sources import Source
+from ..sources import Parsed, Source
 from .base import text_or_bytes
 
 _LOCAL = struct.Struct("<4sHHHIIIIHH")
@@ -113,6 +113,10 @@ class Archive:
         member = self.members[name]
         if member.codec:
             self._charge(name, member.nbytes - _MAX_INFLATION * member.size)
+        if self.source.is_remote:  # which may have these bytes already, from reading the headers
+            stored = Parsed(self.source.read(member.position, member.size))
+            size = member.size if member.codec else None
+            member = TensorInfo(stored, 0, _BYTE, member.shape, member.checksum, size)
         try:
             return Table([member]).read(None)[0].tobytes()
         except FormatError as error:
