@@ -17,13 +17,14 @@ _Axes = int | Sequence[int]
 def moveaxis(x: Any, /, source: _Axes, destination: _Axes) -> Tensor:
     """A view with the ``source`` axes at the ``destination`` positions, the rest in order."""
     t = _core.asarray(x)
-    sources = normalize_axis_tuple(source, t.ndim, "source")
-    destinations = normalize_axis_tuple(destination, t.ndim, "destination")
+    ndim = t.ndim  # once, since another thread may resize it
+    sources = normalize_axis_tuple(source, ndim, "source")
+    destinations = normalize_axis_tuple(destination, ndim, "destination")
     if len(sources) != len(destinations):
         raise ValueError(f"moveaxis: {len(sources)} source axes, {len(destinations)} destinations")
     moved = dict(zip(destinations, sources, strict=True))
-    others = (axis for axis in range(t.ndim) if axis not in sources)
-    return t.permute([moved[place] if place in moved else next(others) for place in range(t.ndim)])
+    others = (axis for axis in range(ndim) if axis not in sources)
+    return t.permute([moved[place] if place in moved else next(others) for place in range(ndim)])
 
 
 def expand_dims(x: Any, /, axis: _Axes = 0) -> Tensor:

@@ -43,7 +43,7 @@ def install(*requirements, python=sys.executable):
 
 def run_tests(names, *options):
     run("env/bin/pip", "install", "pytest", "pytest-xdist")
-    files = [ROOT / f"tests/test_{name}.py" for name in names]
+    files = [next(ROOT.glob(f"tests/*/test_{name}.py")) for name in names]
     run("env/bin/pytest", "-q", "-n", "auto", "-p", "no:cacheprovider", *options, *files)
 
 
