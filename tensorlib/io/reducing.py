@@ -115,7 +115,8 @@ class Reducer:
             return obj._as_stored(self._lazy)
         if isinstance(obj, np.ndarray):
             return obj
-        if hasattr(type(obj), "__dlpack__") or is_instance(obj, "jax", "Array"):
+        has_dlpack = hasattr(type(obj), "__dlpack__") and not isinstance(obj, np.generic)
+        if has_dlpack or is_instance(obj, "jax", "Array"):
             return self._array(obj)
         if self.format not in ("tl", "pt"):
             return obj

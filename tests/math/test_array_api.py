@@ -148,6 +148,7 @@ ON_ANY_SHAPE = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:numpy.dot received arrays:DeprecationWarning")
 @pytest.mark.parametrize("code", "; ".join(ON_ANY_SHAPE).split("; "))
 def test_any_dtype_layout_and_values_give_what_numpy_does(rng, code):
     successes = 0
