@@ -10,6 +10,7 @@ from lightning.fabric import plugins
 
 from .checkpoints.background import Saving, check_options, start
 from .checkpoints.folders import folder_at
+from .io.files import remove
 from .io.loading import load
 from .io.rebuilding import Rebuilder
 from .io.reducing import listed
@@ -85,12 +86,8 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
 
     def _remove_old(self) -> None:
         while self._to_remove:
-            file = self._to_remove.pop()
             with suppress(FileNotFoundError):
-                if isinstance(file, Url):
-                    file.request(lambda system, path: system.rm_file(path))
-                else:
-                    os.remove(file)
+                remove(self._to_remove.pop())
 
 
 def _may_run_on(frame: FrameType | None) -> bool:

@@ -34,9 +34,6 @@ class LocalFolder:
         except FileNotFoundError:
             return []
 
-    def remove(self, name: str) -> None:
-        os.remove(self.file(name))
-
 
 class RemoteFolder:
     def __init__(self, url: Url) -> None:
@@ -61,6 +58,3 @@ class RemoteFolder:
             return self.place.request(listing)
         except FileNotFoundError:
             return []
-
-    def remove(self, name: str) -> None:
-        self.file(name).request(lambda system, path: system.rm_file(path))

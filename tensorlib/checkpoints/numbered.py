@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from .._core import FormatError
 from ..io import formats, pending
-from ..io.files import Path, as_path, name_of
+from ..io.files import Path, as_path, name_of, remove
 from ..io.loading import load
 from ..io.reducing import listed
 from ..io.remote.urls import Url, located
@@ -43,9 +43,7 @@ class Checkpoints:
     @property
     def steps(self) -> list[int]:
         """Those that are saved, in ascending order. It waits for a save that is under way."""
-        self.wait()
-        pending.after(self._folder.place)
-        return sorted(self._files())
+        return sorted(self._settled_files())
 
     @property
     def latest(self) -> int | None:
@@ -66,7 +64,8 @@ class Checkpoints:
 
     def restore(self, step: int | None = None, *, into: Any = None, **options: Any) -> Any:
         """Load a step, by default the latest. It takes ``load``'s options."""
-        steps = self.steps
+        files = self._settled_files()
+        steps = sorted(files)
         if step is None and steps:
             step = steps[-1]
         if step is None or (step := operator.index(step)) not in steps:
@@ -74,7 +73,7 @@ class Checkpoints:
             raise FileNotFoundError(errno.ENOENT, problem, name_of(self._folder.place))
         options.setdefault("classes", [c for c in self._options["classes"] if type(c) is not str])
         try:
-            file = self._folder.file(self._files()[step])
+            file = self._folder.file(files[step])
             return load(file, into=into, **options)
         except FormatError as error:
             before = max((other for other in steps if other < step), default=None)
@@ -108,6 +107,11 @@ class Checkpoints:
     def _name(self, step: int) -> str:
         return f"step-{step:08d}.{self._suffix}"
 
+    def _settled_files(self) -> dict[int, str]:
+        self.wait()
+        pending.after(self._folder.place)
+        return self._files()
+
     def _files(self) -> dict[int, str]:
         """By step. Those of another format count too, or a change of format would restart a run."""
         files = {}
@@ -122,4 +126,4 @@ class Checkpoints:
         if self._keep is not None:
             for step in sorted(step for step in self._files() if step <= saved)[: -self._keep]:
                 with suppress(FileNotFoundError):
-                    self._folder.remove(self._name(step))
+                    remove(self._folder.file(self._name(step)))

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._core import FormatError
+from ..io import files
 from ..io.dataset import Folder, Place
 from ..io.reader import open as open_file
 from ..io.remote import uploads
@@ -51,10 +52,7 @@ def marked(folder: Folder) -> Iterator[None]:
 def unmark(folder: Folder) -> None:
     mark = _mark_of(folder)
     with suppress(OSError):
-        if isinstance(mark, Url):
-            mark.request(lambda system, path: system.rm_file(path))
-        else:
-            os.unlink(mark)
+        files.remove(mark)
 
 
 def create(folder: Folder) -> None:

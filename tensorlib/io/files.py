@@ -44,6 +44,13 @@ def index_name(name: str) -> re.Match[str] | None:
     return re.fullmatch(r"(?P<single>.+)\.index(?P<variant>\.\w+)?\.json", name, re.DOTALL)
 
 
+def remove(place: str | Url) -> None:
+    if isinstance(place, Url):
+        place.request(lambda system, path: system.rm_file(path))
+    else:
+        os.unlink(place)
+
+
 def blame(error: OSError, file: object) -> None:
     """Makes the error name the file, unless it names one. A failed read() names none."""
     if error.errno and error.filename is None:

@@ -13,7 +13,7 @@ from . import objects
 from .contents import Contents
 from .files import blame, name_of
 from .remote.urls import Url
-from .slices import Picks, parse_index, read_slice
+from .slices import Picks, is_fillable, parse_index, read_slice
 from .sources import changed_since_opened
 
 _Result = TypeVar("_Result")
@@ -188,8 +188,7 @@ class LazyTensor:
         target = _core.target(out)
         if target.dtype != self.dtype:
             raise TypeError(f"read: out holds {target.dtype}, but the tensor holds {self.dtype}")
-        repeats = any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True))
-        if target.readonly or (repeats and target.size):
+        if not is_fillable(target):
             raise ValueError(
                 "read: out is read-only or broadcast. If asarray() made it from memory that it "
                 "could not share, a read would not reach the original: use read(out=original)"

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from .._core import Builder, Descriptor, FormatError
 from . import formats
-from .files import absolute, as_path, index_name, name_of
+from .files import absolute, as_path, index_name, name_of, remove
 from .formats.base import Format, Options, named_tensors
 from .formats.json_headers import MAX_HEADER, parse_json
 from .pieces import Leaf
@@ -202,11 +202,7 @@ class Index(NamedTuple):
         return [f"{self.stem}-{tag}{ending}" for ending in endings]
 
     def remove(self, name: str) -> None:
-        place = self.beside(name)
-        if isinstance(place, Url):
-            place.request(lambda system, path: system.rm_file(path))
-        else:
-            os.unlink(place)
+        remove(self.beside(name))
 
 
 @contextmanager

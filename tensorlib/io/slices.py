@@ -20,6 +20,12 @@ def contiguous_strides(shape: tuple[int, ...]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
+def is_fillable(target: Tensor) -> bool:
+    """False if it is read-only or broadcast."""
+    repeats = any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True))
+    return not (target.readonly or (repeats and target.size))
+
+
 def read_slice(info: TensorInfo, picks: list[Picks], target: Tensor) -> None:
     """``target`` has an axis for each of the tensor's, and is not empty."""
     shape, strides = info.shape, info.strides or contiguous_strides(info.shape)

@@ -15,7 +15,7 @@ from ..casting import floating_dtype, to_cast
 from ..contents import Contents
 from ..frameworks import Framework
 from ..reducing import is_instance, jax_key_impl
-from ..slices import Picks, read_slice
+from ..slices import Picks, is_fillable, read_slice
 
 _BUFFER_BYTES = 16 << 20
 
@@ -208,8 +208,7 @@ def _writable_view(array: Any) -> Tensor:
         view = _core.target(array)[...]
     except (TypeError, ValueError, BufferError) as error:
         raise TypeError(f"cannot be filled: {error}") from None
-    repeats = any(n > 1 and not s for n, s in zip(view.shape, view.strides, strict=True))
-    if view.readonly or (repeats and view.size):
+    if not is_fillable(view):
         raise ValueError("is read-only or broadcast in into=")
     return view
 
