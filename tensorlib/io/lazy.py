@@ -201,6 +201,16 @@ class LazyTensor:
         self._fill(target[...], [range(extent) for extent in self.shape])
         return out
 
+    def take(self, rows: Any, *, dtype: Any = None) -> Tensor:
+        """The rows with these numbers, cast to ``dtype``."""
+        values = self[rows]
+        return values if dtype is None else values.astype(dtype)
+
+    def read_ranges(self, starts: Any, stops: Any, *, dtype: Any = None) -> Tensor:
+        """The rows from each start to its stop, one range after another, cast to ``dtype``."""
+        ranges = [np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)]
+        return self.take(np.concatenate([np.arange(0), *ranges]), dtype=dtype)
+
     def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise ValueError("a LazyTensor cannot become an array without being read into one")
