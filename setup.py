@@ -1,6 +1,7 @@
 """Builds the extension module. Everything else is in pyproject.toml."""
 
 import os
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("csrc")
+FREE_THREADED = "1" if sysconfig.get_config_var("Py_GIL_DISABLED") else "0"
 
 
 class BuildOnAllCores(build_ext):
@@ -38,7 +40,7 @@ setup(
             sources=sorted(str(path) for path in SOURCES.rglob("*.c")),
             depends=sorted(str(path) for path in SOURCES.rglob("*.h")),
             include_dirs=[str(SOURCES)],
-            define_macros=[("_GNU_SOURCE", None), ("NDEBUG", None)],
+            define_macros=[("_GNU_SOURCE", None), ("NDEBUG", None), ("TL_FREE_THREADED", FREE_THREADED)],
             libraries=["m"],
             extra_compile_args=[
                 *("-std=c11", "-O3", "-pthread", "-fvisibility=hidden", "-fno-plt"),

@@ -29,7 +29,7 @@ _Bool: TypeAlias = bool
 MAGIC: bytes
 HEADER_SIZE: int
 simd: str
-copy_mode: ContextVar[str]
+copy_mode: ContextVar[tuple[str, int]]
 names_of_ufuncs: dict[str, str]
 
 class FormatError(ValueError): ...

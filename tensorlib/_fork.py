@@ -4,34 +4,27 @@ import os
 import sys
 import time
 from _thread import get_ident
-from types import FrameType
 
 _PATIENCE_SECONDS = 5  # the import may in turn be waiting for the thread that forks
 
+# What we may import on first use, besides the standard library.
+_PACKAGES = {__package__, "aiohttp", "backports", "dask", "fsspec", "ml_dtypes", "numpy", "torch", "tqdm"}
 
-def _is_ours(module: object) -> bool:
-    return str(module).partition(".")[0] == __package__
 
-
-def _is_importing_for_us(frame: FrameType | None) -> bool:
-    in_import = False
-    while frame:
-        if frame.f_code.co_name == "_find_and_load":
-            in_import = True
-            if _is_ours(frame.f_locals.get("name")):
-                return True
-        elif in_import and _is_ours(frame.f_globals.get("__name__")):
-            return True
-        frame = frame.f_back
-    return False
+def _importing_threads() -> set[int]:
+    """The import locks say who they are. Without the GIL, reading others' frames can crash."""
+    threads = set()
+    for name, reference in sys.modules["_frozen_importlib"]._module_locks.copy().items():
+        package = str(name).partition(".")[0]
+        if package in _PACKAGES or package in sys.stdlib_module_names:
+            threads.add(getattr(reference(), "owner", None))
+    others = threads - {None, get_ident()}
+    return others & sys._current_frames().keys() if others else set()  # a fork leaves dead owners
 
 
 def _wait_for_imports() -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline and any(
-        thread != get_ident() and _is_importing_for_us(frame)
-        for thread, frame in sys._current_frames().items()
-    ):
+    while _importing_threads() and time.monotonic() < deadline:
         time.sleep(0.001)
 
 

@@ -1,5 +1,6 @@
 """Forbidding hidden copies."""
 
+from _thread import get_ident
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
@@ -22,7 +23,8 @@ def copy_guard(mode: Literal["raise", "warn"] = "raise") -> AbstractContextManag
 
 @contextmanager
 def _guarded(mode: str) -> Iterator[None]:
-    token = _core.copy_mode.set(mode)
+    # On free-threaded Python a new thread inherits the context, and would keep the guard for good.
+    token = _core.copy_mode.set((mode, get_ident()))
     try:
         yield
     finally:

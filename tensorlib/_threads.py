@@ -79,6 +79,10 @@ class _Task:
         self.errors: list[BaseException] = []
 
 
+def _done() -> None:
+    """Stands for a call whose arguments are no longer needed."""
+
+
 class _Workers:
     """Up to ``count`` threads, started as tasks come."""
 
@@ -101,9 +105,10 @@ class _Workers:
     def result(self, task: _Task) -> Any:
         if self._is_ours():
             task.lock.acquire()
+        call, task.call = task.call, _done  # a busy worker may hold the task for long after this
         if task.errors:
             raise task.errors.pop()  # left in the task, it would make a cycle with its traceback
-        return task.results.pop() if task.results else task.call()
+        return task.results.pop() if task.results else call()
 
     def stop(self, wait: bool = True) -> None:
         """Calls that have begun still finish."""
@@ -129,9 +134,15 @@ class _Workers:
         def start() -> None:
             with suppress(RuntimeError, MemoryError):
                 # Freeing a Thread runs a callback, which would swallow Ctrl-C on the main thread.
-                _started.difference_update([old for old in _started.copy() if old._has_ended])
+                # Without the GIL, that is where `old` itself is freed, since it was made there.
+                for old in _started.copy():
+                    if old._has_ended:
+                        old._threads.clear()
+                        _started.discard(old)
                 _started.add(self)
-                Thread(target=self._work, args=[tasks], name="tensorlib", daemon=True).start()
+                thread = Thread(target=self._work, args=[tasks], name="tensorlib", daemon=True)
+                thread.start()
+                self._threads.append(thread)  # it may be slow to do so itself
             tried.put(None)
 
         with suppress(RuntimeError, MemoryError, OSError, Empty):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import tensorlib as tl
 
 ROOT = Path(__file__).parent.parent
 MIB = 1 << 20
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 NUMPY_DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split(" ")]  # noqa: SIM905
 FLOAT8_KINDS = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/layout.h"
+#include "core/lock.h"
 #include "core/platform.h"
 #include "core/regions.h"
 #include "core/slabs.h"
@@ -15,6 +16,52 @@ enum { SMALL_BLOCK = 8 << 10 };
 
 static _Atomic int64_t allocated, peak;
 static tl_tracer tracer;
+
+static void raise_peak(int64_t now) {
+    int64_t highest = peak;
+    while (now > highest && !atomic_compare_exchange_weak(&peak, &highest, now)) {}
+}
+
+#if TL_FREE_THREADED
+/* Threads would take turns at one counter. So each gathers its small changes in a tally. */
+enum { TALLIES = 64, MOST_IN_TALLY = 64 << 10 };
+
+static struct {
+    _Alignas(2 * TL_CACHE_LINE) _Atomic int64_t nbytes; /* lines are fetched in pairs */
+} tallies[TALLIES];
+
+static pthread_key_t tally_key;
+static bool has_tally_key;
+
+static void make_tally_key(void) { has_tally_key = pthread_key_create(&tally_key, NULL) == 0; }
+
+static _Atomic int64_t *own_tally(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static _Atomic unsigned dealt;
+    pthread_once(&once, make_tally_key);
+    if (!has_tally_key) return &tallies[0].nbytes;
+    _Atomic int64_t *tally = pthread_getspecific(tally_key);
+    if (tally) return tally;
+    tally = &tallies[dealt++ % TALLIES].nbytes;
+    pthread_setspecific(tally_key, (void *)tally);
+    return tally;
+}
+
+/* Returns what is to be counted now. */
+static int64_t gather(int64_t change) {
+    _Atomic int64_t *tally = own_tally();
+    return llabs(*tally += change) > MOST_IN_TALLY ? atomic_exchange(tally, 0) : 0;
+}
+#endif
+
+static inline void count(int64_t change) {
+#if TL_FREE_THREADED
+    if (llabs(change) <= MOST_IN_TALLY) change = gather(change);
+    if (!change) return;
+#endif
+    const int64_t before = atomic_fetch_add_explicit(&allocated, change, memory_order_relaxed);
+    if (change > 0) raise_peak(before + change);
+}
 
 static void allocate_small(tl_block *block) {
     const int64_t slack = TL_CACHE_LINE - sizeof(void *); /* the least that malloc aligns to */
@@ -61,9 +108,7 @@ static void hand_out(tl_block *block, bool zeroed) {
     const int64_t nbytes = block->nbytes;
     tl_unpoison(block->data, nbytes);
     if (zeroed && block->kind != TL_BLOCK_REGION) memset(block->data, 0, (size_t)nbytes);
-    int64_t now = atomic_fetch_add_explicit(&allocated, nbytes, memory_order_relaxed) + nbytes;
-    int64_t highest = peak;
-    while (now > highest && !atomic_compare_exchange_weak(&peak, &highest, now)) {}
+    count(nbytes);
 }
 
 tl_status tl_block_allocate(tl_block *block, int64_t nbytes, bool zeroed, tl_error *error) {
@@ -86,7 +131,7 @@ void tl_block_trace(tl_block *block) {
 }
 
 static void stop_counting(tl_block *block) {
-    atomic_fetch_sub_explicit(&allocated, block->nbytes, memory_order_relaxed);
+    count(-block->nbytes);
     if (block->traced) tracer.untrack(block->data);
 }
 
@@ -110,8 +155,17 @@ void tl_block_free(tl_block *block) {
     block->kind = TL_BLOCK_NONE;
 }
 
-int64_t tl_allocated_nbytes(void) { return allocated; }
+int64_t tl_allocated_nbytes(void) {
+    int64_t nbytes = allocated;
+#if TL_FREE_THREADED
+    for (int i = 0; i < TALLIES; i++) nbytes += tallies[i].nbytes;
+#endif
+    return tl_max(nbytes, 0); /* a tally may be on its way to the counter */
+}
 
-int64_t tl_peak_nbytes(void) { return peak; }
+int64_t tl_peak_nbytes(void) {
+    raise_peak(tl_allocated_nbytes());
+    return peak;
+}
 
 void tl_allocator_set_tracer(tl_tracer new_tracer) { tracer = new_tracer; }

@@ -23,7 +23,8 @@ void tl_block_free(tl_block *block);
 /* Gives the pages back, but keeps the addresses harmless to touch until the block is freed. */
 void tl_block_retire(tl_block *block);
 
-/* Bytes in live blocks, now and at most. */
+/* Bytes in live blocks, now and at most. Without the GIL the second may be off by 64 KiB a thread.
+ */
 int64_t tl_allocated_nbytes(void);
 int64_t tl_peak_nbytes(void);
 

@@ -219,7 +219,9 @@ void tl_pool_set_background(bool is_background) {
 }
 
 int tl_pool_threads(void) {
-    if (!pool.threads) pool.threads = (int)tl_min(tl_usable_cpus(), TL_MAX_THREADS);
+    if (!pool.threads) /* unless another thread sets it meanwhile */
+        atomic_compare_exchange_strong(&pool.threads, &(int){0},
+                                       (int)tl_min(tl_usable_cpus(), TL_MAX_THREADS));
     const uintptr_t background = background_thread;
     const bool is_background = background && background == (uintptr_t)pthread_self();
     return is_background ? (pool.threads + 1) / 2 : pool.threads;

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/lock.h"
+
 struct tl_temporary_name {
     tl_temporary_name *next;
     pid_t owner;
@@ -15,14 +17,19 @@ struct tl_temporary_name {
 };
 
 static tl_temporary_name *live_names;
+static tl_lock lock;
 
 tl_temporary_name *tl_temporary_name_new(const char *path) {
     const size_t size = strlen(path) + 1;
     tl_temporary_name *name = malloc(sizeof *name + size);
     if (!name) return NULL;
-    *name = (tl_temporary_name){live_names, getpid()};
+    name->owner = getpid();
     memcpy(name->path, path, size);
-    return live_names = name;
+    tl_lock_acquire(&lock);
+    name->next = live_names;
+    live_names = name;
+    tl_lock_release(&lock);
+    return name;
 }
 
 const char *tl_temporary_path(const tl_temporary_name *name) { return name->path; }
@@ -32,9 +39,11 @@ static void remove_file(const tl_temporary_name *name) {
 }
 
 void tl_temporary_name_drop(tl_temporary_name *name, bool removes_file) {
+    tl_lock_acquire(&lock);
     tl_temporary_name **link = &live_names;
     while (*link != name) link = &(*link)->next;
     *link = name->next;
+    tl_lock_release(&lock);
     if (removes_file) remove_file(name);
     free(name);
 }

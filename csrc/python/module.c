@@ -1,6 +1,7 @@
 /* Builds the module tensorlib._core from the families that the other files define. */
 #define TL_PY_DEFINE_NUMPY_API
 #include "core/runtime.h"
+#include "python/base/entry.h"
 #include "python/base/tensor.h"
 #include "python/math/ufuncs.h"
 
@@ -22,25 +23,33 @@ static const tl_py_family *const FAMILIES[] = {EACH_FAMILY(LIST_FAMILY)};
 
 enum {
     FAMILY_COUNT = sizeof FAMILIES / sizeof(tl_py_family *),
-    MAX_MEMBERS = 256,
     REFERENCE_COUNT = offsetof(tl_py_state, dispatches) / sizeof(PyObject *)
 };
 
 static bool add_tensor_type(PyObject *module, tl_py_state *state) {
     /* The type points into these two for as long as it lives. */
-    static PyMethodDef methods[MAX_MEMBERS];
-    static PyGetSetDef properties[MAX_MEMBERS];
-    PyType_Slot slots[MAX_MEMBERS] = {{Py_tp_methods, methods}, {Py_tp_getset, properties}};
+    static PyMethodDef methods[TL_MAX_MEMBERS];
+    static PyGetSetDef properties[TL_MAX_MEMBERS];
+    PyType_Slot slots[TL_MAX_MEMBERS] = {{Py_tp_methods, methods}, {Py_tp_getset, properties}};
     int method_count = 0, property_count = 0, slot_count = 2;
     for (int i = 0; i < FAMILY_COUNT; i++) {
-        for (const PyMethodDef *m = FAMILIES[i]->methods; m && m->ml_name; m++)
-            methods[method_count++] = *m;
+        for (const PyMethodDef *m = FAMILIES[i]->methods; m && m->ml_name; m++, method_count++)
+            methods[method_count] = tl_py_enter_method(m, method_count);
         for (const PyGetSetDef *p = FAMILIES[i]->properties; p && p->name; p++)
-            properties[property_count++] = *p;
+            properties[property_count++] = tl_py_enter_property(p);
         for (const PyType_Slot *s = FAMILIES[i]->slots; s && s->slot; s++) slots[slot_count++] = *s;
     }
     PyType_Spec spec = {.name = "tensorlib.Tensor", .basicsize = sizeof(tl_tensor), .slots = slots};
     return tl_py_add_type(module, &spec, &state->tensor_type);
+}
+
+/* Without the GIL, threads would take turns at the reference counts of our types and functions. A
+ * count past 32 bits makes an object immortal there. */
+static void make_immortal(PyObject *module) {
+    PyObject *value;
+    for (Py_ssize_t at = 0; PyDict_Next(PyModule_GetDict(module), &at, NULL, &value);)
+        if (PyType_Check(value) || PyCFunction_Check(value))
+            Py_SET_REFCNT(value, (Py_ssize_t)UINT32_MAX + 1);
 }
 
 static int module_exec(PyObject *module) {
@@ -58,6 +67,7 @@ static int module_exec(PyObject *module) {
         if (family->functions && PyModule_AddFunctions(module, family->functions) < 0) return -1;
         if (family->init && !family->init(module, state)) return -1;
     }
+    if (TL_FREE_THREADED) make_immortal(module);
     return 0;
 }
 
@@ -84,7 +94,7 @@ static PyModuleDef_Slot module_slots[] = {
     {Py_mod_multiple_interpreters, Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED},
 #endif
 #ifdef Py_mod_gil
-    {Py_mod_gil, Py_MOD_GIL_USED},
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
 #endif
     {0},
 };

@@ -22,6 +22,7 @@ from .restoring.matching import Restorer
 from .restoring.targets import Targets
 from .sinks import Spool
 
+_F_GET_SEALS = 1034  # Linux's number, which some builds of Python lack
 _MOST_READ_INSTEAD_OF_MAPPED = 8 << 20
 _OVERWRITTEN = "The target of into= is partly overwritten"
 
@@ -133,8 +134,8 @@ def _mapped_copies(table: Table, numbers: list[int]) -> list[Tensor]:
     spool = Spool()
     spool.part_bytes //= 8  # the point of mapping is to take little memory
     spool.open(0)
-    with suppress(OSError, AttributeError):
-        fcntl.fcntl(spool.source().data, fcntl.F_GET_SEALS)  # which only files in memory have
+    with suppress(OSError):
+        fcntl.fcntl(spool.source().data, _F_GET_SEALS)  # which only files in memory have
         raise ValueError(f"{problem} that is in memory. {ways_out}")
     try:
         tl.write(infos, spool, Options())

@@ -8,6 +8,7 @@ import pytest
 
 import tensorlib as tl
 
+RWF_NOWAIT = 8  # which some builds of Python lack
 VALUES = np.arange(10_000_003, dtype=np.float32)
 ARRAYS = {"odd": VALUES[:3], "long": VALUES, "skipped": VALUES[5:700_000], "last": VALUES[1:99_999]}
 
@@ -21,7 +22,7 @@ pytestmark = [
 def is_cached(path, offset):
     with open(path, "rb") as file:
         try:
-            return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+            return os.preadv(file.fileno(), [bytearray(1)], offset, RWF_NOWAIT) == 1
         except BlockingIOError:
             return False
         except OSError:

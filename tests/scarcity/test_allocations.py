@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from scarcity.statements import IN_MEMORY, ON_FILES, ON_THREADS
 from scarcity.trial import for_each_statement, run_in_own_process
+from support import FREE_THREADED
 
 import tensorlib as tl
 
@@ -81,6 +82,7 @@ def failures_of(compile_library):
     return failures_of
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="its objects cannot come from malloc")
 @pytest.mark.parametrize("chosen", [IN_MEMORY, ON_FILES], ids=["in memory", "on files"])
 def test_any_one_allocation_may_fail(failures_of, chosen):
     """Python's objects too, on operands so small that no thread is started."""

@@ -1,6 +1,8 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
-from support import MIB, assert_same, resident_bytes, state_of
+from support import FREE_THREADED, MIB, assert_same, resident_bytes, state_of
 
 import tensorlib as tl
 
@@ -223,6 +225,8 @@ class Saboteur:
 )
 def test_arguments_that_resize_the_tensor_are_checked_against_its_new_shape(statement):
     t = tl.zeros(1000, 100)
-    with pytest.raises((IndexError, ValueError)):
+    # Without the GIL a method works on the tensor as it was when the call began.
+    outcome = suppress if FREE_THREADED else pytest.raises
+    with outcome((IndexError, ValueError)):
         exec(statement, {"t": t, "n": lambda value: Saboteur(t, value)})
     assert t.tolist() == [0]

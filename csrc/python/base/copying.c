@@ -5,11 +5,14 @@
 
 bool tl_py_guard_copy(tl_py_state *state, const char *function, const char *reason) {
     static const char message[] = "%s would copy under copy_guard(): %s";
-    PyObject *mode;
-    if (PyContextVar_Get(state->copy_mode, NULL, &mode) < 0) return false;
-    if (!mode) return true;
-    bool warns = tl_py_is_text(mode, "warn");
-    Py_DECREF(mode);
+    PyObject *guard, *mode;
+    unsigned long thread;
+    if (PyContextVar_Get(state->copy_mode, NULL, &guard) < 0) return false;
+    if (!guard) return true;
+    const bool ok = PyArg_ParseTuple(guard, "Uk", &mode, &thread);
+    const bool warns = ok && tl_py_is_text(mode, "warn");
+    Py_DECREF(guard);
+    if (!ok || thread != PyThread_get_thread_ident()) return ok;
     if (warns) return PyErr_WarnFormat(state->copy_warning, 1, message, function, reason) == 0;
     return PyErr_Format(state->copy_error, message, function, reason);
 }

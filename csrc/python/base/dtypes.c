@@ -12,11 +12,11 @@ PyArray_Descr *tl_py_descr(tl_py_state *state, tl_dtype dtype) {
     if (type && PyArray_DescrConverter(type, &descr) && tl_py_dtype_of(descr) != dtype)
         PyErr_Format(PyExc_TypeError, "%R is not the dtype %s", type, tl_dtypes[dtype].name);
     else if (descr && !state->descrs[dtype])
-        state->descrs[dtype] = (PyArray_Descr *)Py_NewRef(descr);
+        TL_PY_PUBLISH(state->descrs[dtype], (PyArray_Descr *)Py_NewRef(descr));
     Py_XDECREF(descr);
     Py_XDECREF(type);
     Py_XDECREF(library);
-    return state->descrs[dtype];
+    return PyErr_Occurred() ? NULL : state->descrs[dtype];
 }
 
 static tl_dtype dtype_named(const char *name) {
@@ -26,7 +26,7 @@ static tl_dtype dtype_named(const char *name) {
 }
 
 static tl_dtype dtype_of_number(const PyArray_Descr *descr) {
-    static uint8_t known[NPY_NTYPES_LEGACY]; /* one more than the dtype */
+    static TL_ATOMIC(uint8_t) known[NPY_NTYPES_LEGACY]; /* one more than the dtype */
     for (int dtype = 0; !known[descr->type_num] && dtype < TL_DTYPE_COUNT; dtype++)
         if (tl_dtypes[dtype].kind == descr->kind && tl_itemsize(dtype) == descr->elsize &&
             !tl_is_from_ml_dtypes(dtype))

@@ -4,8 +4,9 @@ PyObject *tl_py_call_hook(tl_py_state *state, const char *name, PyObject *self, 
     if (!state->hooks) {
         PyObject *hooks = PyImport_ImportModule("tensorlib._math.hooks");
         if (!hooks) return NULL;
-        Py_XSETREF(state->hooks, hooks);
+        TL_PY_PUBLISH(state->hooks, hooks);
     }
+    if (self && tl_py_is_tensor(state, self)) self = (PyObject *)tl_py_original((tl_tensor *)self);
     PyObject *hook = PyObject_GetAttrString(state->hooks, name);
     if (hook && self) Py_SETREF(hook, PyMethod_New(hook, self));
     if (hook) Py_SETREF(hook, PyObject_Vectorcall(hook, args, (size_t)nargs, kwnames));

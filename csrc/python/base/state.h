@@ -17,6 +17,11 @@
 #include <numpy/ufuncobject.h>
 
 #include "core/layout.h"
+#include "core/lock.h"
+
+#if defined(Py_GIL_DISABLED) != TL_FREE_THREADED
+#error "TL_FREE_THREADED must be defined for free-threaded Python, and only for that"
+#endif
 
 /* CPython fixes the signatures of methods and slots, whatever they use. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -26,16 +31,54 @@ typedef struct {
      */
     PyTypeObject *tensor_type, *pin_type, *info_type, *table_type, *plan_type;
     PyTypeObject *pieces_type, *index_type, *builder_type;
-    PyTypeObject *descriptor_type, *record_type; /* tensorlib.Record, once Python has given it */
+    PyTypeObject *descriptor_type;
     PyObject *format_error, *copy_error, *copy_warning, *axis_error, *complex_warning;
     PyObject *numpy, *counter_type, *copy_mode, *from_pickle, *dispatch_owners;
-    PyObject *decompress;                  /* once Python has given it */
-    PyObject *metadata_name;               /* "_metadata" */
-    PyObject *repr_class, *hooks;          /* made on first use */
-    PyArray_Descr *descrs[TL_DTYPE_COUNT]; /* those of ml_dtypes are NULL until first used */
+    PyObject *metadata_name; /* "_metadata" */
 
-    const struct tl_py_dispatch ***dispatches; /* by function, then by the types of the operands */
+    /* These are set later, by TL_PY_PUBLISH. */
+    TL_ATOMIC(PyTypeObject *) record_type;             /* once Python has given it */
+    TL_ATOMIC(PyObject *) decompress;                  /* the same */
+    TL_ATOMIC(PyObject *) repr_class;                  /* on first use */
+    TL_ATOMIC(PyObject *) hooks;                       /* the same */
+    TL_ATOMIC(PyArray_Descr *) descrs[TL_DTYPE_COUNT]; /* those of ml_dtypes on first use */
+
+    struct tl_py_dispatches *dispatches;
 } tl_py_state;
+
+/* TL_PY_PUBLISH stores a strong reference in the state. Without the GIL another thread may be using
+ * the one that it replaces, so that is never released.
+ *
+ * TL_PY_LOCK gives the rest of the block what the GIL would: no other thread changes `object`, a
+ * list, a dict or one of ours, until this one runs Python code or waits. */
+#if TL_FREE_THREADED
+#define TL_PY_PUBLISH(place, object) ((place) = (object))
+#define TL_PY_LOCK(object)                                                                         \
+    __attribute__((cleanup(PyCriticalSection_End))) PyCriticalSection section;                     \
+    PyCriticalSection_Begin(&section, (PyObject *)(object))
+#else
+#define TL_PY_PUBLISH(place, object) Py_XSETREF(place, object)
+#define TL_PY_LOCK(object) (void)0
+#endif
+
+/* `container` for reading its items at leisure. Without the GIL, a list or a dict is copied. */
+static inline PyObject *tl_py_steady_items(PyObject *container) {
+    if (TL_FREE_THREADED && PyList_Check(container))
+        return PyList_GetSlice(container, 0, PY_SSIZE_T_MAX);
+    if (TL_FREE_THREADED && PyDict_CheckExact(container)) return PyDict_Copy(container);
+    return Py_NewRef(container);
+}
+
+/* A new reference, or NULL with no exception. */
+static inline PyObject *tl_py_dict_item(PyObject *dict, const char *key) {
+#if TL_FREE_THREADED
+    PyObject *item;
+    if (PyDict_GetItemStringRef(dict, key, &item) < 0) PyErr_Clear();
+    return item;
+#else
+    return Py_XNewRef(PyDict_GetItemString(dict, key));
+#endif
+}
 
 /* What one file adds to the Tensor type and to the module. Each list ends with a zeroed entry.
  * Only module.c refers to a family, so no header declares one. */

@@ -15,57 +15,91 @@ typedef struct tl_py_lease {
     struct tl_py_lease *next;
 } lease;
 
-/* The caller sets the dims, and the storage before anything else can fail. */
-static inline tl_tensor *allocate_bare(tl_py_state *state, PyTypeObject *type, tl_dtype dtype,
-                                       int ndim, int64_t offset, int flags) {
-    tl_tensor *self = PyObject_Malloc(sizeof *self);
-    if (!self) return (tl_tensor *)PyErr_NoMemory();
-    self->dims = ndim <= TL_INLINE_DIMS ? self->inline_dims : PyMem_New(int64_t, 2 * (size_t)ndim);
-    if (!self->dims) {
-        PyObject_Free(self);
-        return (tl_tensor *)PyErr_NoMemory();
-    }
-    PyObject_Init((PyObject *)self, type);
-    self->state = state;
-    self->offset = offset;
-    self->dtype = dtype;
+/* Not from Python's allocator, since this is called under a lock. */
+static inline bool allocate_dims(tl_tensor *self, int ndim) {
     self->ndim = (uint8_t)ndim;
-    self->flags = (uint8_t)flags;
-    self->weak_references = NULL;
-    self->leases = NULL;
-    return self;
+    self->dims = ndim <= TL_INLINE_DIMS ? self->inline_dims : malloc(sizeof(int64_t[2]) * ndim);
+    return self->dims;
 }
 
+static inline void init_object(tl_tensor *self, tl_py_state *state, PyTypeObject *type,
+                               tl_dtype dtype, int flags) {
+    PyObject_Init((PyObject *)self, type);
+    self->state = state;
+    self->dtype = dtype;
+    self->weak_references = NULL;
+    self->leases = NULL;
+#if TL_FREE_THREADED
+    atomic_init(&self->flags, (uint8_t)flags);
+    atomic_init(&self->lock, false);
+    self->original = NULL;
+#else
+    self->flags = (uint8_t)flags;
+#endif
+}
+
+static void *fail_to_allocate(tl_tensor *self) {
+    PyObject_Free(self);
+    return PyErr_NoMemory();
+}
+
+/* The caller sets the storage before anything else can fail. */
 static inline tl_tensor *allocate(tl_py_state *state, const tl_layout *layout, int flags) {
     const int ndim = layout->ndim;
-    tl_tensor *self =
-        allocate_bare(state, state->tensor_type, layout->dtype, ndim, layout->offset, flags);
-    for (int axis = 0; self && axis < ndim; axis++) {
+    tl_tensor *self = PyObject_Malloc(sizeof *self);
+    if (!self || !allocate_dims(self, ndim)) return fail_to_allocate(self);
+    init_object(self, state, state->tensor_type, layout->dtype, flags);
+    self->offset = layout->offset;
+    for (int axis = 0; axis < ndim; axis++) {
         self->dims[axis] = layout->shape[axis];
         self->dims[ndim + axis] = layout->strides[axis];
     }
     return self;
 }
 
+/* What `tensor` shows at one moment, with a `claim` on its storage. */
+static inline tl_tensor *duplicate(const tl_tensor *tensor, PyTypeObject *type,
+                                   void (*claim)(tl_storage *)) {
+    tl_tensor *self = PyObject_Malloc(sizeof *self);
+    if (!self) return fail_to_allocate(self);
+    tl_lock *lock = (tl_lock *)&tensor->lock;
+    tl_lock_acquire(lock);
+    const int ndim = tensor->ndim, flags = tensor->flags;
+    const bool ok = allocate_dims(self, ndim);
+    if (ok) {
+        for (int i = 0; i < 2 * ndim; i++) self->dims[i] = tensor->dims[i];
+        self->offset = tensor->offset;
+        claim(self->storage = tensor->storage);
+    }
+    tl_lock_release(lock);
+    if (!ok) return fail_to_allocate(self);
+    init_object(self, tensor->state, type, tensor->dtype, flags);
+    return self;
+}
+
 static void free_object(tl_tensor *self) {
     PyTypeObject *type = Py_TYPE(self);
-    if (self->dims != self->inline_dims) PyMem_Free(self->dims);
+    if (self->dims != self->inline_dims) free(self->dims);
     PyObject_Free(self);
     Py_DECREF(type);
 }
 
-static void end_loan_without_gil(tl_storage *storage) {
+__attribute__((noinline)) static void end_loan_without_gil(tl_storage *storage) {
     PyThreadState *thread = PyEval_SaveThread();
     tl_storage_end_loan(storage);
     PyEval_RestoreThread(thread);
 }
 
-/* Only a loan may end without the GIL, so a reference is first traded for one. */
-__attribute__((noinline)) void tl_py_release_large_storage(tl_storage *storage) {
-    const bool is_slow = tl_storage_frees_slowly(storage);
-    if (is_slow) tl_storage_lend(storage);
-    tl_storage_release(storage);
-    if (is_slow) end_loan_without_gil(storage);
+static inline void drop_storage(tl_storage *storage, bool was_last) {
+    if (!was_last) return;
+    if (storage->block.kind == TL_BLOCK_REGION && tl_storage_frees_slowly(storage))
+        end_loan_without_gil(storage);
+    else
+        tl_storage_end_loan(storage);
+}
+
+void tl_py_release_storage(tl_storage *storage) {
+    drop_storage(storage, tl_storage_drop(storage, false));
 }
 
 /* PyGILState_Check() says yes on any thread once a subinterpreter has been made. */
@@ -82,21 +116,48 @@ void tl_py_end_loan(tl_storage *storage) {
         tl_storage_end_loan(storage);
 }
 
+#if TL_FREE_THREADED
+tl_tensor *tl_py_snapshot(const tl_tensor *tensor) {
+    if (tensor->original) return (tl_tensor *)Py_NewRef((PyObject *)tensor);
+    tl_tensor *snapshot = duplicate(tensor, tensor->state->tensor_type, tl_storage_watch);
+    if (snapshot) snapshot->original = (tl_tensor *)Py_NewRef((PyObject *)tensor);
+    return snapshot;
+}
+
+static void release_snapshot(tl_tensor *self) {
+    tl_storage *vacated;
+    drop_storage(self->storage, tl_storage_drop_watch(self->storage, &vacated));
+    while (vacated) {
+        tl_storage *next = vacated->next;
+        tl_py_release_storage(vacated);
+        vacated = next;
+    }
+    Py_DECREF(self->original);
+    free_object(self);
+}
+#endif
+
 static void tensor_dealloc(tl_tensor *self) {
-    if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
+    /* Without the GIL, another thread may be dropping a weak reference. */
+    if (TL_FREE_THREADED || self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
+#if TL_FREE_THREADED
+    if (self->original) {
+        release_snapshot(self);
+        return;
+    }
+#endif
     while (self->leases) {
         lease *ended = self->leases;
         self->leases = ended->next;
         tl_storage_end_lease(ended->storage);
-        PyMem_Free(ended);
+        free(ended);
     }
-    tl_py_release_storage(self->storage);
+    drop_storage(self->storage, tl_storage_drop(self->storage, false));
     free_object(self);
 }
 
 static void pin_dealloc(tl_tensor *self) {
-    self->storage->pins--;
-    tl_py_release_storage(self->storage);
+    drop_storage(self->storage, tl_storage_drop(self->storage, true));
     free_object(self);
 }
 
@@ -134,24 +195,21 @@ tl_tensor *tl_py_view(const tl_tensor *base, const tl_layout *layout) {
 }
 
 tl_tensor *tl_py_alias(const tl_tensor *tensor) {
+    TL_PY_SNAPSHOT(tensor, NULL);
     tl_layout layout;
     tl_py_layout(tensor, &layout);
     return tl_py_view(tensor, &layout);
 }
 
 tl_tensor *tl_py_pin(const tl_tensor *tensor) {
-    tl_tensor *pin = allocate_bare(tensor->state, tensor->state->pin_type, tensor->dtype,
-                                   tensor->ndim, tensor->offset, tensor->flags);
-    if (!pin) return NULL;
-    for (int i = 0; i < 2 * tensor->ndim; i++) pin->dims[i] = tensor->dims[i];
-    pin->storage = tensor->storage;
-    tl_storage_pin(pin->storage);
-    return pin;
+    return duplicate(tensor, tensor->state->pin_type, tl_storage_pin);
 }
 
-static bool contains(const tl_storage *storage, const char *start, int64_t nbytes) {
-    uintptr_t offset = (uintptr_t)start - (uintptr_t)storage->data;
-    return nbytes <= storage->nbytes && offset <= (uintptr_t)(storage->nbytes - nbytes);
+/* Where some bytes lie within a storage, or -1. */
+static int64_t offset_in(const tl_storage *storage, const char *start, int64_t nbytes) {
+    const int64_t room = storage->nbytes; /* before the address, in case it is growing */
+    const uintptr_t offset = (uintptr_t)start - (uintptr_t)storage->data;
+    return nbytes <= room && offset <= (uintptr_t)(room - nbytes) ? (int64_t)offset : -1;
 }
 
 tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool readonly,
@@ -162,8 +220,9 @@ tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool re
     tl_array array = tl_array_at(data ? data : nowhere, layout);
     tl_span span = tl_array_span(&array);
     tl_error error;
-    if (ours && contains(ours, array.data + span.low, span.high - span.low)) {
-        layout->offset = array.data - ours->data;
+    const int64_t start = ours ? offset_in(ours, array.data + span.low, span.high - span.low) : -1;
+    if (start >= 0) {
+        layout->offset = start - span.low;
         tl_tensor *view =
             first_tensor_on(state, tl_storage_retain(ours), layout, flags | TL_VIEW, &error);
         owner.release(owner.context);
@@ -194,22 +253,50 @@ static void take_contents(tl_tensor *to, const tl_tensor *from) {
     to->dims = from->ndim <= TL_INLINE_DIMS ? to->inline_dims : from->dims;
 }
 
-void tl_py_swap_contents(tl_tensor *tensor, tl_tensor *other) {
+static void swap(tl_tensor *tensor, tl_tensor *other) {
     tl_tensor held;
     take_contents(&held, tensor);
     take_contents(tensor, other);
     take_contents(other, &held);
 }
 
-bool tl_py_lease(tl_tensor *tensor) {
-    if (!tensor->leases || tensor->leases->storage != tensor->storage) {
-        lease *added = PyMem_Malloc(sizeof *added);
-        if (!added) return PyErr_NoMemory();
-        *added = (lease){tensor->storage, tensor->leases};
-        tensor->leases = added;
-        tl_storage_lease(tensor->storage);
+bool tl_py_swap_contents(tl_tensor *tensor, const tl_storage *expected, tl_tensor *other,
+                         int lost_flags) {
+    tensor = tl_py_original(tensor);
+    tl_lock_acquire(&tensor->lock);
+    const bool is_in_place = tensor->storage == expected;
+    if (is_in_place) {
+        swap(tensor, other);
+        tensor->flags &= (uint8_t)~lost_flags;
     }
-    tl_storage_mark_leased(tensor->storage);
+    tl_lock_release(&tensor->lock);
+    return is_in_place;
+}
+
+bool tl_py_swap_layouts(tl_tensor *snapshot, tl_tensor *view, int lost_flags) {
+    if (!TL_FREE_THREADED) return tl_py_swap_contents(snapshot, view->storage, view, lost_flags);
+    tl_tensor *twin = tl_py_alias(view);
+    if (!twin) return false;
+    const bool ok = tl_py_swap_contents(snapshot, view->storage, view, lost_flags);
+    if (ok) swap(snapshot, twin);
+    Py_DECREF(twin);
+    return ok || tl_py_fail(PyExc_BufferError,
+                            "cannot resize a tensor that is being moved by another thread");
+}
+
+bool tl_py_lease(tl_tensor *tensor, const tl_tensor *pin) {
+    tensor = tl_py_original(tensor);
+    tl_lock_acquire(&tensor->lock);
+    const bool has_lease = tensor->leases && tensor->leases->storage == pin->storage;
+    lease *added = has_lease ? NULL : malloc(sizeof *added);
+    if (added) {
+        *added = (lease){pin->storage, tensor->leases};
+        tensor->leases = added;
+        tl_storage_lease(pin->storage);
+    }
+    tl_lock_release(&tensor->lock);
+    if (!has_lease && !added) return PyErr_NoMemory();
+    tl_storage_mark_leased(pin->storage);
     return true;
 }
 

@@ -19,12 +19,21 @@ bool tl_py_warn_of_cast(tl_py_state *state, tl_dtype to, tl_dtype from) {
                         "Casting complex values to real discards the imaginary part", 1) == 0;
 }
 
+/* From Python 3.14 on, each context may have filters of its own, and no public name gives them. */
+static PyObject *warning_filters(PyObject *warnings) {
+    if (PY_VERSION_HEX < 0x030E0000) return PyObject_GetAttrString(warnings, "filters");
+    if (!PyObject_HasAttrString(warnings, "_get_filters")) Py_RETURN_NONE;
+    PyObject *filters = PyObject_CallMethod(warnings, "_get_filters", NULL);
+    if (filters) Py_SETREF(filters, tl_py_steady_items(filters));
+    return filters;
+}
+
 /* Returns 1 if np.errstate or a warnings filter may turn a cast's report into an exception.
  * Without asking, every narrowing copy_() or take(out=) would need a temporary of its full size. */
 static int cast_report_may_raise(tl_py_state *state) {
     PyObject *modes = PyObject_CallMethod(state->numpy, "geterr", NULL);
     PyObject *warnings = modes ? PyImport_ImportModule("warnings") : NULL;
-    PyObject *filters = warnings ? PyObject_GetAttrString(warnings, "filters") : NULL;
+    PyObject *filters = warnings ? warning_filters(warnings) : NULL;
     int may_raise = filters ? !PyDict_Check(modes) || !PyList_Check(filters) : -1;
     PyObject *mode;
     for (Py_ssize_t position = 0; !may_raise && PyDict_Next(modes, &position, NULL, &mode);)

@@ -20,6 +20,7 @@ static const char *obstacle_to_request(const tl_tensor *self, int request) {
 
 static int get_buffer(tl_tensor *self, Py_buffer *view, int request) {
     view->obj = NULL;
+    TL_PY_SNAPSHOT(self, -1);
     const char *obstacle = obstacle_to_request(self, request);
     if (obstacle) {
         tl_py_fail(PyExc_BufferError, "cannot export shape %s of %s as the buffer asked for: %s",
@@ -27,12 +28,13 @@ static int get_buffer(tl_tensor *self, Py_buffer *view, int request) {
         return -1;
     }
     /* np.ndarray(buffer=) and torch.frombuffer() release the buffer but keep the pointer. */
-    tl_tensor *pin = tl_py_lease(self) ? tl_py_pin(self) : NULL;
+    tl_tensor *pin = tl_py_pin(self);
+    if (pin && !tl_py_lease(self, pin)) Py_CLEAR(pin);
     if (!pin) return -1;
     Py_ssize_t *dims = pin->ndim ? (Py_ssize_t *)pin->dims : NULL;
     *view = (Py_buffer){
         .buf = tl_py_array(pin).data,
-        .obj = Py_NewRef(self),
+        .obj = Py_NewRef(tl_py_original(self)),
         .len = tl_py_nbytes(pin),
         .itemsize = tl_itemsize(pin->dtype),
         .readonly = pin->flags & TL_READONLY,
@@ -55,10 +57,9 @@ static void drop_held_buffer(void *view) {
 static void release_held_buffer(void *view) { tl_py_call_with_gil(drop_held_buffer, view); }
 
 Py_buffer *tl_py_hold_buffer(PyObject *object, tl_owner *owner) {
-    if (tl_py_lies_among_objects(object)) {
-        tl_py_fail(PyExc_TypeError, "a tensor cannot share memory that holds Python objects");
-        return NULL;
-    }
+    if (tl_py_lies_among_objects(object))
+        return tl_py_fail(PyExc_TypeError,
+                          "a tensor cannot share memory that holds Python objects");
     Py_buffer *view = PyMem_Malloc(sizeof *view);
     if (!view) PyErr_NoMemory();
     if (!view || PyObject_GetBuffer(object, view, PyBUF_SIMPLE) < 0) {
@@ -116,8 +117,8 @@ static tl_tensor *frombuffer(PyObject *module, TL_PY_ARGS) {
     tl_layout layout;
     tl_error cannot_fail;
     tl_layout_contiguous(&layout, dtype, 1, &count, &cannot_fail);
-    return tl_py_wrap(state, (char *)view->buf + offset, &layout, view->readonly,
-                      tl_py_storage_behind(state, view->obj), owner);
+    return tl_py_wrap_exported(state, (char *)view->buf + offset, &layout, view->readonly,
+                               view->obj, owner);
 }
 
 static const PyType_Slot slots[] = {

@@ -53,13 +53,13 @@ static tl_py_import for_one_call(tl_py_state *state, tl_dtype hint) {
 }
 
 tl_tensor *tl_py_operand(tl_py_state *state, PyObject *object, tl_dtype hint) {
-    if (tl_py_is_tensor(state, object)) return (tl_tensor *)Py_NewRef(object);
+    if (tl_py_is_tensor(state, object)) return tl_py_snapshot((tl_tensor *)object);
     tl_py_import import = for_one_call(state, hint);
     return import_any(&import, object);
 }
 
 tl_tensor *tl_py_operand_if_numbers(tl_py_state *state, PyObject *object) {
-    if (tl_py_is_tensor(state, object)) return (tl_tensor *)Py_NewRef(object);
+    if (tl_py_is_tensor(state, object)) return tl_py_snapshot((tl_tensor *)object);
     tl_py_import import = for_one_call(state, TL_NO_DTYPE);
     return tl_py_if_numbers(&import, import_any(&import, object));
 }
@@ -137,7 +137,8 @@ static tl_tensor *adopt(PyObject *module, PyObject *result) {
 }
 
 static tl_tensor *operand(PyObject *module, PyObject *object) {
-    return tl_py_operand(PyModule_GetState(module), object, TL_NO_DTYPE);
+    tl_py_import import = for_one_call(PyModule_GetState(module), TL_NO_DTYPE);
+    return import_any(&import, object);
 }
 
 static tl_tensor *source(PyObject *module, PyObject *object) {

@@ -4,11 +4,11 @@
 
 #include "python/base/tensor.h"
 
-/* asarray(). `dtype` may be TL_NO_DTYPE. */
+/* asarray(), whose result may be the user's own tensor. `dtype` may be TL_NO_DTYPE. */
 tl_tensor *tl_py_asarray(tl_py_state *state, PyObject *object, tl_dtype dtype,
                          tl_py_copy_mode mode);
 
-/* A tensor to read from during one call. Arrays keep their dtype; Python values take `hint`. */
+/* A snapshot to read from during one call. Arrays keep their dtype; Python values take `hint`. */
 tl_tensor *tl_py_operand(tl_py_state *state, PyObject *object, tl_dtype hint);
 
 /* The same with no hint, but NULL with no exception for what is not made of numbers. */

@@ -89,10 +89,11 @@ static const char *obstacle_to_export(const tl_tensor *self, bool versioned) {
 }
 
 static PyObject *make_capsule(const tl_tensor *self, bool versioned, bool copied) {
-    const tl_array array = tl_py_array(self);
-    const int ndim = array.ndim, itemsize = tl_itemsize(array.dtype);
+    const int ndim = self->ndim, itemsize = tl_itemsize(self->dtype);
     export *managed = malloc(sizeof *managed + 2 * (size_t)ndim * sizeof(int64_t));
     if (!managed) return PyErr_NoMemory();
+    tl_storage_lend(self->storage); /* only now does the address hold */
+    const tl_array array = tl_py_array(self);
     for (int axis = 0; axis < ndim; axis++) {
         managed->dims[axis] = array.shape[axis];
         /* A stride that is still negative here is never used. */
@@ -114,11 +115,10 @@ static PyObject *make_capsule(const tl_tensor *self, bool versioned, bool copied
         managed->legacy = (dl_legacy){tensor, self->storage, delete_our_legacy};
     PyObject *capsule =
         PyCapsule_New(managed, versioned ? VERSIONED : LEGACY, destroy_unused_capsule);
-    if (capsule)
-        tl_storage_lend(self->storage);
-    else
-        free(managed);
-    return capsule;
+    if (capsule) return capsule;
+    tl_storage_end_loan(self->storage);
+    free(managed);
+    return NULL;
 }
 
 /* Leaves `pair` alone if `value` was not given. */
@@ -157,8 +157,10 @@ static PyObject *capsule_of_copy(tl_tensor *copy, bool versioned) {
 /* True if the Python code that is running is torch.from_dlpack(). */
 static bool is_called_by_torch(void) {
     PyObject *globals = PyEval_GetGlobals();
-    PyObject *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
-    return module && tl_py_is_text(module, "torch.utils.dlpack");
+    PyObject *module = globals ? tl_py_dict_item(globals, "__name__") : NULL;
+    const bool is_torch = module && tl_py_is_text(module, "torch.utils.dlpack");
+    Py_XDECREF(module);
+    return is_torch;
 }
 
 static PyObject *dlpack(tl_tensor *self, TL_PY_ARGS) {
@@ -251,6 +253,7 @@ static bool refuses_writers(PyObject *producer) {
 }
 
 static tl_tensor *consume(tl_py_import *import, PyObject *capsule, PyObject *producer) {
+    TL_PY_LOCK(capsule); /* only one thread may use it up */
     const bool readonly = PyCapsule_IsValid(capsule, LEGACY) && refuses_writers(producer);
     if (PyCapsule_IsValid(capsule, LEGACY)) {
         dl_legacy *managed = PyCapsule_GetPointer(capsule, LEGACY);

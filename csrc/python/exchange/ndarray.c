@@ -33,11 +33,20 @@ static PyObject *base_of(PyObject *exporter) {
     return PyMemoryView_GET_BASE(exporter);
 }
 
-tl_storage *tl_py_storage_behind(tl_py_state *state, PyObject *exporter) {
+/* The tensor or pin behind an exported array or buffer, or NULL. Runs no Python code. */
+static tl_tensor *tensor_behind(tl_py_state *state, PyObject *exporter) {
     for (; exporter; exporter = base_of(exporter))
         if (Py_IS_TYPE(exporter, state->pin_type) || tl_py_is_tensor(state, exporter))
-            return ((tl_tensor *)exporter)->storage;
+            return (tl_tensor *)exporter;
     return NULL;
+}
+
+tl_tensor *tl_py_wrap_exported(tl_py_state *state, char *data, tl_layout *layout, bool readonly,
+                               PyObject *exporter, tl_owner owner) {
+    tl_tensor *ours = tensor_behind(state, exporter);
+    if (!ours) return tl_py_wrap(state, data, layout, readonly, NULL, owner);
+    TL_PY_SNAPSHOT(ours, (owner.release(owner.context), NULL));
+    return tl_py_wrap(state, data, layout, readonly, ours->storage, owner);
 }
 
 bool tl_py_lies_among_objects(PyObject *exporter) {
@@ -94,8 +103,8 @@ static tl_tensor *share(tl_py_state *state, PyArrayObject *array, tl_dtype dtype
         return tl_py_raise(state, &error);
     tl_owner owner = tl_py_owner((PyObject *)array);
     if (adopts) owner = (tl_owner){release_adopted, array, .may_leave = true};
-    return tl_py_wrap(state, PyArray_BYTES(array), &layout, !PyArray_ISWRITEABLE(array),
-                      tl_py_storage_behind(state, (PyObject *)array), owner);
+    return tl_py_wrap_exported(state, PyArray_BYTES(array), &layout, !PyArray_ISWRITEABLE(array),
+                               (PyObject *)array, owner);
 }
 
 tl_tensor *tl_py_copy_ndarray(tl_py_state *state, PyArrayObject *array, tl_dtype dtype) {
@@ -133,7 +142,7 @@ tl_tensor *tl_py_adopt_ndarray(tl_py_state *state, PyArrayObject *array) {
     const bool suits = dtype != TL_NO_DTYPE && PyArray_ISCARRAY(array) && PyArray_SIZE(array) &&
                        (uintptr_t)PyArray_DATA(array) % TL_MAX_ITEMSIZE == 0 &&
                        !obstacle_to_sharing(array, false) &&
-                       !tl_py_storage_behind(state, (PyObject *)array);
+                       !tensor_behind(state, (PyObject *)array);
     return suits ? share(state, array, dtype, true) : NULL;
 }
 
@@ -180,9 +189,9 @@ static PyObject *get_array_interface(tl_tensor *self, void *unused) {
         return tl_py_fail(PyExc_AttributeError, "__array_interface__ has no way to name %s",
                           tl_dtypes[self->dtype].name);
     PyObject *array = tl_py_to_ndarray(self);
-    if (array)
-        Py_SETREF(array,
-                  tl_py_lease(self) ? PyObject_GetAttrString(array, "__array_interface__") : NULL);
+    if (!array) return NULL;
+    const bool ok = tl_py_lease(self, (tl_tensor *)PyArray_BASE((PyArrayObject *)array));
+    Py_SETREF(array, ok ? PyObject_GetAttrString(array, "__array_interface__") : NULL);
     return array;
 }
 

@@ -19,8 +19,9 @@ tl_tensor *tl_py_adopt_ndarray(tl_py_state *state, PyArrayObject *array);
 /* numpy(). */
 PyObject *tl_py_to_ndarray(tl_tensor *tensor);
 
-/* Our own storage behind an exported array or buffer, or NULL. Runs no Python code. */
-tl_storage *tl_py_storage_behind(tl_py_state *state, PyObject *exporter);
+/* tl_py_wrap() for the memory of an array or a buffer, which may turn out to be our own. */
+tl_tensor *tl_py_wrap_exported(tl_py_state *state, char *data, tl_layout *layout, bool readonly,
+                               PyObject *exporter, tl_owner owner);
 
 /* True if the memory also holds object pointers, which as_strided() could then overwrite. */
 bool tl_py_lies_among_objects(PyObject *exporter);

@@ -61,9 +61,12 @@ static bool is_sequence(PyObject *object) {
 }
 
 static PyObject *plain_at(tl_py_import *import, PyObject *object, int depth) {
-    if (PyList_CheckExact(object) || PyTuple_CheckExact(object))
-        return holds_only_numbers(object) ? Py_NewRef(object)
-                                          : plain_sequence(import, object, depth);
+    if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+        PyObject *items = tl_py_steady_items(object);
+        if (items && !holds_only_numbers(items))
+            Py_SETREF(items, plain_sequence(import, items, depth));
+        return items;
+    }
     if (tl_py_is_tensor(import->state, object)) return array_or_scalar(import, (tl_tensor *)object);
     if (PyArray_Check(object))
         return tl_py_check_unmasked(import, object) ? Py_NewRef(object) : NULL;

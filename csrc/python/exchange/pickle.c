@@ -72,8 +72,7 @@ static tl_tensor *from_pickle(PyObject *module, PyObject *const *args, Py_ssize_
     unsigned alignment = owner.may_leave ? TL_MAX_ITEMSIZE : tl_dtypes[layout.dtype].alignment;
     if (!PyBytes_Check(args[2]) && view->len && view->len == tl_layout_nbytes(&layout) &&
         (uintptr_t)view->buf % alignment == 0)
-        return tl_py_wrap(state, view->buf, &layout, view->readonly,
-                          tl_py_storage_behind(state, view->obj), owner);
+        return tl_py_wrap_exported(state, view->buf, &layout, view->readonly, view->obj, owner);
     tl_tensor *copy = copy_of(state, &layout, view);
     owner.release(owner.context);
     return copy;

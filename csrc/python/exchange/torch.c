@@ -3,10 +3,12 @@
 #include "python/exchange/dlpack.h"
 
 int tl_py_is_torch(PyObject *object) {
-    PyObject *torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-    PyObject *type = torch ? PyObject_GetAttrString(torch, "Tensor") : NULL;
+    PyObject *torch = tl_py_dict_item(PyImport_GetModuleDict(), "torch");
+    if (!torch) return 0;
+    PyObject *type = PyObject_GetAttrString(torch, "Tensor");
+    Py_DECREF(torch);
     if (!type) {
-        if (torch && !PyErr_ExceptionMatches(PyExc_AttributeError)) return -1;
+        if (!PyErr_ExceptionMatches(PyExc_AttributeError)) return -1;
         PyErr_Clear();
         return 0;
     }

@@ -59,6 +59,7 @@ static bool append_encoded(builder_object *self, const tl_bytes *encoded, bool a
 
 /* A failure leaves the builder as it was. */
 static PyObject *builder_add(builder_object *self, PyObject *args) {
+    TL_PY_LOCK(self);
     PyObject *object, *convert = NULL;
     int as_member;
     if (!PyArg_ParseTuple(args, "Op|O", &object, &as_member, &convert)) return NULL;
@@ -80,6 +81,7 @@ static PyObject *builder_add(builder_object *self, PyObject *args) {
 }
 
 static PyObject *builder_padding(builder_object *self, PyObject *args) {
+    TL_PY_LOCK(self);
     PyObject *spelling;
     long nbytes;
     tl_dtype dtype = TL_FLOAT64;
@@ -90,6 +92,7 @@ static PyObject *builder_padding(builder_object *self, PyObject *args) {
 }
 
 static PyObject *builder_place(builder_object *self, PyObject *args) {
+    TL_PY_LOCK(self);
     PyObject *spelling, *extents;
     long stored;
     tl_dtype dtype = TL_FLOAT64;
@@ -103,22 +106,37 @@ static PyObject *builder_place(builder_object *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+/* These two return the size of the padding that comes first, or -1. */
+static int place_array(builder_object *self, const tl_array *array) {
+    const int size = tl_index_padding(&self->index, array->dtype, tl_array_nbytes(array));
+    tl_error error;
+    if (!tl_index_add(&self->index, array->dtype, array->ndim, array->shape, TL_CODEC_RAW, 0,
+                      &error))
+        return size;
+    tl_py_raise(self->state, &error);
+    return -1;
+}
+
+static int place_tensor(builder_object *self, const tl_tensor *tensor) {
+    TL_PY_SNAPSHOT(tensor, -1);
+    const tl_array array = tl_py_array(tensor);
+    return place_array(self, &array);
+}
+
 /* Appends the padding that it needs, and then it. */
 static bool place_leaf(builder_object *self, PyObject *leaf, PyObject *pieces) {
     static const char zeros[UINT8_MAX];
-    tl_array array;
+    int size = -1;
     if (tl_py_is_info(self->state, leaf)) {
         const tl_py_info *info = (tl_py_info *)leaf;
-        array = (tl_array){NULL, info->row.dtype, info->row.ndim, info->dims, NULL};
+        size =
+            place_array(self, &(tl_array){NULL, info->row.dtype, info->row.ndim, info->dims, NULL});
     } else if (tl_py_is_tensor(self->state, leaf)) {
-        array = tl_py_array((tl_tensor *)leaf);
+        size = place_tensor(self, (tl_tensor *)leaf);
     } else {
-        return tl_py_fail(PyExc_TypeError, "only tensors can be placed");
+        tl_py_fail(PyExc_TypeError, "only tensors can be placed");
     }
-    const int size = tl_index_padding(&self->index, array.dtype, tl_array_nbytes(&array));
-    tl_error error;
-    if (tl_index_add(&self->index, array.dtype, array.ndim, array.shape, TL_CODEC_RAW, 0, &error))
-        return tl_py_raise(self->state, &error);
+    if (size < 0) return false;
     PyObject *padding = size ? PyBytes_FromStringAndSize(zeros, size) : NULL;
     const bool ok = !size || (padding && PyList_Append(pieces, padding) == 0);
     Py_XDECREF(padding);
@@ -126,6 +144,7 @@ static bool place_leaf(builder_object *self, PyObject *leaf, PyObject *pieces) {
 }
 
 static PyObject *builder_place_all(builder_object *self, PyObject *given) {
+    TL_PY_LOCK(self);
     PyObject *leaves = PySequence_Tuple(given), *pieces = leaves ? PyList_New(0) : NULL;
     for (Py_ssize_t i = 0; pieces && i < PyTuple_GET_SIZE(leaves); i++)
         if (!place_leaf(self, PyTuple_GET_ITEM(leaves, i), pieces)) Py_CLEAR(pieces);
@@ -134,6 +153,7 @@ static PyObject *builder_place_all(builder_object *self, PyObject *given) {
 }
 
 static PyObject *builder_finish(builder_object *self, PyObject *unused) {
+    TL_PY_LOCK(self);
     if (self->tensors != tl_table_count(&self->index.table))
         return tl_py_fail(PyExc_RuntimeError, "some tensors of the tree were never written");
     tl_bytes tree = {0};
@@ -154,6 +174,7 @@ static PyObject *get_block_shift(builder_object *self, void *unused) {
 }
 
 static PyObject *get_members(builder_object *self, void *unused) {
+    TL_PY_LOCK(self);
     return PyLong_FromLong(self->members);
 }
 

@@ -10,8 +10,8 @@
 
 typedef struct {
     PyObject_HEAD
-    int number;              /* -1 once closed, since it may by then be another file's */
-    tl_temporary_name *name; /* of a file that it created, until publish() */
+    _Atomic int number;              /* -1 once closed, since it may by then be another file's */
+    tl_temporary_name *_Atomic name; /* of a file that it created, until publish() */
 } descriptor_object;
 
 static void *fail_with(int failure, PyObject *path) {
@@ -71,10 +71,9 @@ static PyObject *descriptor_new(PyTypeObject *type, PyObject *args, PyObject *ke
 
 /* Returns 0, or the errno. Even a close that fails frees the number. */
 static int release(descriptor_object *self) {
-    const int number = self->number;
-    if (self->name) tl_temporary_name_drop(self->name, true);
-    self->name = NULL;
-    self->number = -1;
+    const int number = atomic_exchange(&self->number, -1);
+    tl_temporary_name *name = atomic_exchange(&self->name, NULL);
+    if (name) tl_temporary_name_drop(name, true);
     if (number < 0) return 0;
     PyThreadState *thread = PyEval_SaveThread();
     const int failure = close(number) ? errno : 0;
@@ -94,28 +93,31 @@ static PyObject *descriptor_close(descriptor_object *self, PyObject *unused) {
     return failure ? fail_with(failure, NULL) : Py_NewRef(Py_None);
 }
 
-static bool is_open(const descriptor_object *self) {
-    return self->number >= 0 || tl_py_fail(PyExc_ValueError, "the file is closed");
+static bool is_open(int number) {
+    return number >= 0 || tl_py_fail(PyExc_ValueError, "the file is closed");
 }
 
 static PyObject *descriptor_fileno(descriptor_object *self, PyObject *unused) {
-    return is_open(self) ? PyLong_FromLong(self->number) : NULL;
+    const int number = self->number;
+    return is_open(number) ? PyLong_FromLong(number) : NULL;
 }
 
 static PyObject *descriptor_detach(descriptor_object *self, PyObject *unused) {
-    PyObject *file =
-        is_open(self) ? PyFile_FromFd(self->number, NULL, "r+b", 0, NULL, NULL, NULL, true) : NULL;
-    if (!file) return NULL;
-    self->number = -1;
-    release(self);
+    const int number = atomic_exchange(&self->number, -1);
+    if (!is_open(number)) return NULL;
+    PyObject *file = PyFile_FromFd(number, NULL, "r+b", 0, NULL, NULL, NULL, true);
+    if (file)
+        release(self);
+    else
+        self->number = number;
     return file;
 }
 
 /* `spare` may be NULL. */
 static int publish(descriptor_object *self, const char *target, const char *spare) {
-    tl_temporary_name *name = self->name;
+    /* It is taken, so that no other thread drops it meanwhile. */
+    tl_temporary_name *name = atomic_exchange(&self->name, NULL);
     const int number = self->number;
-    self->name = NULL; /* so that no other thread drops it meanwhile */
     PyThreadState *thread = PyEval_SaveThread();
     int failure = tl_temporary_flush(number);
     if (!failure && name)
@@ -134,7 +136,7 @@ static PyObject *descriptor_publish(descriptor_object *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&|O&", PyUnicode_FSConverter, &target, PyUnicode_FSConverter,
                           &spare))
         return NULL;
-    const bool ok = is_open(self);
+    const bool ok = is_open(self->number);
     const int failure =
         ok ? publish(self, PyBytes_AS_STRING(target), spare ? PyBytes_AS_STRING(spare) : NULL) : 0;
     Py_XDECREF(spare);

@@ -41,6 +41,7 @@ static bool make_room(tl_py_leaves *leaves) {
 }
 
 static int64_t add_tensor(tl_py_leaves *leaves, const tl_tensor *tensor) {
+    TL_PY_SNAPSHOT(tensor, -1);
     if (!make_room(leaves)) return -1;
     const tl_array view = tl_py_array(tensor);
     const uint32_t hash = hash_view(&view);

@@ -50,6 +50,7 @@ static bool push(PyObject *list, PyObject *value) {
 
 /* How many values lie above the last mark. Fails with IndexError if there are not `least`. */
 static Py_ssize_t depth(const machine *m, Py_ssize_t least) {
+    TL_PY_LOCK(m->marks);
     const Py_ssize_t marks = PyList_GET_SIZE(m->marks);
     const Py_ssize_t floor = marks ? PyLong_AsSsize_t(PyList_GET_ITEM(m->marks, marks - 1)) : 0;
     if (floor >= 0 && PyList_GET_SIZE(m->stack) - floor >= least)

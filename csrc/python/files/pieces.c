@@ -85,6 +85,7 @@ static bool write_next(pieces_object *self, const tl_sink *sink, int64_t size) {
 }
 
 static PyObject *pieces_read(pieces_object *self, PyObject *argument) {
+    TL_PY_LOCK(self);
     int64_t size = 0;
     if (!tl_py_integer(argument, &size)) return NULL;
     size = tl_min(tl_max(size, 0), bytes_left(self));
@@ -95,6 +96,7 @@ static PyObject *pieces_read(pieces_object *self, PyObject *argument) {
 }
 
 static PyObject *pieces_write_to(pieces_object *self, PyObject *args) {
+    TL_PY_LOCK(self);
     int descriptor, will_sync;
     long position;
     if (!PyArg_ParseTuple(args, "ilp", &descriptor, &position, &will_sync)) return NULL;
@@ -105,6 +107,7 @@ static PyObject *pieces_write_to(pieces_object *self, PyObject *args) {
 }
 
 static PyObject *get_left(pieces_object *self, void *unused) {
+    TL_PY_LOCK(self);
     return PyLong_FromLong(bytes_left(self));
 }
 

@@ -223,7 +223,7 @@ static bool init(PyObject *module, tl_py_state *state) {
 
 static PyObject *set_decompressor(PyObject *module, PyObject *function) {
     tl_py_state *state = PyModule_GetState(module);
-    Py_XSETREF(state->decompress, Py_NewRef(function));
+    TL_PY_PUBLISH(state->decompress, Py_NewRef(function));
     Py_RETURN_NONE;
 }
 

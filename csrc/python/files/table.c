@@ -132,6 +132,7 @@ static PyObject *table_item(table_object *self, Py_ssize_t number) {
 static int64_t *parse_numbers(const table_object *self, PyObject *list, int64_t *count) {
     if (list != Py_None && !PyList_Check(list))
         return tl_py_fail(PyExc_TypeError, "tensor numbers come as a list");
+    TL_PY_LOCK(list);
     *count = list == Py_None ? tl_table_count(&self->table) : PyList_GET_SIZE(list);
     int64_t *numbers = PyMem_New(int64_t, (size_t)*count);
     if (!numbers) PyErr_NoMemory();
@@ -218,6 +219,7 @@ static PyObject *table_verify(table_object *self, PyObject *list) {
 
 static bool plan_runs(table_object *self, tl_py_plan *plan, int64_t number, const tl_tensor *starts,
                       const tl_shape *strides) {
+    TL_PY_SNAPSHOT(starts, false);
     if (starts->dtype != TL_INT64 || !tl_py_is_contiguous(starts))
         return tl_py_fail(PyExc_TypeError, "starts are a contiguous tensor of int64");
     const tl_array target = tl_py_array(tl_py_plan_target(plan, 0));

@@ -17,6 +17,7 @@ static int as_counts(PyObject *values, int64_t *counts) {
         counts[0] = -1;
         return 1;
     }
+    TL_PY_LOCK(values);
     const Py_ssize_t size = PySequence_Fast_GET_SIZE(values);
     for (Py_ssize_t i = 0; i < tl_min(size, TL_MAX_DIMS); i++)
         counts[i] = as_count(PySequence_Fast_GET_ITEM(values, i));

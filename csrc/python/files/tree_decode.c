@@ -163,7 +163,7 @@ static PyObject *set_record_type(PyObject *module, PyObject *type) {
     tl_py_state *state = PyModule_GetState(module);
     if (!PyType_Check(type) || !PyType_IsSubtype((PyTypeObject *)type, &PyDict_Type))
         return tl_py_fail(PyExc_TypeError, "a record is a kind of dict");
-    Py_XSETREF(state->record_type, (PyTypeObject *)Py_NewRef(type));
+    TL_PY_PUBLISH(state->record_type, (PyTypeObject *)Py_NewRef(type));
     Py_RETURN_NONE;
 }
 

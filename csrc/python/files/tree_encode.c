@@ -195,7 +195,11 @@ static bool has_plain_keys(PyObject *dict) {
 
 /* A dict of the same items, with keys as they will be loaded. */
 static PyObject *plain_dict(encoder *e, PyObject *dict) {
-    if (PyDict_CheckExact(dict) && has_plain_keys(dict)) return Py_NewRef(dict);
+    if (PyDict_CheckExact(dict)) {
+        PyObject *steady = tl_py_steady_items(dict);
+        if (!steady || has_plain_keys(steady)) return steady;
+        Py_DECREF(steady);
+    }
     PyObject *items = PyMapping_Items(dict);
     if (items) Py_SETREF(items, PySequence_Tuple(items));
     tl_py_members plain = {.dict = items ? PyDict_New() : NULL};

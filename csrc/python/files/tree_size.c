@@ -44,6 +44,7 @@ static int64_t size_of_int(PyObject *number) {
 /* It goes by what the container holds, and not by a subclass's way of iterating. */
 static int64_t size_of_container(PyObject *container, PyObject *known, int depth) {
     if (!tl_py_check_stack()) return -1;
+    TL_PY_LOCK(container);
     int64_t size = 2;
     if (PyDict_Check(container)) {
         if (!PyDict_CheckExact(container) &&

@@ -37,7 +37,7 @@ static bool convert_inputs(call *c) {
         types[i] = number_type(object);
         if (types[i] && (has_dtype || i < count - 1)) continue;
         c->tensors[i] = tl_py_is_tensor(c->state, object)
-                            ? (tl_tensor *)Py_NewRef(object)
+                            ? tl_py_snapshot((tl_tensor *)object)
                             : tl_py_operand(c->state, object, TL_NO_DTYPE);
         if (!c->tensors[i]) return false;
         types[i] = (int)c->tensors[i]->dtype;
@@ -114,7 +114,7 @@ static bool fill(call *c, tl_tensor *result, bool is_new) {
     const tl_function *function = &c->dispatch->function;
     const int64_t effort = tl_min(tl_py_count(result), INT32_MAX) * 8 * function->cost;
     tl_tensor *pin = NULL;
-    if (tl_py_releases_gil(effort)) {
+    if (tl_py_releases_gil(effort) || (TL_FREE_THREADED && !is_new)) {
         for (int i = 0; i < function->inputs; i++) {
             if (!c->tensors[i]) continue;
             Py_SETREF(c->tensors[i], tl_py_pin(c->tensors[i]));

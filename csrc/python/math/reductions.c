@@ -71,7 +71,10 @@ static bool parse_correction(call *c) {
 
 /* torch.max(a, b) compares elements, and a `b` of small integers would pass for axes here. */
 static bool check_not_operand(const call *c, const tl_py_state *state, PyObject *axis) {
-    return !tl_py_is_tensor(state, axis) || ((tl_tensor *)axis)->ndim == 0 ||
+    if (!tl_py_is_tensor(state, axis)) return true;
+    const tl_tensor *tensor = (tl_tensor *)axis;
+    TL_PY_SNAPSHOT(tensor, false);
+    return tensor->ndim == 0 ||
            tl_py_fail(PyExc_TypeError, "%s takes axes, not a second tensor. %simum() compares two",
                       c->name, c->name);
 }
@@ -106,7 +109,8 @@ static tl_tensor *reduced_in_python(const call *c, tl_tensor *source) {
     if (ok)
         result = tl_py_call_hook(state, "reduce", (PyObject *)source, (PyObject *[]){name, options},
                                  2, NULL);
-    if (result) Py_SETREF(result, (PyObject *)tl_py_operand(state, result, TL_NO_DTYPE));
+    if (result)
+        Py_SETREF(result, (PyObject *)tl_py_asarray(state, result, TL_NO_DTYPE, TL_COPY_FREELY));
     Py_XDECREF(name);
     Py_XDECREF(options);
     return (tl_tensor *)result;

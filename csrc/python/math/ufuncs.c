@@ -5,6 +5,13 @@
 
 enum { SLOW_COST = 6 };
 
+typedef TL_ATOMIC(const tl_py_dispatch *) known_dispatch;
+
+/* Those of one function, by the types of its operands. Once set, an entry stays valid. */
+struct tl_py_dispatches {
+    TL_ATOMIC(known_dispatch *) by_types;
+};
+
 #define DESCRIBE(name, ufunc, inputs, traits, doc) {#name, #ufunc, inputs, traits},
 const tl_py_function_info tl_py_functions[TL_FUNCTION_COUNT] = {TL_EACH_FUNCTION(DESCRIBE)};
 
@@ -136,22 +143,33 @@ static const tl_py_dispatch *add_dispatch(tl_py_state *state, tl_py_function fun
     return ok ? dispatch : NULL;
 }
 
+static known_dispatch *add_table(tl_py_state *state, tl_py_function function, size_t places) {
+    known_dispatch *table = PyMem_Calloc(places, sizeof *table);
+    if (!table) return (known_dispatch *)PyErr_NoMemory();
+    TL_PY_LOCK(state->dispatch_owners);
+    if (state->dispatches[function].by_types)
+        PyMem_Free((void *)table); /* another thread was first */
+    else
+        state->dispatches[function].by_types = table;
+    return state->dispatches[function].by_types;
+}
+
 const tl_py_dispatch *tl_py_find_dispatch(tl_py_state *state, tl_py_function function,
                                           const int *types) {
     size_t place = 0, places = 1;
     for (int i = 0; i < tl_py_functions[function].inputs; i++, places *= TL_OPERAND_TYPES)
         place = place * TL_OPERAND_TYPES + (size_t)types[i];
-    if (!state->dispatches[function] &&
-        !(state->dispatches[function] = PyMem_Calloc(places, sizeof(tl_py_dispatch *))))
-        return (tl_py_dispatch *)PyErr_NoMemory();
-    const tl_py_dispatch **known = &state->dispatches[function][place];
-    return *known ? *known : (*known = add_dispatch(state, function, types));
+    known_dispatch *table = state->dispatches[function].by_types;
+    if (!table && !(table = add_table(state, function, places))) return NULL;
+    const tl_py_dispatch *dispatch = table[place];
+    if (!dispatch && (dispatch = add_dispatch(state, function, types))) table[place] = dispatch;
+    return dispatch;
 }
 
 void tl_py_free_dispatches(tl_py_state *state) {
     for (int i = 0; state->dispatches && i < TL_FUNCTION_COUNT; i++)
-        PyMem_Free((void *)state->dispatches[i]);
-    PyMem_Free((void *)state->dispatches);
+        PyMem_Free((void *)state->dispatches[i].by_types);
+    PyMem_Free(state->dispatches);
 }
 
 static bool init(PyObject *module, tl_py_state *state) {

@@ -191,6 +191,7 @@ static tl_tensor *copied_from_view(const tl_tensor *self, const tl_layout *layou
 }
 
 static tl_tensor *indexed(const tl_tensor *self, parsed_index *index) {
+    TL_PY_SNAPSHOT(self, NULL);
     tl_layout layout;
     if (!apply_index(self, index, &layout)) return NULL;
     const bool is_element = layout.ndim == 0 && !index->has_ellipsis;
@@ -215,6 +216,7 @@ static tl_tensor *subscript(tl_tensor *self, PyObject *key) {
 }
 
 static bool assign_indexed(tl_tensor *self, parsed_index *index, PyObject *value) {
+    TL_PY_SNAPSHOT(self, false);
     tl_layout layout;
     tl_tensor *target = apply_index(self, index, &layout) ? tl_py_view(self, &layout) : NULL;
     tl_tensor *source = target ? tl_py_operand(self->state, value, self->dtype) : NULL;
@@ -243,6 +245,7 @@ static int assign_subscript(tl_tensor *self, PyObject *key, PyObject *value) {
 }
 
 static Py_ssize_t length(tl_tensor *self) {
+    TL_PY_SNAPSHOT(self, -1);
     if (self->ndim) return self->dims[0];
     tl_py_fail(PyExc_TypeError, "len() of a 0-d tensor");
     return -1;
@@ -259,11 +262,12 @@ static tl_tensor *item_at(tl_tensor *self, Py_ssize_t position) {
 }
 
 static PyObject *iterate(tl_tensor *self) {
+    TL_PY_SNAPSHOT(self, NULL);
     if (!self->ndim)
         return tl_py_fail(PyExc_TypeError,
                           "iteration over a 0-d tensor. If PyTorch is "
                           "iterating, give it its own tensors: load(..., framework='torch')");
-    return PySeqIter_New((PyObject *)self);
+    return PySeqIter_New((PyObject *)tl_py_original(self));
 }
 
 static const PyType_Slot slots[] = {

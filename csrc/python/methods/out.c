@@ -11,7 +11,7 @@ bool tl_py_out_init(tl_py_out *out, tl_py_state *state, const char *function, Py
     out->given = given;
     out->may_resize = tl_py_is_tensor(state, given);
     if (out->may_resize)
-        out->tensor = (tl_tensor *)Py_NewRef(given);
+        out->tensor = tl_py_snapshot((tl_tensor *)given);
     else if (PyArray_Check(given))
         out->tensor = tl_py_import_ndarray(
             &(tl_py_import){state, function, TL_COPY_NEVER, .hint = TL_NO_DTYPE},
@@ -27,8 +27,8 @@ bool tl_py_out_init(tl_py_out *out, tl_py_state *state, const char *function, Py
 
 bool tl_py_out_in_place(tl_py_out *out, const char *symbol, tl_tensor *self) {
     if (!tl_py_check_writable(self)) return false;
-    *out = (tl_py_out){symbol, (PyObject *)self, (tl_tensor *)Py_NewRef(self), false, {0}};
-    return true;
+    *out = (tl_py_out){symbol, (PyObject *)self, tl_py_snapshot(self), false, {0}};
+    return out->tensor;
 }
 
 bool tl_py_out_check_cast(const tl_py_out *out, tl_dtype dtype, NPY_CASTING casting) {
@@ -38,12 +38,14 @@ bool tl_py_out_check_cast(const tl_py_out *out, tl_dtype dtype, NPY_CASTING cast
 
 bool tl_py_out_may_overlap(const tl_py_out *out, const tl_tensor *source) {
     if (!out->tensor) return false;
-    tl_array to = tl_py_array(out->tensor), from = tl_py_array(source);
     const tl_storage *storage = out->tensor->storage;
-    const int64_t stride = 1;
-    if (tl_py_count(out->tensor) == 0) { /* it may grow over any of its storage, or move that */
+    const int64_t nbytes = storage->nbytes, stride = 1;
+    char *data = storage->data;
+    tl_array to = tl_py_array(out->tensor), from = tl_py_array(source);
+    if (storage->data != data) return true; /* another thread has just moved it */
+    if (tl_py_count(out->tensor) == 0) {    /* it may grow over any of its storage, or move that */
         if (storage == source->storage) return true;
-        to = (tl_array){storage->data, TL_UINT8, 1, &storage->nbytes, &stride};
+        to = (tl_array){data, TL_UINT8, 1, &nbytes, &stride};
     }
     return tl_arrays_may_overlap(&to, &from);
 }
@@ -102,8 +104,9 @@ static PyObject *deliver(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "sO!O", &function, state->tensor_type, &result, &given) ||
         !tl_py_out_init(&out, state, function, given))
         return NULL;
+    if (!out.tensor) return Py_NewRef(result);
     const bool fits = tl_py_out_check_cast(&out, result->dtype, NPY_SAME_KIND_CASTING);
-    return tl_py_out_finish(&out, fits ? (tl_tensor *)Py_NewRef(result) : NULL);
+    return tl_py_out_finish(&out, fits ? tl_py_snapshot(result) : NULL);
 }
 
 static PyMethodDef functions[] = {

@@ -7,7 +7,7 @@
 typedef struct {
     const char *function;
     PyObject *given;   /* borrowed: a tensor or an ndarray; NULL without out= */
-    tl_tensor *tensor; /* over the same memory */
+    tl_tensor *tensor; /* over the same memory; of a tensor, a snapshot */
     bool may_resize;
     tl_py_resize_undo undo;
 } tl_py_out;

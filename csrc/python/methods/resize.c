@@ -13,6 +13,7 @@ static const char *obstacle_to_resizing(const tl_tensor *self, bool gains_elemen
 }
 
 bool tl_py_begin_resize(tl_tensor *self, const tl_shape *shape, tl_py_resize_undo *undo) {
+    TL_PY_SNAPSHOT(self, false);
     if (tl_same_shape(self->ndim, self->dims, shape->ndim, shape->extents)) return true;
     tl_layout layout;
     tl_error error;
@@ -29,25 +30,24 @@ bool tl_py_begin_resize(tl_tensor *self, const tl_shape *shape, tl_py_resize_und
     int64_t offset = self->offset;
     if (old_nbytes == 0 && nbytes > 0) offset -= offset % tl_dtypes[self->dtype].alignment;
 
-    /* The GIL stays held while the storage grows, so no other thread's write can be lost. */
+    /* No other thread can pin the storage while it grows, so no write can be lost. */
     tl_tensor *resized = tl_py_view(self, &layout);
     if (!resized) return false;
-    bool ok = !tl_storage_reserve(self->storage, tl_min(nbytes, INT64_MAX - offset) + offset,
-                                  &undo->vacated, &error);
-    if (ok) {
-        resized->offset = offset;
-        self->flags &= (uint8_t)~TL_SCALAR;
-        tl_py_swap_contents(self, resized);
-        undo->layout = (tl_tensor *)Py_NewRef(resized);
-    }
-    Py_DECREF(resized);
-    return ok || tl_py_raise(self->state, &error);
+    resized->offset = offset;
+    const bool ok = tl_storage_reserve(self->storage, tl_min(nbytes, INT64_MAX - offset) + offset,
+                                       &undo->vacated, &error)
+                        ? tl_py_raise(self->state, &error) != NULL
+                        : tl_py_swap_layouts(self, resized, TL_SCALAR);
+    if (ok)
+        undo->layout = resized;
+    else
+        Py_DECREF(resized);
+    return ok;
 }
 
 void tl_py_end_resize(tl_tensor *self, tl_py_resize_undo *undo, bool failed) {
     if (!undo->layout) return;
-    /* Another thread may have moved it to a storage of its own meanwhile. */
-    if (failed && undo->layout->storage == self->storage) tl_py_swap_contents(self, undo->layout);
+    if (failed) tl_py_swap_contents(self, undo->layout->storage, undo->layout, 0);
     if (undo->vacated) tl_py_release_storage(undo->vacated);
     Py_DECREF(undo->layout);
 }
@@ -68,7 +68,7 @@ static PyObject *resize_(tl_tensor *self, TL_PY_ARGS) {
 }
 
 static bool has_compact_storage(const tl_tensor *self) {
-    const tl_storage *storage = self->storage;
+    tl_storage *storage = self->storage;
     bool borrows =
         tl_storage_is_bound(storage) || (self->flags & TL_VIEW && tl_storage_is_shared(storage));
     return !borrows && tl_py_is_contiguous(self) && tl_py_nbytes(self) == storage->nbytes;
@@ -78,8 +78,7 @@ static PyObject *shrink_to_fit(tl_tensor *self, PyObject *unused) {
     if (has_compact_storage(self)) return Py_NewRef(self);
     tl_tensor *copy = tl_py_clone(self, self->dtype);
     if (!copy) return NULL;
-    tl_py_swap_contents(self, copy);
-    self->flags &= (uint8_t)~TL_VIEW;
+    tl_py_swap_contents(self, self->storage, copy, TL_VIEW);
     Py_DECREF(copy);
     return Py_NewRef(self);
 }

@@ -11,7 +11,8 @@ tl_tensor *tl_py_index_array(tl_py_state *state, PyObject *object, PyObject *ref
     if (!array && PyErr_Occurred()) return NULL;
     if (array && (array->dtype == TL_BOOL || tl_is_integer(array->dtype))) return array;
     tl_tensor *result = NULL;
-    if (array && tl_py_count(array) == 0 && !PyArray_Check(object) && (PyObject *)array != object)
+    if (array && tl_py_count(array) == 0 && !PyArray_Check(object) &&
+        !tl_py_is_tensor(state, object))
         result = tl_py_new(state, TL_INT64, array->ndim, array->dims, false); /* [] has no dtype */
     else
         tl_py_fail(refusal,

@@ -18,6 +18,7 @@ static PyObject *first_of(PyObject *array) {
 static PyObject *only_element(tl_tensor *self, const char *operation, PyObject *exception,
                               bool needs_0d) {
     if (!tl_py_descr(self->state, self->dtype)) return NULL; /* may run code, so it comes first */
+    TL_PY_SNAPSHOT(self, NULL);
     if (needs_0d ? self->ndim == 0 : tl_py_count(self) == 1) return through_ndarray(self, first_of);
     return tl_py_fail(exception, "%s needs a tensor %s, not shape %s", operation,
                       needs_0d ? "of 0 dimensions" : "of exactly one element",
@@ -98,7 +99,7 @@ static PyObject *to_repr(tl_tensor *self) {
         PyObject *made =
             PyObject_CallFunction((PyObject *)&PyType_Type, "s(O){}", "tensor", &PyArray_Type);
         if (!made) return NULL;
-        Py_XSETREF(state->repr_class, made);
+        TL_PY_PUBLISH(state->repr_class, made);
     }
     PyObject *array = tl_py_to_ndarray(self);
     if (array) Py_SETREF(array, PyObject_CallMethod(array, "view", "O", state->repr_class));

@@ -172,6 +172,7 @@ static tl_tensor *narrow(tl_tensor *self, TL_PY_ARGS) {
 }
 
 static tl_tensor *broadcast(const tl_tensor *self, const tl_shape *shape) {
+    TL_PY_SNAPSHOT(self, NULL); /* for broadcast_to() */
     tl_layout layout;
     tl_error error;
     tl_py_layout(self, &layout);
