@@ -11,13 +11,17 @@ FUZZERS := $(wildcard tests/fuzz/*.c)
 C_FILES := $(CORE) $(BINDING) $(C_TESTS) $(FUZZERS) tests/cross/write_file.c
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*/*.h tests/c/*.h)
 C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
-PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
+INCLUDES_OF = $(shell $(1)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
+PYTHON_INCLUDES = $(call INCLUDES_OF,$(BIN))
+FREE_PYTHON ?= python3.14t
+FREE := build/free-venv
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 
 .PHONY: demo test test-all test-arm test-installs test-s3 lint format sanitize fuzz clean
 .PHONY: bench sweep stress stress-asan stress-tsan stress-plain package-asan package-tsan
+.PHONY: test-free-threaded stress-free-threaded package-free-asan package-free-tsan
 .DELETE_ON_ERROR:
 .PRECIOUS: build/fuzz/%.o
 
@@ -49,8 +53,8 @@ test-s3: .venv/built .venv/has-peers
 
 # ROWS picks some of the work, and CHART names an SVG file to draw it in.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
-bench: .venv/built .venv/has-peers
-	$(BENCH) benchmarks/run.py $(ROWS) $(if $(CHART),--chart $(CHART))
+bench: .venv/built .venv/has-peers $(FREE)/built
+	FREE_VENV_PYTHON=$(FREE)/bin/python $(BENCH) benchmarks/run.py $(ROWS) $(if $(CHART),--chart $(CHART))
 
 sweep: .venv/built .venv/has-peers
 	$(BENCH) benchmarks/sweep.py $(ROWS)
@@ -100,6 +104,34 @@ stress-tsan: .venv/built package-tsan
 
 stress-plain: .venv/built
 	$(STRESS) --seconds=$(STRESS_SECONDS) --racing-writes $(STRESS_OPTIONS)
+
+# FREE_PYTHON names a free-threaded interpreter. TSan cannot see how that hands objects from thread
+# to thread, so it runs only the races in which none is handed over.
+FREE_STRESS = OPENBLAS_NUM_THREADS=1 $(FREE)/bin/python tests/stress/run.py --racing-writes
+FREE_PRELOAD = $(call PRELOAD,$(1)) PYTHONMALLOC=default PYTHONPATH=$(CURDIR)/build/free-$(1)/site
+
+test-free-threaded: $(FREE)/built package-free-tsan
+	$(FREE)/bin/python -c "import sys, tensorlib; assert not sys._is_gil_enabled()"
+	$(FREE)/bin/pytest -q --numprocesses=auto --maxprocesses=4
+	$(FREE_STRESS) --seed=1 --steps=250
+	$(call FREE_PRELOAD,tsan) TSAN_OPTIONS="halt_on_error=1 ignore_interceptors_accesses=1" \
+		$(FREE)/bin/pytest -q --capture=sys tests/tensors/test_races.py -k "resized or grows"
+
+stress-free-threaded: $(FREE)/built package-free-asan
+	$(FREE_STRESS) --seconds=$(STRESS_SECONDS) $(STRESS_OPTIONS)
+	$(call FREE_PRELOAD,asan) $(ASAN):detect_leaks=0 \
+		$(FREE_STRESS) --seconds=$(STRESS_SECONDS) $(STRESS_OPTIONS)
+
+$(FREE)/has-test: requirements/test.txt
+	$(FREE_PYTHON) -m venv $(FREE)
+	$(FREE)/bin/pip install --quiet -r $<
+	touch $@
+
+# After .venv/built, since two builds cannot share the checkout at once.
+$(FREE)/built: $(FREE)/has-test setup.py pyproject.toml $(CORE) $(BINDING) \
+		$(filter csrc/%,$(HEADERS)) | .venv/built
+	CFLAGS="$(WARNINGS) $(CFLAGS)" $(FREE)/bin/pip install --quiet --no-build-isolation --editable .
+	touch $@
 
 # Needs clang with libFuzzer. Each parser also has a target of its own, such as fuzz-csv.
 FUZZ_OPTIONS ?= -max_total_time=600
@@ -168,8 +200,8 @@ $(foreach variant,plain asan tsan arm,$(eval $(call VARIANT,$(variant))))
 
 # A copy of the package for each sanitizer.
 define SANITIZED_PACKAGE
-$$(BINDING:%.c=build/$(1)/%.o): INCLUDES = $$(PYTHON_INCLUDES)
-$$(BINDING:%.c=build/$(1)/%.o): | .venv/has-test
+$$(BINDING:%.c=build/$(1)/%.o): INCLUDES = $$(call INCLUDES_OF,$(2)/bin)
+$$(BINDING:%.c=build/$(1)/%.o): | $(2)/has-test
 
 build/$(1)/_core.so: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) $$(BINDING))
 	@$$(CC) $$(FLAGS_$(1)) -shared $$^ -o $$@ -pthread -lm
@@ -178,7 +210,12 @@ package-$(1): build/$(1)/_core.so
 	@rm -rf build/$(1)/site && mkdir build/$(1)/site && cp -R tensorlib build/$(1)/site
 	@rm -f build/$(1)/site/tensorlib/*.so && cp $$< build/$(1)/site/tensorlib
 endef
-$(foreach variant,asan tsan,$(eval $(call SANITIZED_PACKAGE,$(variant))))
+$(foreach variant,asan tsan,$(eval $(call SANITIZED_PACKAGE,$(variant),.venv)))
+
+FLAGS_free-asan := $(FLAGS_asan) -DTL_FREE_THREADED
+FLAGS_free-tsan := $(FLAGS_tsan) -DTL_FREE_THREADED
+$(foreach variant,free-asan free-tsan,$(eval $(call VARIANT,$(variant))))
+$(foreach variant,free-asan free-tsan,$(eval $(call SANITIZED_PACKAGE,$(variant),$(FREE))))
 
 build/fuzz/%.o: %.c $(HEADERS)
 	@mkdir -p $(@D)

@@ -40,7 +40,11 @@ setup(
             sources=sorted(str(path) for path in SOURCES.rglob("*.c")),
             depends=sorted(str(path) for path in SOURCES.rglob("*.h")),
             include_dirs=[str(SOURCES)],
-            define_macros=[("_GNU_SOURCE", None), ("NDEBUG", None), ("TL_FREE_THREADED", FREE_THREADED)],
+            define_macros=[
+                ("_GNU_SOURCE", None),
+                ("NDEBUG", None),
+                ("TL_FREE_THREADED", FREE_THREADED),
+            ],
             libraries=["m"],
             extra_compile_args=[
                 *("-std=c11", "-O3", "-pthread", "-fvisibility=hidden", "-fno-plt"),

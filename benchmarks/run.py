@@ -17,6 +17,7 @@ import copies
 import csv_files
 import distributed
 import files
+import free_threads
 import large_files
 import other_formats
 import scale_out
@@ -38,6 +39,7 @@ TOPICS = [
     csv_files,
     scale_out,
     busy,
+    free_threads,
     sizes,
 ]
 ROWS = {name: row for topic in TOPICS for name, row in topic.ROWS.items()}

@@ -8,7 +8,17 @@ from _thread import get_ident
 _PATIENCE_SECONDS = 5  # the import may in turn be waiting for the thread that forks
 
 # What we may import on first use, besides the standard library.
-_PACKAGES = {__package__, "aiohttp", "backports", "dask", "fsspec", "ml_dtypes", "numpy", "torch", "tqdm"}
+_PACKAGES = {
+    __package__,
+    "aiohttp",
+    "backports",
+    "dask",
+    "fsspec",
+    "ml_dtypes",
+    "numpy",
+    "torch",
+    "tqdm",
+}
 
 
 def _importing_threads() -> set[int]:

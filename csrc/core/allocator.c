@@ -11,8 +11,10 @@
 #include "core/slabs.h"
 #include "kernels/kernels.h"
 
-/* Below this malloc is quickest. Larger blocks would fault page by page, so they get huge pages. */
-enum { SMALL_BLOCK = 8 << 10 };
+/* Below this malloc is quickest. Larger blocks would fault page by page, so they get huge pages.
+ * Without the GIL, threads that make small tensors would spend their time on the slabs' one lock.
+ */
+enum { SMALL_BLOCK = (TL_FREE_THREADED ? 64 : 8) << 10 };
 
 static _Atomic int64_t allocated, peak;
 static tl_tracer tracer;

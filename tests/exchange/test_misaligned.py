@@ -5,7 +5,16 @@ import math
 
 import numpy as np
 import pytest
-from support import DTYPES, MIB, NUMPY_DTYPES, assert_same, random_array, random_shape, run_python
+from support import (
+    DTYPES,
+    FREE_THREADED,
+    MIB,
+    NUMPY_DTYPES,
+    assert_same,
+    random_array,
+    random_shape,
+    run_python,
+)
 
 import tensorlib as tl
 
@@ -115,4 +124,6 @@ def test_no_whole_copy_is_made(statement):
         {statement}
         print(resident_bytes("VmHWM:") - before)
     """
-    assert int(run_python(code, TENSORLIB_NUM_THREADS="2")) < 32 * MIB
+    # Free-threaded Python is slow to reuse the memory of objects that threads have shared.
+    threads = "1" if FREE_THREADED else "2"
+    assert int(run_python(code, TENSORLIB_NUM_THREADS=threads)) < 32 * MIB

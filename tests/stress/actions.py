@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from random import Random
 
 import numpy as np
+import small_calls
 from shared import DTYPES, BusyError, Family, Member, Shared, assert_marked, random_shape
 from support import MIB, assert_same, random_array, scrambled
 
@@ -108,6 +109,21 @@ def resize(s):
     s.member = member
     member.is_resized = True
     assert s.one_of(lambda: t.resize_(shape), lambda: tl.empty(shape, out=t)) is t
+
+
+@action(20)
+def make_small_calls(s):
+    """A burst of them, on the one tensor that all threads have for this."""
+    s.member = None
+    uses = s.rng.choice([*small_calls.USES.values()])
+    share_of_changes = s.rng.choice([0.1, 0.9])
+    for _ in range(200):
+        if s.rng.random() < share_of_changes:
+            small_calls.change(s.shared.small, s.rng)
+        else:
+            small_calls.use(s.shared.small, s.rng.choice(uses))
+    if s.rng.random() < 0.2:
+        s.shared.small = small_calls.new_tensor()
 
 
 @action(claim="read")

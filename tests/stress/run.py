@@ -25,6 +25,7 @@ sys.path.append(str(Path(__file__).parent.parent))
 import numpy as np
 from actions import ACTIONS, Step
 from shared import BusyError, Shared
+from support import FREE_THREADED
 
 import tensorlib as tl
 
@@ -106,7 +107,7 @@ def import_everything():
     root = Path(tl.__file__).parent
     for path in sorted(root.rglob("*.py")):
         parts = path.relative_to(root).with_suffix("").parts
-        if not {"__init__", "__main__", "cli", "dask"} & {*parts}:
+        if not {"__init__", "__main__", "cli", "dask", "lightning", "torch"} & {*parts}:
             import_module(".".join(["tensorlib", *parts]))
     for lazy in ("numpy.random", "numpy.ma"):
         import_module(lazy)
@@ -170,6 +171,8 @@ def main():
         after = resources()
         if after != before:
             give_up(f"something leaked: {before} became {after}")
+    if FREE_THREADED and sys._is_gil_enabled():
+        give_up("something turned the GIL on")
     report(outcomes)
 
 

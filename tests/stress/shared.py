@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import small_calls
 
 import tensorlib as tl
 
@@ -79,6 +80,7 @@ class Shared:
         self._allows_races = allows_races
         self._marks = itertools.count()
         self.families = [self.new_family(rng) for _ in range(FAMILIES)]
+        self.small = small_calls.new_tensor()
         self.left_for_later = deque(maxlen=4)  # checks that hold an export, a reader or the like
 
     def new_family(self, rng):
@@ -91,4 +93,4 @@ class Shared:
 
     def pick(self, rng):
         family = rng.choice(self.families)
-        return family, rng.choice([family.root, family.root, *family.members])
+        return family, rng.choice([family.root, family.root, *family.members.copy()])

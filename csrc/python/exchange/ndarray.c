@@ -41,8 +41,8 @@ static tl_tensor *tensor_behind(tl_py_state *state, PyObject *exporter) {
     return NULL;
 }
 
-tl_tensor *tl_py_wrap_exported(tl_py_state *state, char *data, tl_layout *layout, bool readonly,
-                               PyObject *exporter, tl_owner owner) {
+inline tl_tensor *tl_py_wrap_exported(tl_py_state *state, char *data, tl_layout *layout,
+                                      bool readonly, PyObject *exporter, tl_owner owner) {
     tl_tensor *ours = tensor_behind(state, exporter);
     if (!ours) return tl_py_wrap(state, data, layout, readonly, NULL, owner);
     TL_PY_SNAPSHOT(ours, (owner.release(owner.context), NULL));
