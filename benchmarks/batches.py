@@ -1,4 +1,4 @@
-"""Gathering rows, stacking, random numbers, and whole epochs."""
+"""Gathering rows, stacking, and random numbers."""
 
 from pathlib import Path
 
@@ -6,7 +6,6 @@ import limits
 import numpy as np
 import torch
 from harness import OURS, Speed, race
-from torch.utils.data import DataLoader, TensorDataset
 
 import tensorlib as tl
 
@@ -60,21 +59,9 @@ def stack(folder: Path) -> Speed:
     return Speed("stack of 256 images, 3 x 224 x 224 float32", race(calls, rounds=9), PEERS, 1.3)
 
 
-def epoch(folder: Path) -> Speed:
-    x, y = torch.randn(10_000, 32), torch.randint(10, (10_000,))
-    loaders = {
-        OURS: tl.batches((x, y), 256, shuffle=True, framework="torch"),
-        "DataLoader": DataLoader(TensorDataset(x, y), 256, shuffle=True),
-    }
-    calls = {name: lambda loader=loader: [None for _ in loader] for name, loader in loaders.items()}
-    work = "one shuffled epoch of 10,000 x 32 float32 and labels, as PyTorch batches of 256"
-    return Speed(work, race(calls, rounds=9), ["DataLoader"], 20)
-
-
 ROWS = {
     "gather": gather,
     "gather-narrow": gather_narrow,
     "randn": randn,
     "stack": stack,
-    "epoch": epoch,
 }

@@ -133,6 +133,24 @@ class Size:
         return ", ".join(f"{name} {n:,.1f} {self.unit}" for name, n in self.amounts.items())
 
 
+@dataclass
+class Sizes:
+    """Amounts that each have a ceiling."""
+
+    work: str
+    parts: list[Size]
+
+    @property
+    def passed(self) -> bool:
+        return all(part.passed for part in self.parts)
+
+    def summary(self) -> str:
+        return ", ".join(part.summary() for part in self.parts)
+
+    def details(self) -> str:
+        return "\n".join(f"{part.work}: {part.details()}" for part in self.parts)
+
+
 def duration(seconds: float) -> str:
     if seconds < 1e-6:
         return f"{seconds * 1e9:.0f} ns"

@@ -18,6 +18,7 @@ import csv_files
 import distributed
 import files
 import large_files
+import loaders
 import other_formats
 import scale_out
 import sizes
@@ -29,6 +30,7 @@ TOPICS = [
     calls,
     copies,
     batches,
+    loaders,
     arithmetic,
     files,
     large_files,

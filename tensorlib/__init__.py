@@ -21,7 +21,7 @@ from ._core import (
 )  # fmt: skip
 from .io.records import Record
 from ._random import rand, rand_like, randint, randint_like, randn, randn_like, randperm
-from ._seeds import manual_seed
+from ._seeds import get_rng_state, manual_seed, set_rng_state
 from .io.saving import dumps, save
 
 e = _np.e
@@ -69,7 +69,6 @@ complex128 = _np.dtype(_np.complex128)
 # save is not among these: it must work while the interpreter shuts down.
 if TYPE_CHECKING:
     from . import fft, linalg
-    from ._batches import batches
     from ._creation import arange, empty_like, eye, full_like, linspace, ones_like, zeros_like
     from ._guard import copy_guard
     from ._math.dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
@@ -88,6 +87,7 @@ if TYPE_CHECKING:
     from ._views import expand_dims, moveaxis, shares_memory, split, unstack
     from .checkpoints.background import save_async
     from .checkpoints.numbered import Checkpoints
+    from .data.batches import Batches, batches
     from .io.csv.reading import CsvLayout, read_csv, sniff_csv
     from .io.lazy import LazyTensor
     from .io.loading import load, loads, verify
@@ -103,7 +103,7 @@ if TYPE_CHECKING:
 else:
     _LOADED_LATER = (
         "._creation", "._guard", "._views", ".io.loading", ".io.reader", ".io.writer",
-        "._batches", "._math.dtypes", "._math.elementwise",
+        ".data.batches", "._math.dtypes", "._math.elementwise",
         "._math.inspection", "._math.manipulation", "._math.products", "._math.searching",
         "._math.statistics", ".io.csv.reading",
     )  # fmt: skip
@@ -135,6 +135,7 @@ else:
 
 
 __all__ = [
+    "Batches", "get_rng_state", "set_rng_state",
     "Checkpoints", "CopyError", "CopyWarning", "CsvLayout", "FormatError", "LazyTensor", "Reader",
     "Record", "Tensor", "Writer", "__array_api_version__", "__array_namespace_info__",
     "__version__", "abs", "absolute", "acos", "acosh", "add", "all", "allclose", "amax", "amin",

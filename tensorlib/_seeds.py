@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import index
 from threading import RLock
 from typing import TYPE_CHECKING, Any, SupportsIndex
@@ -33,7 +32,7 @@ class _Stream:
         self.restart(seed, key)
 
     def restart(self, seed: int | None, key: tuple[int, ...] = ()) -> None:
-        self.seed, self._key, self._children = seed, key, itertools.count()
+        self.seed, self._key, self._children = seed, key, 0
         self._generator: Generator | None = None
 
     def generator(self) -> Generator:
@@ -44,7 +43,31 @@ class _Stream:
         return generator
 
     def next_child(self) -> tuple[int | None, tuple[int, ...]]:
-        return self.seed, (*self._key, next(self._children))
+        with _lock:
+            self._children += 1
+            return self.seed, (*self._key, self._children - 1)
+
+    def state(self) -> dict[str, Any]:
+        """Long integers are text, which every checkpoint format can hold."""
+        state: Any = self.generator().bit_generator.state
+        return {
+            "generator": state | {"state": {k: hex(n) for k, n in state["state"].items()}},
+            "seed": None if self.seed is None else hex(self.seed),
+            "key": list(self._key),
+            "children": self._children,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        try:
+            seed = None if state["seed"] is None else int(state["seed"], 16)
+            key, children = tuple(map(index, state["key"])), index(state["children"])
+            numbers = {name: int(text, 16) for name, text in state["generator"]["state"].items()}
+            checked = new_generator(seed, (*key, children)).bit_generator
+            checked.state = {**state["generator"], "state": numbers}
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            raise ValueError(f"set_rng_state takes what get_rng_state gave: {error!r}") from None
+        self.generator().bit_generator.state = checked.state  # manual_seed has handed it out
+        self.seed, self._key, self._children = seed, key, children
 
     def __reduce__(self) -> tuple[Any, ...]:
         """multiprocessing pickles it once for each child that it starts without a plain fork."""
@@ -77,15 +100,33 @@ def _current() -> _Stream:
     return stream
 
 
+def _handed_down() -> _Stream:
+    """The current stream, from which those of all children will now follow."""
+    import multiprocessing  # noqa: F401
+
+    stream = _inherited_settings()[__name__] = _current()
+    return stream
+
+
 def manual_seed(seed: SupportsIndex) -> Generator:
     """Seed the generator that random functions use by default, and return it."""
     number = index(seed)
     with _lock:
-        import multiprocessing  # noqa: F401
-
-        stream = _inherited_settings()[__name__] = _current()
+        stream = _handed_down()
         stream.restart(number % 2**64 if number < 0 else number)
         return stream.generator()
+
+
+def get_rng_state() -> dict[str, Any]:
+    """The default generator's state as plain values, with what decides its children's streams."""
+    with _lock:
+        return _current().state()
+
+
+def set_rng_state(state: Mapping[str, Any]) -> None:
+    """Put the default generator back to where ``get_rng_state`` found it."""
+    with _lock:
+        _handed_down().restore(state)
 
 
 def generator_or_default(generator: Generator | None) -> Generator:

@@ -22,8 +22,7 @@ PYTHON_LAYERS = [
     ["io", "_creation", "_guard", "_views"],
     ["_math", "_random"],
     ["fft", "linalg"],
-    ["_members"],
-    ["_batches", "checkpoints", "cli", "dask"],
+    ["checkpoints", "cli", "dask", "data"],
     ["lightning", "torch"],
     ["__init__", "__main__"],
 ]
@@ -173,7 +172,7 @@ def test_the_extension_calls_up_only_through_its_hooks():
 @pytest.mark.parametrize(
     ("module", "planted", "complaint"),
     [
-        ("io.formats.npy", "from ..._batches import batches", "io.formats.npy uses _batches"),
+        ("io.formats.npy", "from ...data import order", "io.formats.npy uses data.order"),
         ("_threads", "def f():\n    from .io import lazy", "_threads uses io.lazy"),
         ("_views", "if TYPE_CHECKING:\n    import tensorlib.io", "_views uses io.__init__"),
         ("_views", "from . import Tensor", "_views uses __init__"),

@@ -194,10 +194,44 @@ def test_the_epoch_can_be_set_through_the_sampler_until_the_first_batch():
     assert [epoch([first, *waiting]), epoch(batches)] == [epochs[2], epochs[1]]
 
 
-def test_a_seed_orders_the_rows_as_numpy_does():
-    batches = tl.batches(LABELS, 10, shuffle=True, seed=5)
-    for number in range(2):
-        assert epoch(batches) == np.random.default_rng([number, 5]).permutation(103).tolist()
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+@pytest.mark.parametrize("source", ["memory", "file", "foreign"])
+def test_a_batch_is_cast_as_it_is_gathered(reader, source, shuffle):
+    x = {"memory": FEATURES, "file": reader["x"], "foreign": OnDisk(FEATURES)}[source]
+    pair = namedtuple("Pair", "x y")
+    for data, dtype, wanted in [
+        ((x, LABELS), tl.int16, ["int16", "int16"]),
+        ((x, LABELS), ("float16", None), ["float16", "int64"]),
+        ({"x": x, "y": LABELS}, {"y": np.uint8}, ["float32", "uint8"]),
+        (pair(x, LABELS), {"x": float}, ["float64", "int64"]),
+    ]:
+        for batch in tl.batches(data, 60, shuffle=shuffle, dtype=dtype):
+            features, rows = batch.values() if isinstance(batch, dict) else batch
+            assert_same(features, FEATURES[rows].astype(wanted[0]))
+            assert rows.dtype == wanted[1]
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "blocks"])
+@pytest.mark.parametrize("source", ["memory", "mapped", "file"])
+def test_ragged_rows_come_as_they_are_or_padded(source, shuffle):
+    rows = [np.full((i % 5, 2), i, np.uint16) for i in range(23)]
+    r = tl.ragged(rows)
+    tl.save(r, "a.tl")
+    r = {"memory": r, "mapped": tl.load("a.tl", mmap=True), "file": tl.open("a.tl").root}[source]
+    data = {"plain": r, "inputs": r, "labels": r, "row": LABELS[:23]}
+    pad, dtype = {"inputs": 0, "labels": -100}, {"plain": tl.int32, "labels": tl.int64}
+    for batch in tl.batches(data, 4, shuffle=shuffle, pad=pad, dtype=dtype):
+        wanted = [rows[i] for i in batch["row"].tolist()]
+        assert (type(batch["plain"]), batch["plain"].dtype) == (tl.Ragged, tl.int32)
+        assert batch["plain"].tolist() == [row.tolist() for row in wanted]
+        for key, kind in [("inputs", "uint16"), ("labels", "int64")]:
+            dense = np.full((len(wanted), max(map(len, wanted)), 2), pad[key], kind)
+            for place, row in zip(dense, wanted, strict=True):
+                place[: len(row)] = row
+            assert_same(batch[key], dense)
+    with pytest.raises((ValueError, OverflowError), match="-100"):
+        tl.batches(r, 4, pad=-100)
+    assert list(tl.batches(r[:0], 4, shuffle=shuffle, by_length=True, pad=0)) == []
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -232,13 +266,13 @@ def test_an_empty_batch_has_the_shape_and_dtype_of_the_others(reader, source):
 
 
 def test_prefetching_stays_a_few_batches_ahead_on_another_thread(reader, monkeypatch):
-    readers, read = [], tl.LazyTensor.__getitem__
+    readers, read = [], tl.LazyTensor.take
 
-    def spy(self, index):
+    def spy(self, rows, dtype):
         readers.append(threading.current_thread())
-        return read(self, index)
+        return read(self, rows)
 
-    monkeypatch.setattr(tl.LazyTensor, "__getitem__", spy)
+    monkeypatch.setattr(tl.LazyTensor, "take", spy)
     batches = iter(tl.batches(reader["y"], 1, prefetch=3))
     next(batches)
     while len(readers) < 4:
@@ -338,6 +372,15 @@ def test_memory_is_flat_over_many_batches():
         (LABELS, {"prefetch": -1}, ValueError, "prefetch"),
         (LABELS, {"shard": (2, 2)}, ValueError, "rank"),
         (LABELS, {"shuffle": True, "seed": -1}, ValueError, "seed"),
+        (LABELS, {"shuffle": "block"}, ValueError, "'blocks'"),
+        (LABELS, {"block_size": 4}, ValueError, "only for shuffle='blocks'"),
+        (LABELS, {"buffer_size": 4}, ValueError, "only for shuffle='blocks'"),
+        (LABELS, {"shuffle": "blocks", "buffer_size": 0}, ValueError, "at least 1"),
+        (LABELS, {"by_length": True}, ValueError, "needs a Ragged"),
+        (LABELS, {"dtype": "U3"}, TypeError, "U3"),
+        (LABELS, {"dtype": ("f4", "f4")}, ValueError, "one array"),
+        ((LABELS,), {"dtype": ("f4", "f4")}, ValueError, "needs 1 values for dtype"),
+        ({"x": LABELS}, {"pad": {"y": 0}}, ValueError, "pad has the key 'y'"),
         (LABELS, {"framework": "mlx"}, ValueError, "framework"),
     ],
 )

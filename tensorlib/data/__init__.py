@@ -1,0 +1,1 @@
+"""Training batches: which rows come when, and how they are fetched."""

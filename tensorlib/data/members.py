@@ -1,0 +1,126 @@
+"""One array of a dataset, and how a batch gets its rows."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._core import Tensor
+from .._ragged import Ragged
+from ..io.lazy import LazyTensor
+from ..io.lazy_ragged import LazyRagged
+from .order import Numbers
+
+Gather = Callable[[Any], Any]
+
+_SAMPLED_ROWS = 8
+
+
+class ForeignArray:
+    """An array of another library, such as h5py, Zarr or Dask, that is read as it is indexed."""
+
+    def __init__(self, array: Any, path: str) -> None:
+        self._array, self._path, self.shape = array, path, tuple(array.shape)
+        if self.shape and isinstance(dtype := getattr(array, "dtype", None), np.dtype):
+            # This refuses a mask, and a dtype that no tensor can hold.
+            _core.operand(array[:0] if isinstance(array, np.ndarray) else np.empty(0, dtype))
+        self.nbytes = math.prod(self.shape) * getattr(getattr(array, "dtype", None), "itemsize", 8)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def read_ranges(self, starts: Numbers, stops: Numbers) -> Tensor:
+        return _core.concat([self.take(rows) for rows in map(np.arange, starts, stops)])
+
+    def take(self, rows: Any, *, dtype: Any = None) -> Tensor:
+        # h5py wants the numbers ascending and distinct, and all are quickest with a slice.
+        wanted, places = np.unique(np.asarray(rows), return_inverse=True)
+        start = int(wanted[0]) if wanted.size else 0
+        is_run = not wanted.size or wanted[-1] - start + 1 == wanted.size
+        part = self._array[slice(start, start + wanted.size) if is_run else wanted]
+        # Dask would drop a mask if it were left to convert itself.
+        values = _core.operand(part.compute() if hasattr(part, "compute") else part)
+        if values.shape != (wanted.size, *self.shape[1:]):
+            raise ValueError(
+                f"batches: {self._path} has shape {self.shape}, "
+                f"but {wanted.size} of its rows came as shape {values.shape}"
+            )
+        return _take(values, dtype, places)
+
+
+Source = Tensor | Ragged | LazyTensor | LazyRagged | ForeignArray
+
+
+class Member:
+    """``gather`` gives rows by their numbers, cast and padded as the caller asked."""
+
+    def __init__(self, source: Source, path: str, dtype: Any, pad: Any) -> None:
+        self.source, self.path, self._dtype, self._pad = source, path, dtype, pad
+        self.is_stored = not isinstance(source, Tensor | Ragged)
+        self.is_thread_safe = not isinstance(source, ForeignArray)  # nothing says that it is
+        self.nbytes = (source.values if isinstance(source, Ragged | LazyRagged) else source).nbytes
+        self.gather = _gather_of(source, dtype, pad)
+        self._fingerprint: tuple[str, list[float]] | None = None
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def buffered(self, rows: Numbers) -> "Member":
+        """A member that has only these rows, in memory. Each run of them is one read."""
+        if isinstance(self.source, Tensor | Ragged) or not len(rows):
+            return self
+        ends = np.flatnonzero(np.diff(rows) != 1)
+        starts, stops = rows[np.append(0, ends + 1)], rows[np.append(ends, -1)] + 1
+        return Member(self.source.read_ranges(starts, stops), self.path, self._dtype, self._pad)
+
+    def fingerprint(self) -> tuple[str, list[float]]:
+        """A description, and the sums of a few rows, by which a state knows its data again."""
+        if self._fingerprint is None or not self.is_stored:  # memory may have changed
+            count = min(len(self), _SAMPLED_ROWS)
+            numbers = [(2 * i + 1) * len(self) // (2 * count) for i in range(count)]
+            rows = _gather_of(self.source, None, None)(np.array(numbers, np.int64))
+            is_ragged = isinstance(rows, Ragged)
+            shape = (rows.values if is_ragged else rows).shape[1:]
+            description = f"{self.path}: {'ragged ' * is_ragged}{rows.dtype} {shape}"
+            self._fingerprint = description, [_sum_of(rows[i]) for i in range(count)]
+        return self._fingerprint
+
+
+def _gather_of(source: Source, dtype: Any, pad: Any) -> Gather:
+    if isinstance(source, Tensor):
+        return source.__getitem__ if dtype is None else partial(_take, source, dtype)
+    if isinstance(source, Ragged) and pad is not None:
+        return lambda rows: source.padded(pad, rows=rows, dtype=dtype)
+    if isinstance(source, LazyRagged) and pad is not None:
+        return lambda rows: source.take(rows).padded(pad, dtype=dtype)
+    return partial(source.take, dtype=dtype)
+
+
+def _take(source: Tensor, dtype: Any, rows: Any) -> Tensor:
+    taken: Tensor = source.take(rows, 0, _core.empty(0, source.dtype if dtype is None else dtype))
+    return taken
+
+
+def _sum_of(row: Tensor) -> float:
+    """Of the finite values' magnitudes. It is finite too, so that JSON can hold it."""
+    values = row.numpy()
+    with np.errstate(all="ignore"):
+        values = np.abs(values if values.dtype.kind == "c" else values.astype(np.float64))
+        return min(float(values.sum(where=np.isfinite(values), dtype=np.float64)), 1e308)
+
+
+def lengths_of(members: list[Member]) -> Callable[[Numbers], Numbers]:
+    """Gives each row's length, added up over the ragged members."""
+    sources = [m.source for m in members if isinstance(m.source, Ragged | LazyRagged)]
+    if not sources:
+        raise ValueError("batches: by_length=True needs a Ragged in the data")
+
+    def of_one(source: Ragged | LazyRagged, rows: Numbers) -> Any:
+        if isinstance(source, LazyRagged):
+            return source.lengths_of(rows)
+        return source.offsets[rows + 1] - source.offsets[rows]
+
+    return lambda rows: np.add.reduce([np.asarray(of_one(source, rows)) for source in sources])
