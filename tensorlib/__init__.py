@@ -85,6 +85,9 @@ if TYPE_CHECKING:
         unique_inverse, unique_values, where,
     )  # fmt: skip
     from ._math.statistics import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
+    from ._ragged.building import ragged
+    from ._ragged.container import Ragged
+    from ._ragged.packing import Packed, pack
     from ._views import expand_dims, moveaxis, shares_memory, split, unstack
     from .checkpoints.background import save_async
     from .checkpoints.numbered import Checkpoints
@@ -108,6 +111,8 @@ else:
         "._math.statistics", ".io.csv.reading",
     )  # fmt: skip
     _HOMES = {"save_async": [".checkpoints.background"], "Checkpoints": [".checkpoints.numbered"]}
+    _HOMES |= dict.fromkeys(("Ragged", "ragged"), ["._ragged.building"])
+    _HOMES |= dict.fromkeys(("Packed", "pack"), ["._ragged.packing"])
 
     def __getattr__(name: str) -> Any:
         """The names above are loaded on first use, so that importing the package stays quick."""
@@ -165,4 +170,5 @@ __all__ = [
     "tensor", "tensordot", "tile", "transpose", "tril", "triu", "true_divide", "trunc", "uint16",
     "uint32", "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     "unstack", "var", "vecdot", "verify", "where", "zeros", "zeros_like",
+    "Packed", "Ragged", "pack", "ragged",
 ]  # fmt: skip

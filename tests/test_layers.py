@@ -19,6 +19,7 @@ from tensorlib.io.formats import NAMES
 PYTHON_LAYERS = [
     ["_core"],
     ["_config", "_dtypes", "_fork", "_seeds", "_threads"],
+    ["_ragged"],
     ["io", "_creation", "_guard", "_views"],
     ["_math", "_random"],
     ["fft", "linalg"],

@@ -12,7 +12,8 @@
     X(copies) X(resize) X(create) X(convert) X(ndarray) X(buffer) X(dlpack) X(pickle) X(values) \
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
     X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
-    X(opcodes) X(csv)
+    X(opcodes) X(csv) \
+    X(ragged) X(int_rows) X(arrow)
 /* clang-format on */
 
 #define DECLARE_FAMILY(name) extern const tl_py_family tl_py_##name##_family;

@@ -1,0 +1,1 @@
+"""Rows of different lengths: the container, ways to make one, and packing."""

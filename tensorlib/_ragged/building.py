@@ -1,0 +1,128 @@
+"""ragged: makes a Ragged from a list of rows, or from another library's."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._core import Tensor
+from . import arrow
+from .container import Ragged
+
+
+def ragged(rows: Any, dtype: Any = None) -> Ragged:
+    """A Ragged of ``rows``: sequences or arrays that differ only in their length.
+
+    A list of rows is copied. An Arrow list array, a column of polars or of Hugging Face datasets,
+    and PyTorch's jagged tensor share their values where they can.
+    """
+    dtype = None if dtype is None else _core.dtype(dtype)
+    if (whole := from_library(rows, dtype)) is None:
+        return _from_rows(rows, dtype)
+    if dtype is None or dtype == whole.dtype:
+        return whole
+    return Ragged._of(whole.values.astype(dtype), whole._offsets)
+
+
+def from_library(rows: Any, dtype: Any = None) -> Ragged | None:
+    """None unless ``rows`` has values and offsets already. ``dtype`` is only a hint."""
+    if isinstance(rows, Ragged):
+        return rows
+    if is_nested(rows):
+        return _from_nested(rows)
+    column = arrow.column_of(rows)
+    return None if column is None else join(arrow.chunks_of(column), dtype)
+
+
+def is_nested(obj: Any) -> bool:
+    return isinstance(obj, getattr(sys.modules.get("torch"), "Tensor", ())) and obj.is_nested
+
+
+def _from_nested(nested: Any) -> Ragged:
+    nested = nested.detach().cpu()
+    if nested.layout != sys.modules["torch"].jagged:
+        return _from_rows(nested.unbind(), None)
+    if nested._ragged_idx != 1:
+        raise TypeError(
+            f"this jagged tensor is ragged along axis {nested._ragged_idx}, and a Ragged along "
+            f"axis 1. Use its transpose(1, {nested._ragged_idx})"
+        )
+    if nested.lengths() is None:
+        return Ragged(nested.values(), nested.offsets())
+    # There may be gaps between its rows. As offsets, its starts and stops make those every other row.
+    starts = _core.tensor(nested.offsets()[:-1], "int64")
+    bounds = _core.zeros(2 * len(starts) + 1, "int64")
+    bounds[:-1:2], bounds[1::2] = starts, starts + _core.operand(nested.lengths())
+    rows = np.arange(0, 2 * len(starts), 2)
+    return Ragged._of(*_core.take_rows(_core.operand(nested.values()), bounds, rows, None))
+
+
+def join(parts: Sequence[Ragged], dtype: Any = None) -> Ragged:
+    """The rows of all parts. Their values are copied, unless only one part has any."""
+    offsets = offsets_of(_core.concat([part.lengths for part in parts]))
+    values = [part.values for part in parts if len(part.values)] or [parts[0].values]
+    if len(values) == 1:
+        return Ragged._of(values[0], offsets)
+    return Ragged._of(_core.concat(values, dtype=dtype, casting="unsafe"), offsets)
+
+
+def offsets_of(lengths: Any) -> Tensor:
+    offsets = _core.zeros(len(lengths) + 1, "int64")
+    np.cumsum(np.asarray(lengths, np.int64), out=offsets.numpy()[1:])
+    return offsets
+
+
+def _from_rows(given: Any, dtype: Any) -> Ragged:
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable | Tensor):
+        raise TypeError(f"ragged takes a list of rows, not a {type(given).__name__}")
+    rows = tuple(given)
+    if {list, tuple}.issuperset(map(type, rows)):
+        offsets = offsets_of(list(map(len, rows)))
+        values = _join_lists(rows, int(offsets[-1]), dtype)
+        if values is not None:
+            return Ragged._stored(values, offsets)
+    arrays = [_array_of(row, number, dtype) for number, row in enumerate(rows)]
+    return Ragged._stored(_join_arrays(arrays, dtype), offsets_of(list(map(len, arrays))))
+
+
+def _join_lists(rows: tuple[Any, ...], total: int, dtype: Any) -> Tensor | None:
+    """None if a row is at fault, which is then found by converting them one by one."""
+    if total and (values := _core.join_int_rows(rows, total, dtype)) is not None:
+        return values
+    try:
+        return _core.tensor(list(chain.from_iterable(rows)), dtype)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _array_of(row: Any, number: int, dtype: Any) -> Tensor:
+    if row is None or isinstance(row, str):
+        kind = "None" if row is None else "text"
+        raise TypeError(f"ragged: row {number} is {kind}, and not a sequence of numbers")
+    try:
+        array = _core.tensor(row, dtype) if isinstance(row, list | tuple) else _core.operand(row)
+    except (TypeError, ValueError, OverflowError) as error:
+        kind_of_error = next(
+            kind for kind in (TypeError, OverflowError, ValueError) if isinstance(error, kind)
+        )
+        raise kind_of_error(f"ragged: row {number}: {error}") from None
+    if array.ndim == 0:
+        raise ValueError(f"ragged: row {number} is one number, and not a sequence of them")
+    return array
+
+
+def _join_arrays(arrays: list[Tensor], dtype: Any) -> Tensor:
+    """An empty vector, such as ``[]``, goes with any dtype and any trailing shape."""
+    shaped = {number: array for number, array in enumerate(arrays) if array.shape != (0,)}
+    first = next(iter(shaped), 0)
+    trailing = arrays[first].shape[1:]
+    for number, array in shaped.items():
+        if array.shape[1:] != trailing:
+            raise ValueError(
+                f"ragged: row {number} has shape {array.shape}, but row {first} has "
+                f"{arrays[first].shape}. Rows may differ only along their first axis"
+            )
+    return _core.concat(list(shaped.values()) or arrays, dtype=dtype, casting="unsafe")
