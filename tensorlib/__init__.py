@@ -93,6 +93,7 @@ if TYPE_CHECKING:
     from .checkpoints.numbered import Checkpoints
     from .io.csv.reading import CsvLayout, read_csv, sniff_csv
     from .io.lazy import LazyTensor
+    from .io.lazy_ragged import LazyRagged
     from .io.loading import load, loads, verify
     from .io.reader import Reader, open
     from .io.writer import Writer
@@ -111,8 +112,8 @@ else:
         "._math.statistics", ".io.csv.reading",
     )  # fmt: skip
     _HOMES = {"save_async": [".checkpoints.background"], "Checkpoints": [".checkpoints.numbered"]}
-    _HOMES |= dict.fromkeys(("Ragged", "ragged"), ["._ragged.building"])
-    _HOMES |= dict.fromkeys(("Packed", "pack"), ["._ragged.packing"])
+    _HOMES |= {name: ["._ragged.packing"] for name in ("Packed", "Ragged", "pack", "ragged")}
+    _HOMES |= {"LazyRagged": [".io.lazy_ragged"]}
 
     def __getattr__(name: str) -> Any:
         """The names above are loaded on first use, so that importing the package stays quick."""
@@ -170,5 +171,5 @@ __all__ = [
     "tensor", "tensordot", "tile", "transpose", "tril", "triu", "true_divide", "trunc", "uint16",
     "uint32", "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     "unstack", "var", "vecdot", "verify", "where", "zeros", "zeros_like",
-    "Packed", "Ragged", "pack", "ragged",
+    "LazyRagged", "Packed", "Ragged", "pack", "ragged",
 ]  # fmt: skip

@@ -31,6 +31,7 @@ typedef struct {
     const tl_array *offsets, *rows;
     int64_t total, count;
     tl_run *runs;
+    int64_t first_row;
 } locating;
 
 static int64_t offset_at(const tl_array *offsets, int64_t index) {
@@ -56,7 +57,7 @@ static tl_status check_rows(void *context, int64_t task, int thread, tl_error *e
     const int64_t first = task * ROWS_PER_TASK, end = tl_min(l->count, first + ROWS_PER_TASK);
     for (int64_t row = first, start = offset_at(l->offsets, first); row < end; row++) {
         const int64_t stop = offset_at(l->offsets, row + 1);
-        if (check_row(row, start, stop, l->total, error)) return error->status;
+        if (check_row(l->first_row + row, start, stop, l->total, error)) return error->status;
         start = stop;
     }
     return TL_OK;
@@ -67,12 +68,12 @@ static tl_status for_rows(tl_task *task, locating *l, tl_interrupt *interrupt, t
     return tl_pool_run(&(tl_job){task, l, tasks, tl_threads_for(tasks), interrupt}, error);
 }
 
-tl_status tl_ragged_check(const tl_array *offsets, int64_t total, tl_interrupt *interrupt,
-                          tl_error *error) {
-    locating l = {.offsets = offsets, .total = total, .count = offsets->shape[0] - 1};
+tl_status tl_ragged_check(const tl_array *offsets, int64_t total, int64_t first_row,
+                          tl_interrupt *interrupt, tl_error *error) {
+    locating l = {offsets, NULL, total, offsets->shape[0] - 1, NULL, first_row};
     if (l.count) return for_rows(check_rows, &l, interrupt, error);
     const int64_t only = offset_at(offsets, 0);
-    return check_row(0, only, only, total, error);
+    return check_row(first_row, only, only, total, error);
 }
 
 static tl_status locate_block(const locating *l, int64_t first, int64_t count, tl_error *error) {
@@ -105,7 +106,7 @@ tl_status tl_ragged_locate(tl_runs *runs, const tl_array *offsets, int64_t total
                            const tl_array *rows, tl_interrupt *interrupt, tl_error *error) {
     if (tl_runs_allocate(runs, rows ? rows->shape[0] : offsets->shape[0] - 1, error))
         return error->status;
-    locating l = {offsets, rows, total, runs->count, runs->items};
+    locating l = {offsets, rows, total, runs->count, runs->items, 0};
     return for_rows(locate_rows, &l, interrupt, error);
 }
 

@@ -32,9 +32,10 @@ typedef enum {
 tl_status tl_runs_allocate(tl_runs *runs, int64_t count, tl_error *error);
 
 /* `offsets` is an aligned vector of int64 that is not empty. Fails with TL_ERROR_VALUE at the first
- * row that ends before it starts, or does not lie within `total` values. */
-tl_status tl_ragged_check(const tl_array *offsets, int64_t total, tl_interrupt *interrupt,
-                          tl_error *error);
+ * row that ends before it starts, or does not lie within `total` values. The message counts rows
+ * from `first_row`. */
+tl_status tl_ragged_check(const tl_array *offsets, int64_t total, int64_t first_row,
+                          tl_interrupt *interrupt, tl_error *error);
 
 /* Makes a run for each of `rows`, a vector of integers, or for every row if that is NULL. It checks
  * those rows in the same way. `to` is left for one of the functions below to set. */

@@ -35,8 +35,8 @@ class _Level(NamedTuple):
 
 def column_of(obj: Any) -> Any:
     """An object with Arrow's interface for the same rows, or None."""
-    datasets = sys.modules.get("datasets.arrow_dataset")
-    if datasets and isinstance(obj, getattr(datasets, "Column", ())):
+    datasets: Any = sys.modules.get("datasets.arrow_dataset")
+    if type(obj) is getattr(datasets, "Column", None):
         source = obj.source
         is_stored = isinstance(source, datasets.Dataset) and source.format["type"] != "custom"
         return source.with_format("arrow")[obj.column_name] if is_stored else None

@@ -31,6 +31,8 @@ def from_library(rows: Any, dtype: Any = None) -> Ragged | None:
     """None unless ``rows`` has values and offsets already. ``dtype`` is only a hint."""
     if isinstance(rows, Ragged):
         return rows
+    if hasattr(type(rows), "_as_ragged"):  # one in a file
+        return ragged(rows._as_ragged())
     if is_nested(rows):
         return _from_nested(rows)
     column = arrow.column_of(rows)
@@ -38,7 +40,8 @@ def from_library(rows: Any, dtype: Any = None) -> Ragged | None:
 
 
 def is_nested(obj: Any) -> bool:
-    return isinstance(obj, getattr(sys.modules.get("torch"), "Tensor", ())) and obj.is_nested
+    kind: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+    return isinstance(obj, kind) and obj.is_nested
 
 
 def _from_nested(nested: Any) -> Ragged:
@@ -52,7 +55,7 @@ def _from_nested(nested: Any) -> Ragged:
         )
     if nested.lengths() is None:
         return Ragged(nested.values(), nested.offsets())
-    # There may be gaps between its rows. As offsets, its starts and stops make those every other row.
+    # Its rows may have gaps between them, which these offsets make rows too.
     starts = _core.tensor(nested.offsets()[:-1], "int64")
     bounds = _core.zeros(2 * len(starts) + 1, "int64")
     bounds[:-1:2], bounds[1::2] = starts, starts + _core.operand(nested.lengths())

@@ -16,7 +16,7 @@ from .._core import Tensor
 Side = Literal["right", "left"]
 Overflow = Literal["raise", "truncate", "truncate_left"]
 
-_MOST_AXES = 63  # padding adds one
+MOST_AXES = 63  # padding adds one
 _TRUE, _FALSE = _core.tensor(True), _core.tensor(False)
 
 
@@ -208,8 +208,8 @@ def summary(rows: int, values: Any) -> str:
 def _view_of_values(values: Any) -> Tensor:
     """Nobody else has the view, so nobody can resize it."""
     view = _core.asarray(values)[...]
-    if not 1 <= view.ndim <= _MOST_AXES:
-        raise ValueError(f"Ragged: values has from 1 to {_MOST_AXES} axes, not {view.ndim}")
+    if not 1 <= view.ndim <= MOST_AXES:
+        raise ValueError(f"Ragged: values has from 1 to {MOST_AXES} axes, not {view.ndim}")
     return view
 
 

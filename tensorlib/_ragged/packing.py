@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from .. import _core
 from .._core import Tensor
 from .building import ragged
-from .container import Overflow, pad_value
+from .container import Overflow, Ragged, pad_value
 
 
 class _Fields(NamedTuple):
@@ -37,7 +37,7 @@ def pack(
     ``length`` raises ValueError, unless ``overflow`` says to "split" it, or to cut its end
     ("truncate") or its start ("truncate_left").
     """
-    r = ragged(r)
+    rows: Ragged = ragged(r)
     return Packed(
-        *_core.pack_rows(r.values, r.offsets, pad_value(value, r.dtype), length, overflow)
+        *_core.pack_rows(rows.values, rows.offsets, pad_value(value, rows.dtype), length, overflow)
     )

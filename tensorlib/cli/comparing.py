@@ -12,6 +12,7 @@ from ..io.casting import is_floating
 from ..io.contents import Contents
 from ..io.files import name_of
 from ..io.known_types import take_apart
+from ..io.reducing import is_ragged_record
 from .differences import Difference, difference, distances
 from .listing import kind_of, summary
 from .scanning import scan
@@ -67,9 +68,12 @@ class _Comparison:
     def __init__(self, first: _Side, second: _Side, atol: float | None) -> None:
         self.first, self.second = first, second
         self.atol, self.has_tolerance = atol or 0.0, atol is not None
+        self._exact: set[Rows] = set()  # offsets, since a tolerance is for values
 
     def report(self) -> int:
         pairs = list(_pairs(self.first.tree, self.second.tree))
+        offsets = [(a.get("offsets"), b.get("offsets")) for _, a, b in pairs if _are_ragged(a, b)]
+        self._exact = {self._rows(a, b) for a, b in offsets if _line_up(a, b)}
         differences = self._measure([self._rows(a, b) for _, a, b in pairs if _line_up(a, b)])
         status = 0
         for path, a, b in pairs:
@@ -92,6 +96,9 @@ class _Comparison:
     def _rows(self, a: TensorInfo, b: TensorInfo) -> Rows:
         return self.first.contents.number_of(a), self.second.contents.number_of(b)
 
+    def _atol_of(self, rows: Rows) -> float:
+        return 0.0 if rows in self._exact else self.atol
+
     def _measure(self, rows: list[Rows]) -> dict[Rows, Difference]:
         rows = list(dict.fromkeys(rows))
         ours = [self.first.contents.table[number] for number, _ in rows]
@@ -99,7 +106,7 @@ class _Comparison:
         with progress_bar(sum(info.nbytes for info in ours + theirs)) as bar:
             scans = self.first.steps(ours, bar.update), self.second.steps(theirs, bar.update)
             return {
-                pair: difference(zip(a, b, strict=True), self.atol)
+                pair: difference(zip(a, b, strict=True), self._atol_of(pair))
                 for pair, a, b in zip(rows, *scans, strict=True)
             }
 
@@ -115,7 +122,7 @@ class _Comparison:
             facts.append(f"largest difference {number_text(found.largest)}{at}")
         if found.beyond:
             size = a.nbytes // a.dtype.itemsize
-            by = f" by over {self.atol:g}" if self.atol else ""
+            by = f" by over {self.atol:g}" if self._atol_of(self._rows(a, b)) else ""
             facts.append(f"{found.beyond:,} of {size:,} elements differ{by}")
         if found.nans:
             facts.append(f"NaN in only one file at {found.nans:,} of its elements")
@@ -133,6 +140,10 @@ class _Comparison:
         else:
             is_same = isinstance(a, (*trees.CONTAINERS, trees.Unsupported)) or a == b
         return "" if is_same else f"{summary(a)} != {summary(b)}"
+
+
+def _are_ragged(a: Any, b: Any) -> bool:
+    return is_ragged_record(a) and is_ragged_record(b)
 
 
 def _line_up(a: Any, b: Any) -> bool:

@@ -48,6 +48,7 @@ class _Conversion:
         contents.refuse_manifest()
         whole = _member_at(contents.tree(), self.arguments.key)
         tree, losses = self._edit(whole)
+        contents.check_ragged(tree)
         contents.require_unchanged()
         losses += self._losses(contents, tree)
         if self._replaces(contents):
@@ -79,7 +80,8 @@ class _Conversion:
         """The tree as the options want it, and what it has lost though they did not ask that."""
         arguments, globs = self.arguments, surgery.Globs(self.arguments.drop)
         try:
-            tree, losses = flatten(tree) if arguments.flatten else (tree, [])
+            is_tl = self.format.name == "tl" and not self.index
+            tree, losses = flatten(tree, keeps_ragged=is_tl) if arguments.flatten else (tree, [])
             check_repetition(tree)
             unasked = [loss for name, loss in losses if not globs.match(name)]
             tree = surgery.drop(tree, globs) if arguments.drop else tree

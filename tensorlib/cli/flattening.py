@@ -6,6 +6,7 @@ from typing import Any
 
 from ..io import trees
 from ..io.records import Record, metadata_of, state_dict
+from ..io.reducing import is_ragged_record
 from .names import has_members, is_module, module_prefix, prefix_below, text_of
 
 # No format that is written can share a container, so each use becomes a copy.
@@ -16,23 +17,29 @@ MAX_REPETITION = 16
 _QUANTISED_MODULES = r"torch\.(?:ao\.)?nn\.(?:\w+\.)?quantized\."
 
 
-def flatten(tree: Any) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+def flatten(
+    tree: Any, *, keeps_ragged: bool = True
+) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """The dict; and what it could not keep, each with its name."""
-    if not has_members(tree):
+    budget = FREE_REPETITION + MAX_REPETITION * sum(1 for _ in trees.walk(tree))
+    flattener = _Flattener(budget, keeps_ragged)
+    if not flattener.takes_apart(tree):
         raise ValueError("--flatten: the object has no members. --name gives it a name")
-    flattener = _Flattener(FREE_REPETITION + MAX_REPETITION * sum(1 for _ in trees.walk(tree)))
     flattener.add_members(tree, "")
     flat, metadata = flattener.flat, flattener.metadata
     return state_dict(flat, metadata) if metadata else flat, flattener.losses
 
 
 class _Flattener:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, keeps_ragged: bool) -> None:
         self.flat: dict[str, Any] = {}
         self.metadata: dict[str, Any] = {}
         self.losses: list[tuple[str, str]] = []
-        self._budget = budget
+        self._budget, self._keeps_ragged = budget, keeps_ragged
         self._open: set[int] = set()
+
+    def takes_apart(self, node: Any) -> bool:
+        return has_members(node) or (is_ragged_record(node) and not self._keeps_ragged)
 
     def add_members(self, container: Any, prefix: str) -> None:
         if id(container) in self._open:
@@ -41,7 +48,7 @@ class _Flattener:
         for key, member in self._members(container, prefix):
             name = prefix + text_of(key)
             self._spend(name)
-            if has_members(member):
+            if self.takes_apart(member):
                 self.add_members(member, prefix_below(name))
             elif name in self.flat:
                 raise ValueError(f"--flatten: two values would be named {trees.brief(name)}")

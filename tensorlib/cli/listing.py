@@ -8,7 +8,9 @@ from typing import Any
 from .._core import TensorInfo
 from ..io import objects, trees
 from ..io.contents import Contents
+from ..io.ragged_checks import fault_of
 from ..io.records import Record
+from ..io.reducing import is_ragged_record
 from ..io.trees import Unsupported
 from .statistics import Statistics, statistics_of
 from .terminal import say
@@ -68,6 +70,8 @@ def summary(node: Any) -> str:
         return f"{node.dtype} {node.shape}"
     if isinstance(node, Unsupported):
         return f"has {node.reason}, which cannot be loaded"
+    if is_ragged_record(node) and not fault_of(node):
+        return f"{node.type_name} of {node['offsets'].shape[0] - 1:,} rows"
     if isinstance(node, trees.CONTAINERS):
         return f"{_cut(kind_of(node))} of {len(node):,}"
     return _cut(trees.brief(node))

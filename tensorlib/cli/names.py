@@ -4,7 +4,7 @@ from typing import Any
 
 from ..io import trees
 from ..io.known_types import KNOWN, NAMESPACES
-from ..io.records import Record, Size
+from ..io.records import NAMED_TUPLE, Record, Size
 
 MODULE_FIELDS = ("_parameters", "_buffers", "_modules")
 
@@ -19,7 +19,7 @@ def is_module(node: Any) -> bool:
 def has_members(node: Any) -> bool:
     """A value such as a quantised tensor, a path or a torch.device means nothing in parts."""
     if isinstance(node, Record) and (
-        node.type_name.startswith(("torch.", "tensorlib."))
+        (node.type_name.startswith(("torch.", "tensorlib.")) and node._reduction != NAMED_TUPLE)
         or (KNOWN in node._words and node.type_name not in NAMESPACES)
     ):
         return is_module(node)

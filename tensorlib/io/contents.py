@@ -125,6 +125,7 @@ class Contents:
         except FormatError:  # a tensor that we do not hold is no damage
             if not any(isinstance(node, Unsupported) for _, node, _ in trees.walk(self.root)):
                 raise
+        self.check_ragged(self.tree() if self.may_have_objects() else None)
         with_tensors = {(info.source, info.position) for info in self.table.numbers}
         for name, member in self.members.items():
             if (member.source, member.position) not in with_tensors:
@@ -132,6 +133,13 @@ class Contents:
                     Table([member]).verify(None)
                 except FormatError as error:
                     raise named(error, f"member {trees.brief(name)}", member.source.label) from None
+
+    def check_ragged(self, tree: Any) -> None:
+        """Checks the offsets of each Ragged in a part of the tree."""
+        if trees.has_objects(tree):
+            from .ragged_checks import check_tree
+
+            check_tree(tree, lambda info: self.table[self.number_of(info)])
 
     def require_unchanged(self) -> None:
         if any(source.has_changed() for source in self.sources):

@@ -1,9 +1,15 @@
 """Hands loaded tensors to NumPy, PyTorch or JAX."""
 
+from collections import Counter
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from .._core import Tensor
+from .._core import Tensor, TensorInfo
+from . import trees
+from .reducing import is_ragged_record
+
+if TYPE_CHECKING:
+    from .._ragged.container import Ragged
 
 Framework = Literal["numpy", "torch", "jax"] | None
 
@@ -18,6 +24,22 @@ def converter(framework: Framework) -> Callable[[Tensor], Any] | None:
     library = __import__(framework)
     convert: Callable[[Tensor], Any] = to_jax if framework == "jax" else library.from_dlpack
     return convert
+
+
+def convert_ragged(rows: "Ragged", framework: Framework) -> Any:
+    """PyTorch has jagged tensors. The others have nothing like them."""
+    return rows.to_torch() if framework == "torch" else rows
+
+
+def only_in_ragged(tree: Any) -> set[TensorInfo]:
+    """The tensors of a file's tree that are fields of a Ragged and nothing else."""
+    uses: Counter[TensorInfo] = Counter()
+    for _, node, is_repeat in trees.walk(tree):
+        if type(node) is TensorInfo:
+            uses[node] += 1
+        elif is_ragged_record(node) and not is_repeat:
+            uses.subtract(field for field in node.values() if type(field) is TensorInfo)
+    return {info for info, count in uses.items() if not count}
 
 
 def to_jax(t: Tensor, sharding: Any = None) -> Any:

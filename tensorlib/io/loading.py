@@ -13,7 +13,7 @@ from .contents import Contents, Node
 from .files import Path, Readable
 from .formats import tl
 from .formats.base import Options
-from .frameworks import Framework, converter
+from .frameworks import Framework, converter, only_in_ragged
 from .rebuilding import Rebuilder, with_objects
 from .records import state_dict
 from .reducing import Classes, by_name
@@ -162,7 +162,7 @@ def _loader(
             tensors = _cast(contents, numbers, cast)
         else:
             tensors = _mapped(contents.table, numbers) if mmap else contents.table.read(numbers)
-        leaves = list(map(convert, tensors)) if convert else tensors
+        leaves = _converted(contents, numbers, tensors, framework) if convert else tensors
         if nodes is None or numbers is None:
             tree = contents.build(contents.root, leaves)
         else:
@@ -170,6 +170,18 @@ def _loader(
         return with_objects(tree, classes, framework) if contents.may_have_objects() else tree
 
     return load_object
+
+
+def _converted(
+    contents: Contents, numbers: list[int] | None, tensors: list[Tensor], framework: Framework
+) -> list[Any]:
+    """A Ragged is made of ours, and JAX would copy its tensors or refuse them."""
+    convert: Any = converter(framework)
+    if framework != "jax" or not contents.may_have_objects():
+        return list(map(convert, tensors))
+    kept = set(map(contents.number_of, only_in_ragged(contents.tree())))
+    pairs = zip(numbers or range(len(tensors)), tensors, strict=True)
+    return [t if number in kept else convert(t) for number, t in pairs]
 
 
 def _listed(keys: Iterable[Any] | None) -> list[Any] | None:

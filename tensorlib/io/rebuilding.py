@@ -12,7 +12,7 @@ from . import frameworks, known_types, quantized, trees
 from .formats.pt_objects import Reduction, reduction_of
 from .known_types import KNOWN, name_of
 from .records import NAMED_TUPLE, Record, Size, metadata_of
-from .reducing import JAX_KEY, is_dataclass
+from .reducing import JAX_KEY, RAGGED, is_dataclass
 
 _REFUSALS = (
     ImportError, OSError, AttributeError, LookupError, RuntimeError, TypeError, ValueError,
@@ -41,6 +41,7 @@ class Rebuilder:
         self.classes, self.framework, self._all_known = classes, framework, all_known
         self.data_classes: dict[str, Any] = {}  # these get their fields, and are never called
         self._made: dict[int, tuple[Any, Any]] = {}  # by id: the node, to keep that id; its result
+        self._checked: dict[Any, Any] = {}  # the offsets of each Ragged so far
 
     def rebuild(self, tree: Any) -> Any:
         try:
@@ -95,6 +96,10 @@ class Rebuilder:
 
     def _object(self, record: Record) -> Any:
         name = record.type_name
+        if name in (RAGGED, "tensorlib.Packed"):
+            from . import ragged_rebuilding  # which most loads can do without
+
+            return ragged_rebuilding.rebuild(self._container(record), self.framework, self._checked)
         kind = self.classes.get(name) or self.data_classes.get(name)
         if kind and (name in self.classes or _is_only_data(kind, record)):
             try:

@@ -17,7 +17,7 @@ from .records import NAMED_TUPLE, PARTS, PLAIN, Record, Size
 
 Classes = Iterable[type | str] | None
 
-JAX_KEY = "jax.random.key"
+JAX_KEY, RAGGED = "jax.random.key", "tensorlib.Ragged"
 
 _PLAIN_TYPES = (dict, list, tuple, str, bytes, int, float, complex)
 _NEW, _NEW_WITH_KEYWORDS = (vars(copyreg)[name] for name in ("__newobj__", "__newobj_ex__"))
@@ -84,6 +84,20 @@ def jax_key_impl(array: Any) -> str | None:
     return names[0]
 
 
+def is_ragged(obj: Any) -> bool:
+    """A Ragged, or PyTorch's nested tensor. It imports neither, so that our own import is quick."""
+    is_nested = is_instance(obj, "torch", "Tensor") and obj.is_nested
+    return is_nested or is_instance(obj, "tensorlib._ragged.container", "Ragged")
+
+
+def ragged_record(values: Any, offsets: Any) -> Record:
+    return Record(RAGGED, {"values": values, "offsets": offsets})
+
+
+def is_ragged_record(node: Any) -> bool:
+    return isinstance(node, Record) and node.type_name == RAGGED
+
+
 def _has_scalars(members: Any) -> bool:
     return any(isinstance(m, np.generic) or (type(m) is tuple and _has_scalars(m)) for m in members)
 
@@ -101,8 +115,22 @@ class Reducer:
         self._lazy: dict[Any, Any] = {}  # by open file: its rows that are in the tree
 
     def __call__(self, obj: Any) -> Any:
+        reduced = self._reduced(obj)
+        if self.format != "tl" and is_ragged_record(reduced):
+            raise TypeError(
+                "it is ragged, which only .tl files hold. Save to one, or save its values and "
+                "offsets as two tensors, as 'tensorlib convert --flatten' does"
+            )
+        return reduced
+
+    def _reduced(self, obj: Any) -> Any:
         if type(obj) in (OrderedDict, Counter):
             return obj
+        if is_ragged(obj):
+            from .._ragged.building import ragged
+
+            rows = ragged(obj)
+            return ragged_record(rows.values, rows.offsets)
         if is_instance(obj, "torch", "Tensor"):
             return quantized.from_torch(obj)
         if type(obj) is Size:

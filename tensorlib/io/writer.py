@@ -4,19 +4,27 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import RLock
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from .. import _core
+from .._ragged.building import ragged
+from .._ragged.container import Ragged
 from . import formats
 from .compression import Zstd
 from .files import Path, Writable
 from .formats import tl
 from .formats.base import Compression
 from .formats.tl import Encoder, Payload
-from .reducing import Classes, Reducer, names_of
+from .lazy_ragged import LazyRagged
+from .reducing import Classes, Reducer, is_ragged, names_of, ragged_record
 from .remote.urls import StorageOptions, located
 from .saving import sink_for
 from .sinks import Durable, Sink
+
+
+class _RaggedPayloads(NamedTuple):
+    values: Payload
+    offsets: Payload
 
 
 class Writer:
@@ -46,7 +54,7 @@ class Writer:
         encoder = Encoder(sink, metadata, Zstd.named(compression))
         self._encoder: Encoder | None = encoder
         self._failed = self._busy = False
-        self._keys: dict[str | int, Payload | None] = {}  # None for a key that was assigned
+        self._keys: dict[str | int, Payload | _RaggedPayloads | None] = {}  # None if assigned
         self._lock, self._owner = RLock(), os.getpid()
         self._file = _encoding(encoder, sink)
         self._file.__enter__()
@@ -56,7 +64,11 @@ class Writer:
         self._change(self._assign, _plain(key), value)
 
     def append(self, key: str | int, batch: Any) -> None:
-        """Add rows to the tensor at ``key``. The first batch sets its dtype and trailing shape."""
+        """Add rows to the tensor or Ragged at ``key``. The first batch sets which it is, and its
+        dtype and trailing shape."""
+        if is_ragged(batch) or isinstance(batch, LazyRagged):
+            self._change(self._extend_ragged, _plain(key), ragged(batch))
+            return
         rows = _core.source(batch)[...]
         if rows.ndim == 0:
             raise ValueError(f"cannot append to {key!r}: a batch needs an axis of rows")
@@ -112,17 +124,29 @@ class Writer:
         if key not in keys:
             encoder.add({key: rows}, Reducer(), as_member=True)
             keys[key] = encoder.open(rows)
-        payload = keys[key]
-        if payload is None:
-            raise ValueError(f"cannot append to {key!r}: it was written by assignment")
-        if rows.dtype != payload.dtype:
-            raise TypeError(f"cannot append {rows.dtype} to {key!r}, which is {payload.dtype}")
-        if rows.shape[1:] != payload.shape[1:]:
-            raise ValueError(
-                f"cannot append shape {rows.shape} to {key!r}, "
-                f"whose rows have shape {payload.shape[1:]}"
-            )
+        if not isinstance(payload := keys[key], Payload):
+            raise _other_kind(key, payload)
+        _check_batch(key, payload, rows)
         encoder.append(payload, rows)
+
+    def _extend_ragged(self, encoder: Encoder, key: str | int, rows: Ragged) -> None:
+        keys, values = self._keys, rows.values
+        if key not in keys:
+            zero = _core.zeros(1, "int64")
+            encoder.add({key: ragged_record(values, zero)}, Reducer(), as_member=True)
+            keys[key] = opened = _RaggedPayloads(encoder.open(values), encoder.open(zero))
+            encoder.append(opened.offsets, zero)
+        if not isinstance(payloads := keys[key], _RaggedPayloads):
+            raise _other_kind(key, payloads)
+        total = payloads.values.shape[0]
+        ends = rows.offsets[1:] + total
+        # Rows that are all empty, as ragged([[], []]), say nothing of a dtype or a shape.
+        if len(values):
+            if not total:
+                payloads.values.dtype, payloads.values.shape = values.dtype, values[:0].shape
+            _check_batch(key, payloads.values, values)
+            encoder.append(payloads.values, values)
+        encoder.append(payloads.offsets, ends)
 
     def _change(
         self, step: Callable[[Encoder, Any, Any], None], key: str | int, value: Any
@@ -157,6 +181,24 @@ def _encoding(encoder: Encoder, sink: Sink) -> Iterator[None]:
         encoder.start()
         yield
         encoder.finish()
+
+
+def _check_batch(key: str | int, payload: Payload, rows: _core.Tensor) -> None:
+    if rows.dtype != payload.dtype:
+        raise TypeError(f"cannot append {rows.dtype} to {key!r}, which is {payload.dtype}")
+    if rows.shape[1:] != payload.shape[1:]:
+        raise ValueError(
+            f"cannot append shape {rows.shape} to {key!r}, "
+            f"whose rows have shape {payload.shape[1:]}"
+        )
+
+
+def _other_kind(key: str | int, written: Payload | _RaggedPayloads | None) -> Exception:
+    if written is None:
+        return ValueError(f"cannot append to {key!r}: it was written by assignment")
+    if isinstance(written, Payload):
+        return TypeError(f"cannot append ragged rows to {key!r}, which is a tensor")
+    return TypeError(f"cannot append a tensor to {key!r}, which is ragged. Pass ragged() of it")
 
 
 def _plain(key: object) -> str | int:

@@ -93,14 +93,14 @@ static bool copy_runs(const selection *s, const tl_tensor *result, int64_t count
 static PyObject *check_offsets(PyObject *module, PyObject *args) {
     tl_py_state *state = PyModule_GetState(module);
     PyObject *offsets;
-    long long total;
-    tl_tensor *pin =
-        PyArg_ParseTuple(args, "OL", &offsets, &total) ? pin_offsets(state, offsets) : NULL;
+    long long total, first_row = 0;
+    if (!PyArg_ParseTuple(args, "OL|L", &offsets, &total, &first_row)) return NULL;
+    tl_tensor *pin = pin_offsets(state, offsets);
     if (!pin) return NULL;
     const tl_array array = tl_py_array(pin);
     tl_py_work work;
     tl_py_begin(&work, tl_array_nbytes(&array), true, 0);
-    const tl_status status = tl_ragged_check(&array, total, work.interrupt, &work.error);
+    const tl_status status = tl_ragged_check(&array, total, first_row, work.interrupt, &work.error);
     const bool ok = tl_py_end(&work, state, status, "");
     Py_DECREF(pin);
     return ok ? Py_NewRef(Py_None) : NULL;
@@ -281,7 +281,8 @@ static PyObject *pack_rows(PyObject *module, PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"check_offsets", check_offsets, METH_VARARGS,
-     "check_offsets(offsets, total, /)\n--\n\nRaise ValueError if they descend, or leave the range "
+     "check_offsets(offsets, total, first_row=0, /)\n--\n\nRaise ValueError if they descend, or "
+     "leave the range "
      "from 0 to total."},
     {"take_rows", take_rows, METH_VARARGS,
      "take_rows(values, offsets, rows, dtype, /)\n--\n\nThe values and offsets of some rows. Only "

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from ... import _core
 from ..._core import Tensor, TensorInfo
@@ -10,7 +10,8 @@ from .. import quantized, trees
 from ..contents import Contents
 from ..files import Readable
 from ..pieces import Leaf
-from ..reducing import Reducer
+from ..records import Record
+from ..reducing import Reducer, is_ragged_record
 from ..sinks import Sink
 from ..sources import Source
 
@@ -79,10 +80,15 @@ def is_tensor(value: Any) -> bool:
     return type(value) is Tensor or type(value) is TensorInfo
 
 
+def _is_one_value(value: Any) -> TypeGuard[Record]:
+    """True of a Record that means nothing in parts."""
+    return quantized.is_packed(value) or quantized.is_quantized(value) or is_ragged_record(value)
+
+
 def named_tensors(tree: Any, target: str, *, holds_packed: bool = False) -> dict[str, Any]:
     """The tree, if it is a flat dict of tensors whose keys are text."""
     rule = f"{target} holds a flat dict of tensors with str keys"
-    if not isinstance(tree, dict) or quantized.is_packed(tree) or quantized.is_quantized(tree):
+    if not isinstance(tree, dict) or _is_one_value(tree):
         raise refuse_value([], tree, rule)
     for key, value in tree.items():
         if not isinstance(key, str):
@@ -106,12 +112,10 @@ def require_utf8(text: str, target: str) -> None:
 
 def refuse_value(path: list[Any], value: object, rule: str) -> TypeError:
     kind = "Tensor" if is_tensor(value) else type(value).__name__
-    if quantized.is_packed(value) or quantized.is_quantized(value):
+    if _is_one_value(value):
         kind = value.type_name
-    return TypeError(
-        f"cannot save {trees.place_text(path)}: it is a {kind}, and {rule}. "
-        ".tl and .pt hold any tree"
-    )
+    others = ".tl holds it" if is_ragged_record(value) else ".tl and .pt hold any tree"
+    return TypeError(f"cannot save {trees.place_text(path)}: it is a {kind}, and {rule}. {others}")
 
 
 def refuse_dtype(path: list[Any], t: Leaf, target: str, others: str) -> ValueError:

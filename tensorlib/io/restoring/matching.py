@@ -27,8 +27,11 @@ from ..reducing import (
     is_dataclass,
     is_instance,
     is_named_tuple,
+    is_ragged,
+    is_ragged_record,
     is_stateful,
     jax_key_impl,
+    ragged_record,
 )
 from . import optimizers
 from .targets import Targets, framework_of, is_array
@@ -96,6 +99,8 @@ class Restorer:
             raise ValueError("into= is nested too deeply, or contains itself")
         if is_stateful(target):
             return self._match_object(stored, target, path)
+        if is_ragged(target):
+            return self._match_ragged(stored, target, path, rule)
         if is_array(target):
             return self._match_array(stored, target, path, rule)
         if isinstance(target, np.random.Generator):
@@ -140,6 +145,50 @@ class Restorer:
             if isinstance(error, FormatError):
                 raise
             return self._refuse(path, str(error))
+
+    def _match_ragged(self, stored: Any, target: Any, path: _Path, rule: _Rule) -> _Result:
+        """The lengths of its rows are to it what a shape is to a tensor."""
+        from ..._ragged.container import Ragged  # which most loads can do without
+        from .. import ragged_checks
+
+        if not ragged_checks.stands_for_ragged(stored):
+            return self._refuse_kind(path, stored, "ragged")
+        if fault := ragged_checks.fault_of(stored):
+            raise ragged_checks.damage(fault, list(path))
+        is_ours, framework = isinstance(target, Ragged), framework_of(target)
+        if not is_ours and (
+            target.layout != sys.modules["torch"].jagged or not target.is_contiguous()
+        ):
+            return self._refuse(
+                path, "is a nested tensor in into= that is not jagged and contiguous"
+            )
+        values = target.values if is_ours else target.values().detach()
+        offsets = target.offsets if is_ours else target.offsets().cpu()
+        if not self._targets.has_offsets(stored["offsets"], offsets):
+            if rule is not _Rule.EXACT:
+                return self._new_ragged(stored, framework)
+            return self._refuse(
+                path, "has rows of other lengths in the file. None in into= takes any"
+            )
+        filled = self._match_array(stored["values"], values, (*path, "values"), _Rule.EXACT)
+
+        def result() -> Any:
+            if filled() is values:
+                return target
+            return frameworks.convert_ragged(Ragged(filled(), offsets), framework)
+
+        return result
+
+    def _new_ragged(self, stored: Record, framework: frameworks.Framework) -> _Result:
+        """It is of its placeholder's kind, whatever the rest of the tree is."""
+        values, offsets = (self._targets.new_tensor(stored[key]) for key in ("values", "offsets"))
+        self._has_matched = True
+        self._new.append(
+            make := cache(
+                lambda: Rebuilder({}, framework).rebuild(ragged_record(values(), offsets()))
+            )
+        )
+        return make
 
     def _match_quantized(self, stored: Any, own: Record, path: _Path) -> _Result:
         """Its scale is part of it, so it gives way to a new one."""
@@ -207,7 +256,7 @@ class Restorer:
         self, stored: Any, target: dict[Any, Any], path: _Path, keys: _Rule, inner: _Rule
     ) -> Callable[[], dict[Any, Any]]:
         """``keys`` is the rule for this dict, and ``inner`` for what is in it."""
-        if not isinstance(stored, dict):
+        if not isinstance(stored, dict) or is_ragged_record(stored):
             return self._refuse_kind(path, stored, "a dict")
         found = self._with_own_keys(stored, target)
         members: dict[Any, _Result] = {}
@@ -282,9 +331,12 @@ class Restorer:
         if not isinstance(stored, (*trees.CONTAINERS, *trees.LEAVES)):
             return lambda: stored
         leaves, framework = {}, self._object_framework
+        in_ragged = frameworks.only_in_ragged(stored)
         for within, node, _ in trees.walk(stored):
             if isinstance(node, trees.Unsupported):
                 self._refuse_kind((*path, *within), node, "")
+            elif isinstance(node, TensorInfo) and node in in_ragged:
+                leaves[node] = self._targets.new_tensor(node)
             elif isinstance(node, TensorInfo):
                 leaves[node] = self._targets.new(node, framework)
 
@@ -334,7 +386,8 @@ def _has_fields(node: Any) -> bool:
 
 
 def _is_target(node: Any) -> bool:
-    return is_array(node) or is_stateful(node) or isinstance(node, np.random.Generator)
+    is_filled = is_array(node) or is_ragged(node)
+    return is_filled or is_stateful(node) or isinstance(node, np.random.Generator)
 
 
 def _holds_targets(tree: Any) -> bool:

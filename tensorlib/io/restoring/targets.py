@@ -99,11 +99,14 @@ class Targets:
         kinds: list[Framework] = ["torch", "jax", "numpy"]
         return self._framework or next((kind for kind in kinds if kind in self._noticed), None)
 
-    def new(self, info: TensorInfo, framework: Framework) -> Callable[[], Any]:
-        """``framework`` is that of the object that it will go to."""
+    def new_tensor(self, info: TensorInfo) -> Callable[[], Tensor]:
         number = self.contents.number_of(info)
         dtype = self._dtype if self._dtype is not None and number in self._floating else info.dtype
-        t = self._empty(number, info, dtype)
+        return self._empty(number, info, dtype)
+
+    def new(self, info: TensorInfo, framework: Framework) -> Callable[[], Any]:
+        """``framework`` is that of the object that it will go to."""
+        number, t = self.contents.number_of(info), self.new_tensor(info)
 
         def converted() -> Any:
             chosen = framework or self.framework
@@ -160,6 +163,13 @@ class Targets:
 
         self._immutable.append(converted)
         return converted
+
+    def has_offsets(self, info: TensorInfo, offsets: Any) -> bool:
+        """Whether those in the file are the same as these."""
+        stored, own = self.contents.table[self.contents.number_of(info)], _core.operand(offsets)
+        return stored.shape == own.shape and all(
+            (part == own[box]).all() for box, part in _parts(stored)
+        )
 
     def twin_of(self, array: Any) -> Target | None:
         """The one that has been added with the same memory."""
