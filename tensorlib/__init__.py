@@ -84,12 +84,16 @@ if TYPE_CHECKING:
         unique_inverse, unique_values, where,
     )  # fmt: skip
     from ._math.statistics import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
+    from ._ragged.building import ragged
+    from ._ragged.container import Ragged
+    from ._ragged.packing import Packed, pack
     from ._views import expand_dims, moveaxis, shares_memory, split, unstack
     from .checkpoints.background import save_async
     from .checkpoints.numbered import Checkpoints
     from .data.batches import Batches, batches
     from .io.csv.reading import CsvLayout, read_csv, sniff_csv
     from .io.lazy import LazyTensor
+    from .io.lazy_ragged import LazyRagged
     from .io.loading import load, loads, verify
     from .io.reader import Reader, open
     from .io.writer import Writer
@@ -108,6 +112,8 @@ else:
         "._math.statistics", ".io.csv.reading",
     )  # fmt: skip
     _HOMES = {"save_async": [".checkpoints.background"], "Checkpoints": [".checkpoints.numbered"]}
+    _HOMES |= {name: ["._ragged.packing"] for name in ("Packed", "Ragged", "pack", "ragged")}
+    _HOMES |= {"LazyRagged": [".io.lazy_ragged"]}
 
     def __getattr__(name: str) -> Any:
         """The names above are loaded on first use, so that importing the package stays quick."""
@@ -166,4 +172,5 @@ __all__ = [
     "tensor", "tensordot", "tile", "transpose", "tril", "triu", "true_divide", "trunc", "uint16",
     "uint32", "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     "unstack", "var", "vecdot", "verify", "where", "zeros", "zeros_like",
+    "LazyRagged", "Packed", "Ragged", "pack", "ragged",
 ]  # fmt: skip
