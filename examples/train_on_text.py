@@ -13,19 +13,19 @@ from pydoc_data.topics import topics
 
 import tensorlib as tl
 
-FILES, CONTEXT, BATCH_SIZE, VOCABULARY = 4, 64, 4, 50_257
-STEPS, SAVE_EVERY, KILLED_AFTER = 30, 5, 17
+FILES, CONTEXT, BATCH_SIZE = 4, 64, 4
+STEPS, SAVE_EVERY, KILLED_AFTER = 20, 4, 11
 
 
 def tokenise(folder: Path) -> None:
-    from transformers import AutoTokenizer
+    from tokenizers import Tokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2", model_max_length=10**9)
+    tokenizer = Tokenizer.from_pretrained("distilbert/distilgpt2")
     paragraphs = [part for text in topics.values() for part in text.split("\n\n") if part.strip()]
     for number in range(FILES):
-        texts = [paragraph + tokenizer.eos_token for paragraph in paragraphs[number::FILES]]
-        tokens = tl.ragged(tokenizer(texts)["input_ids"], tl.uint16)
-        packed = tl.pack(tokens, CONTEXT, too_long="split")
+        texts = [paragraph + "<|endoftext|>" for paragraph in paragraphs[number::FILES]]
+        tokens = tl.ragged([encoding.ids for encoding in tokenizer.encode_batch(texts)], tl.uint16)
+        packed = tl.pack(tokens, CONTEXT, overflow="split")
         tl.save(packed._asdict(), folder / f"part-{number}.tl")
         print(f"  {len(tokens)} paragraphs fill {(packed.rows >= 0).mean():.1%} of file {number}")
 
@@ -35,7 +35,7 @@ def train(folder: Path, run: str) -> None:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     torch.manual_seed(0)
-    model = GPT2LMHeadModel(GPT2Config(VOCABULARY, CONTEXT, n_embd=32, n_layer=1, n_head=2))
+    model = GPT2LMHeadModel(GPT2Config(n_positions=CONTEXT, n_embd=32, n_layer=1, n_head=2))
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
     data = tl.open(sorted(folder.glob("part-*.tl")))
     loader = tl.batches(
@@ -54,7 +54,9 @@ def train(folder: Path, run: str) -> None:
                 # A token sees only its own paragraph, and the first of each is not predicted.
                 visible = (rows[:, :, None] == rows[:, None, :]).tril()[:, None]
                 labels = tokens.masked_fill((rows < 0) | (positions == 0), -100)
-                output = model(tokens, position_ids=positions, attention_mask=visible, labels=labels)
+                output = model(
+                    tokens, position_ids=positions, attention_mask=visible, labels=labels
+                )
                 output.loss.backward()
                 optimizer.step()
                 optimizer.zero_grad()
@@ -70,6 +72,7 @@ def train(folder: Path, run: str) -> None:
 def start(folder: str, run: str, killed_after: int | None = None) -> str:
     """Returns the last line that the run prints."""
     command = [sys.executable, __file__, folder, run]
+    line = ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout
         for line in process.stdout:

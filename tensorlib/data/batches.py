@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from itertools import chain
-from operator import index
+from operator import call, index
 from typing import Any, SupportsIndex
 
 from .. import _core
 from .._core import Tensor
 from .._seeds import generator_or_default
 from .._threads import map_ahead
-from ..io.frameworks import Framework, converter
+from ..io.frameworks import Framework, convert_ragged, converter
 from . import states
 from .members import Gather, Member, lengths_of
 from .order import Shuffle
@@ -64,7 +65,11 @@ def batches(
     if isinstance(shuffle, str) and shuffle != "blocks":
         raise ValueError(f"shuffle is True, False or 'blocks', not {shuffle!r}")
     shuffle = "blocks" if isinstance(shuffle, str) else bool(shuffle)
-    given = {"seed": seed if shuffle else None, "block_size": block_size, "buffer_size": buffer_size}
+    given = {
+        "seed": seed if shuffle else None,
+        "block_size": block_size,
+        "buffer_size": buffer_size,
+    }
     if seed is None:  # the shards must agree on the order, and only a fixed seed can make them
         seed = generator_or_default(None).integers(2**63) if shuffle and world_size == 1 else 0
     size = at_least(1, "batch_size", batch_size)
@@ -82,7 +87,7 @@ def batches(
     sampler = Sampler(settings, rank, lengths_of(members) if by_length else None)
     defaults = [name for name, value in given.items() if value is None]
     ahead = at_least(0, "prefetch", prefetch)
-    return Batches(members, build, sampler, defaults, ahead, converter(framework))
+    return Batches(members, build, sampler, defaults, ahead, framework)
 
 
 def _row_bytes(members: list[Member]) -> int:
@@ -112,7 +117,9 @@ def _buffer_size(
     return _BATCHES_SORTED_TOGETHER * sorted_batch
 
 
-def _ahead(function: Callable[[Any], Any], items: Iterable[Any], count: int) -> Generator[Any, None, None]:
+def _ahead(
+    function: Callable[[Any], Any], items: Iterable[Any], count: int
+) -> Generator[Any, None, None]:
     if count:
         yield from map_ahead(function, items, threads=1, ahead=count)
     else:
@@ -131,10 +138,13 @@ class Batches:
         sampler: Sampler,
         defaults: list[str],
         prefetch: int,
-        convert: Callable[[Any], Any] | None,
+        framework: Framework,
     ) -> None:
         self._members, self._build, self._sampler = members, build, sampler
-        self._defaults, self._convert = defaults, convert
+        self._defaults, self._converters = defaults, []
+        if convert := converter(framework):
+            for_ragged = partial(convert_ragged, framework=framework)
+            self._converters = [for_ragged if m.gives_ragged else convert for m in members]
         settings, is_stored = sampler.settings, any(member.is_stored for member in members)
         self._is_buffered = is_stored and settings.shuffle == "blocks"
         if not all(member.is_thread_safe for member in members):
@@ -167,7 +177,7 @@ class Batches:
         return states.state_of(self._sampler.settings, self._sampler.place, self._members)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
-        """Make the next pass go on from there. ``strict=False`` accepts other data of that length."""
+        """Make the next pass go on from there. ``strict=False`` accepts other data."""
         settings, place = states.resumed(state_dict, self._sampler.settings, self._defaults)
         if strict:
             states.check_data(state_dict, self._members)
@@ -179,7 +189,9 @@ class Batches:
         sampler = self._sampler
         with (
             closing(_ahead(self._steps, sampler.begin_pass(), self._pools_ahead)) as stretches,
-            closing(_ahead(self._batch, chain.from_iterable(stretches), self._batches_ahead)) as made,
+            closing(
+                _ahead(self._batch, chain.from_iterable(stretches), self._batches_ahead)
+            ) as made,
         ):
             for batch, sampler.place in made:
                 yield batch
@@ -196,5 +208,6 @@ class Batches:
 
     def _batch(self, step: _Step) -> tuple[Any, Place]:
         gathers, part, place = step
-        values = iter([gather(indices[part]) for gather, indices in gathers])
-        return self._build(map(self._convert, values) if self._convert else values), place
+        values = [gather(indices[part]) for gather, indices in gathers]
+        converted = map(call, self._converters, values) if self._converters else iter(values)
+        return self._build(converted), place

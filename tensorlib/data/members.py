@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor
-from .._ragged import Ragged
+from .._ragged.container import Ragged
 from ..io.lazy import LazyTensor
 from ..io.lazy_ragged import LazyRagged
 from .order import Numbers
@@ -62,6 +62,7 @@ class Member:
         self.is_stored = not isinstance(source, Tensor | Ragged)
         self.is_thread_safe = not isinstance(source, ForeignArray)  # nothing says that it is
         self.nbytes = (source.values if isinstance(source, Ragged | LazyRagged) else source).nbytes
+        self.gives_ragged = isinstance(source, Ragged | LazyRagged) and pad is None
         self.gather = _gather_of(source, dtype, pad)
         self._fingerprint: tuple[str, list[float]] | None = None
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._ragged import Ragged
+from .._ragged.building import ragged
+from .._ragged.container import Ragged
 from ..io.lazy import LazyTensor
 from ..io.lazy_ragged import LazyRagged
 from ..io.reader import Reader, _LazyList
@@ -46,8 +47,8 @@ def _structure(data: Any, path: str, dtype: Any, pad: Any, members: list[Member]
     keys = list(data) if isinstance(data, Mapping) else range(len(data))
     dtypes, pads = _spread("dtype", dtype, data, path), _spread("pad", pad, data, path)
     builds = [
-        _structure(data[key], f"{path}[{key!r}]", *options, members)
-        for key, *options in zip(keys, dtypes, pads, strict=True)
+        _structure(data[key], f"{path}[{key!r}]", its_dtype, its_pad, members)
+        for key, its_dtype, its_pad in zip(keys, dtypes, pads, strict=True)
     ]
     make: Callable[[list[Any]], Any] = getattr(type(data), "_make", tuple)
     if isinstance(data, Mapping):
@@ -82,7 +83,7 @@ def _member(data: Any, path: str, dtype: Any, pad: Any) -> Member:
     for name, option in (("dtype", dtype), ("pad", pad)):
         if isinstance(option, Mapping | tuple | list):
             raise ValueError(f"batches: {path} is one array, but its {name} is {option!r}")
-    member = Member(source, path, None if dtype is None else _core.empty(0, dtype).dtype, pad)
+    member = Member(source, path, None if dtype is None else _core.dtype(dtype), pad)
     if pad is not None and isinstance(source, Ragged | LazyRagged):
         member.gather(np.arange(0))  # refuses a value that the dtype cannot hold
     return member
@@ -91,6 +92,8 @@ def _member(data: Any, path: str, dtype: Any, pad: Any) -> Member:
 def _source(data: Any, path: str) -> Source:
     if isinstance(data, LazyTensor | Ragged | LazyRagged):
         return data
+    if getattr(data, "is_nested", False) is True:  # PyTorch's
+        return ragged(data)
     shape, kind = getattr(data, "shape", ()), type(data).__name__
     if shape is None or not all(isinstance(extent, Integral) for extent in shape):
         raise TypeError(

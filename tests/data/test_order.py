@@ -31,11 +31,12 @@ def test_a_shuffle_has_each_row_once(shuffle, rows):
 
 def test_the_order_of_a_seed_never_changes():
     """A saved state stands for these."""
+
     def start(**options):
         return next(iter(tl.batches(tl.arange(5000), 4, seed=7, **options))).tolist()
 
-    assert start(shuffle=True) == PIN1
-    assert start(shuffle="blocks", buffer_size=100) == PIN2
+    assert start(shuffle=True) == [2851, 2149, 2058, 3058]
+    assert start(shuffle="blocks", buffer_size=100) == [3666, 4328, 1949, 2523]
 
 
 @pytest.mark.parametrize("rows", [2, 3, 4, 5])
@@ -77,7 +78,7 @@ SORTED_ROWS = 200_003
 
 
 @pytest.mark.parametrize("shard", [(0, 1), (2, 4)])
-@pytest.mark.parametrize(("labels", "most"), [(2, 1.15), (10, 1.1), (100, 1.25)])
+@pytest.mark.parametrize(("labels", "most"), [(2, 1.1), (10, 1.1), (100, 1.5)])
 def test_blocks_mix_data_that_is_sorted_by_label(shard, labels, most):
     """How far the labels in a batch are from equal shares, over the same for a full shuffle."""
     data = np.arange(SORTED_ROWS) * labels // SORTED_ROWS

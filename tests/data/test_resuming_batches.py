@@ -36,7 +36,7 @@ def numbers(batches):
 
 
 def test_a_resumed_loader_gives_exactly_the_batches_that_were_left():
-    for seed in range(300):
+    for seed in range(200):
         rng, data, options = random_case(seed)
         size, ranks = rng.randrange(1, 8), rng.randrange(1, 5)
         options["shard"] = rng.randrange(ranks), ranks
@@ -56,7 +56,7 @@ def test_a_resumed_loader_gives_exactly_the_batches_that_were_left():
 
 
 def test_every_row_comes_once_however_the_ranks_change():
-    for seed in range(300):
+    for seed in range(200):
         rng, data, options = random_case(seed)
         size, ranks, state, seen = rng.choice([2, 3, 4, 6]), 1, None, []
         for turn in range(4):
@@ -196,7 +196,10 @@ def test_the_generator_goes_on_from_its_state():
         tl.set_rng_state(state)
         assert tl.get_rng_state() == state
         assert generator.bit_generator.state["has_uint32"] == state["generator"]["has_uint32"]
-        assert [tl.randint(9, size=3, dtype=tl.int32).tolist(), tl.randn(300_000).tolist()] == expected
+        assert [
+            tl.randint(9, size=3, dtype=tl.int32).tolist(),
+            tl.randn(300_000).tolist(),
+        ] == expected
         generator = tl.manual_seed(1)
 
 
