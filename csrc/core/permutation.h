@@ -9,7 +9,8 @@
 enum { TL_PERMUTATION_ROUNDS = 6 };
 
 typedef struct {
-    uint64_t size, side; /* side * side >= size */
+    uint64_t size;
+    uint32_t side; /* side * side >= size */
     uint64_t keys[TL_PERMUTATION_ROUNDS];
 } tl_permutation;
 

@@ -114,6 +114,11 @@ typedef struct {
     void (*sum_halves)(double *lanes, const char *data, int64_t count);
     void (*sum_floats)(double *lanes, const char *data, int64_t count);
 
+    /* Subtracts from each of `moved`, modulo `side`, a hash of the key and its partner in `fixed`.
+     */
+    void (*feistel_round)(uint32_t *moved, const uint32_t *fixed, int count, uint64_t key,
+                          uint32_t side);
+
     /* Reads delimited text for as long as its cells are plain numbers. */
     void (*read_numbers)(tl_number_scan *scan, const tl_number_format *format);
 

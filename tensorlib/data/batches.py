@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from operator import call, index
-from typing import Any, SupportsIndex
+from operator import index
+from typing import Any, NamedTuple, SupportsIndex
 
 from .. import _core
 from .._core import Tensor
@@ -28,7 +28,11 @@ _LEAST_ROW_BYTES = 128  # since a row's number takes memory as well
 
 _BATCHES_SORTED_TOGETHER = 64  # more would save little padding, and make batches less random
 
-_Step = tuple[list[tuple[Gather, Tensor]], slice, Place]  # each member's gather, with its indices
+
+class _Steps(NamedTuple):
+    sources: list[tuple[Gather, Tensor]]  # each member's gather, and the indices of all the steps
+    cuts: list[slice]
+    places: list[Any]
 
 
 def batches(
@@ -126,6 +130,11 @@ def _ahead(
         yield from map(function, items)
 
 
+def _each_step(steps: _Steps) -> Iterator[_Steps]:
+    for cut, place in zip(steps.cuts, steps.places, strict=True):
+        yield _Steps(steps.sources, [cut], [place])
+
+
 class Batches:
     """What ``batches`` returns: it has a length, and each pass over it is the next epoch."""
 
@@ -186,28 +195,31 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         # A pass begins at its first batch: Lightning makes the iterator before it sets the epoch.
-        sampler = self._sampler
-        with (
-            closing(_ahead(self._steps, sampler.begin_pass(), self._pools_ahead)) as stretches,
-            closing(
-                _ahead(self._batch, chain.from_iterable(stretches), self._batches_ahead)
-            ) as made,
-        ):
-            for batch, sampler.place in made:
-                yield batch
+        sampler, epoch = self._sampler, self._sampler.begin_pass()
+        with closing(_ahead(self._prepare, epoch, self._pools_ahead)) as stretches:
+            if self._batches_ahead:
+                steps = chain.from_iterable(map(_each_step, stretches))
+                made = _ahead(lambda step: list(self._make(step)), steps, self._batches_ahead)
+            else:
+                made = _ahead(self._make, stretches, 0)
+            with closing(made):
+                for batch, sampler.reached in chain.from_iterable(made):
+                    yield batch
         sampler.end_pass()
 
-    def _steps(self, stretch: Stretch) -> Iterator[_Step]:
-        (rows, order), gathers = stretch.share(), []
-        for member in self._members:
-            if self._is_buffered and member.is_stored:
-                gathers.append((member.buffered(rows).gather, _core.from_numpy(order)))
-            else:
-                gathers.append((member.gather, _core.from_numpy(rows[order])))
-        return ((gathers, part, place) for part, place in stretch.steps)
+    def _prepare(self, stretch: Stretch) -> _Steps:
+        rows, order = stretch.share()
+        in_buffer, in_data = _core.from_numpy(order), _core.from_numpy(rows[order])
+        sources = [
+            (member.buffered(rows).gather, in_buffer)
+            if self._is_buffered and member.is_stored
+            else (member.gather, in_data)
+            for member in self._members
+        ]
+        return _Steps(sources, stretch.cuts, stretch.places)
 
-    def _batch(self, step: _Step) -> tuple[Any, Place]:
-        gathers, part, place = step
-        values = [gather(indices[part]) for gather, indices in gathers]
-        converted = map(call, self._converters, values) if self._converters else iter(values)
-        return self._build(converted), place
+    def _make(self, steps: _Steps) -> Iterator[tuple[Any, Any]]:
+        """Iterators of builtins, since a small batch takes less time than a few Python calls."""
+        columns = [map(gather, map(rows.__getitem__, steps.cuts)) for gather, rows in steps.sources]
+        converted = map(map, self._converters, columns) if self._converters else iter(columns)
+        return zip(self._build(converted), steps.places, strict=False)

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from operator import index
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -47,7 +48,8 @@ class Stretch(NamedTuple):
     share: Callable[
         [], Share
     ]  # which may read lengths from a file, so it can run in the background
-    steps: Iterator[tuple[slice, Place]]
+    cuts: list[slice]
+    places: list[tuple[int, int, Pool | None]]
 
 
 def at_least(least: int, name: str, value: SupportsIndex) -> int:
@@ -57,7 +59,7 @@ def at_least(least: int, name: str, value: SupportsIndex) -> int:
 
 
 class Sampler:
-    """``place`` is after the last batch that was handed out."""
+    """The loader keeps ``reached`` at the place after the last batch that it has handed out."""
 
     def __init__(
         self, settings: Settings, rank: int, lengths_of: Callable[[Numbers], Any] | None
@@ -65,8 +67,14 @@ class Sampler:
         self.settings, self._rank, self._lengths_of = settings, rank, lengths_of
         self.go_to(Place(0))
 
+    @property
+    def place(self) -> Place:
+        epoch, position, pool = self.reached
+        return Place(epoch, position, pool if pool and position < pool.stop else None)
+
     def go_to(self, place: Place) -> None:
-        self.place = self._next_pass = place
+        self._next_pass = place
+        self.reached: tuple[int, int, Pool | None] = place
 
     def set_epoch(self, epoch: SupportsIndex) -> None:
         """Make the next pass the epoch with this number. One that is being resumed still is."""
@@ -74,12 +82,12 @@ class Sampler:
         self.go_to(self._next_pass if number == self._next_pass.epoch else Place(number))
 
     def begin_pass(self) -> "Epoch":
-        start = self.place = self._next_pass
+        start = self.reached = self._next_pass
         self._next_pass = Place(start.epoch + 1)
         return self.epoch_from(start)
 
     def end_pass(self) -> None:
-        self.place = self._next_pass
+        self.reached = self._next_pass
 
     def epoch_from(self, start: Place) -> "Epoch":
         s = self.settings
@@ -112,7 +120,10 @@ class Epoch:
                 stop = bisect_left(range(self._count), pool.stop, first + 1, key=self._position)
             else:
                 stop = min(first + -(-_ROWS_AT_ONCE // self._settings.batch_size), self._count)
-            yield Stretch(partial(self._share, first, stop, pool), self._steps(first, stop, pool))
+            evenly = range(self._position(first), self._position(stop), self._step_rows)
+            ends = [*evenly[: stop - first - 1], self._position(stop - 1), self._position(stop)]
+            places = list(zip(repeat(self._start.epoch), ends[1:], repeat(pool)))
+            yield Stretch(partial(self._share, first, stop, pool), self._cuts(ends), places)
             first, pool = stop, None
 
     def _position(self, step: int) -> int:
@@ -125,15 +136,11 @@ class Epoch:
         ranks = self._settings.world_size
         return range(start + (self._rank - start) % ranks, stop, ranks)
 
-    def _steps(self, first: int, stop: int, pool: Pool | None) -> Iterator[tuple[slice, Place]]:
-        epoch, ranks, done = self._start.epoch, self._settings.world_size, 0
-        ours = self._ours(self._position(first), 0).start
-        for position in map(self._position, range(first + 1, stop)):
-            start, done = done, -((ours - position) // ranks)
-            yield slice(start, done), Place(epoch, position, pool)
-        position = self._position(stop)  # drop_last may leave rows of the pool for fewer ranks
-        is_used_up = pool is None or pool.stop <= position
-        yield slice(done, None), Place(epoch, position, None if is_used_up else pool)
+    def _cuts(self, ends: list[int]) -> list[slice]:
+        """Our batch of each step, among our rows of them all. ``ends`` begins with their start."""
+        ranks, ours = self._settings.world_size, self._ours(ends[0], 0).start
+        cuts = [-((ours - end) // ranks) for end in ends[:-1]]
+        return list(map(slice, cuts, [*cuts[1:], None]))
 
     def _new_pool(self, step: int) -> Pool:
         """The pools that are left get equal sizes, since a small one would mix badly."""

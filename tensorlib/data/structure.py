@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import repeat
 from numbers import Integral, Number
 from typing import Any
 
@@ -19,7 +20,8 @@ from .members import ForeignArray, Member, Source
 # What marks an array that is in memory already, or a table of pandas, Polars or Arrow.
 _IN_MEMORY = ("__dlpack__", "iloc", "__arrow_c_stream__", "__arrow_c_array__")
 
-Build = Callable[[Iterator[Any]], Any]  # puts one value for each member into the data's structure
+# Takes the values of each member, batch after batch, and gives batches with the data's structure.
+Build = Callable[[Iterator[Iterator[Any]]], Iterator[Any]]
 
 
 def take_apart(data: Any, dtype: Any, pad: Any) -> tuple[list[Member], Build]:
@@ -50,11 +52,15 @@ def _structure(data: Any, path: str, dtype: Any, pad: Any, members: list[Member]
         _structure(data[key], f"{path}[{key!r}]", its_dtype, its_pad, members)
         for key, its_dtype, its_pad in zip(keys, dtypes, pads, strict=True)
     ]
-    make: Callable[[list[Any]], Any] = getattr(type(data), "_make", tuple)
+    make: Any = getattr(type(data), "_make", tuple)
     if isinstance(data, Mapping):
-        kind: Any = partial(Record, data.type_name) if isinstance(data, Record) else dict
-        return lambda values: kind(zip(keys, [build(values) for build in builds], strict=True))
-    return lambda values: make([build(values) for build in builds])
+        make = partial(Record, data.type_name) if isinstance(data, Record) else dict
+
+    def build(columns: Iterator[Iterator[Any]]) -> Iterator[Any]:
+        parts = zip(*[each(columns) for each in builds], strict=False) if builds else repeat(())
+        return map(make, map(zip, repeat(keys), parts) if isinstance(data, Mapping) else parts)
+
+    return build
 
 
 def _spread(name: str, option: Any, data: Any, path: str) -> list[Any]:

@@ -22,8 +22,9 @@ def converter(framework: Framework) -> Callable[[Tensor], Any] | None:
     if framework not in ("torch", "jax"):
         raise ValueError(f"framework is None, 'numpy', 'torch' or 'jax', not {framework!r}")
     library = __import__(framework)
-    convert: Callable[[Tensor], Any] = to_jax if framework == "jax" else library.from_dlpack
-    return convert
+    if framework == "jax":
+        return to_jax
+    return lambda t: library.from_dlpack(t.__dlpack__(max_version=(1, 0)))  # twice as fast as of t
 
 
 def convert_ragged(rows: "Ragged", framework: Framework) -> Any:

@@ -60,6 +60,20 @@ KERNEL_TEST(streaming_copies_agree) {
     }
 }
 
+KERNEL_TEST(feistel_rounds_agree) {
+    for (int count = 0; count < 100; count++) {
+        const uint32_t side = 1 + (uint32_t)random_below(count % 2 ? 100 : UINT32_MAX);
+        const uint64_t key = (uint64_t)random_below(INT64_MAX);
+        uint32_t moved[2][100], fixed[100];
+        for (int i = 0; i < count; i++) {
+            moved[0][i] = moved[1][i] = (uint32_t)random_below(side);
+            fixed[i] = (uint32_t)random_below(side);
+        }
+        for (int v = 0; v < 2; v++) variants[v].feistel_round(moved[v], fixed, count, key, side);
+        for (int i = 0; i < count; i++) CHECK(moved[0][i] == moved[1][i] && moved[0][i] < side);
+    }
+}
+
 KERNEL_TEST(fills_agree) {
     for (int round = 0; round < 3000; round++) {
         int itemsize = 1 << random_below(5);

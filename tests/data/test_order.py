@@ -35,8 +35,8 @@ def test_the_order_of_a_seed_never_changes():
     def start(**options):
         return next(iter(tl.batches(tl.arange(5000), 4, seed=7, **options))).tolist()
 
-    assert start(shuffle=True) == [2851, 2149, 2058, 3058]
-    assert start(shuffle="blocks", buffer_size=100) == [3666, 4328, 1949, 2523]
+    assert start(shuffle=True) == [1270, 121, 1022, 1494]
+    assert start(shuffle="blocks", buffer_size=100) == [3162, 499, 1765, 2123]
 
 
 @pytest.mark.parametrize("rows", [2, 3, 4, 5])
