@@ -19,6 +19,7 @@ import distributed
 import files
 import free_threads
 import large_files
+import loaders
 import other_formats
 import scale_out
 import sizes
@@ -30,6 +31,7 @@ TOPICS = [
     calls,
     copies,
     batches,
+    loaders,
     arithmetic,
     files,
     large_files,
