@@ -14,7 +14,7 @@ C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
 INCLUDES_OF = $(shell $(1)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
 PYTHON_INCLUDES = $(call INCLUDES_OF,$(BIN))
-FREE_PYTHON ?= python3.14t
+FREE_PYTHON ?= build/tools/free-python/bin/python
 FREE := build/free-venv
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
@@ -53,7 +53,7 @@ test-s3: .venv/built .venv/has-peers
 
 # ROWS picks some of the work, and CHART names an SVG file to draw it in.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
-bench: .venv/built .venv/has-peers $(FREE)/built
+bench: .venv/built .venv/has-peers $(if $(filter threads,$(or $(ROWS),threads)),$(FREE)/built)
 	FREE_VENV_PYTHON=$(FREE)/bin/python $(BENCH) benchmarks/run.py $(ROWS) $(if $(CHART),--chart $(CHART))
 
 sweep: .venv/built .venv/has-peers
@@ -105,8 +105,8 @@ stress-tsan: .venv/built package-tsan
 stress-plain: .venv/built
 	$(STRESS) --seconds=$(STRESS_SECONDS) --racing-writes $(STRESS_OPTIONS)
 
-# FREE_PYTHON names a free-threaded interpreter. TSan cannot see how that hands objects from thread
-# to thread, so it runs only the races in which none is handed over.
+# FREE_PYTHON names a free-threaded interpreter; without it, these need micromamba. TSan cannot see
+# how Python hands objects from thread to thread, so it runs only the races in which none is.
 FREE_STRESS = OPENBLAS_NUM_THREADS=1 $(FREE)/bin/python tests/stress/run.py --racing-writes
 FREE_PRELOAD = $(call PRELOAD,$(1)) PYTHONMALLOC=default PYTHONPATH=$(CURDIR)/build/free-$(1)/site
 
@@ -122,7 +122,10 @@ stress-free-threaded: $(FREE)/built package-free-asan
 	$(call FREE_PRELOAD,asan) $(ASAN):detect_leaks=0 \
 		$(FREE_STRESS) --seconds=$(STRESS_SECONDS) $(STRESS_OPTIONS)
 
-$(FREE)/has-test: requirements/test.txt
+build/tools/free-python/bin/python:
+	micromamba create -q -y -p $(CURDIR)/build/tools/free-python -c conda-forge python-freethreading=3.14
+
+$(FREE)/has-test: requirements/test.txt | $(filter build/%,$(FREE_PYTHON))
 	$(FREE_PYTHON) -m venv $(FREE)
 	$(FREE)/bin/pip install --quiet -r $<
 	touch $@

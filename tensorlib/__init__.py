@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as _np
 
 from ._core import _from_pickle as _from_pickle  # stored pickles look it up here
+from ._core import make_immortal as _make_immortal
 from . import _fork as _fork  # which registers itself
 from ._config import __version__, show_config
 from ._core import (
@@ -23,6 +24,8 @@ from .io.records import Record
 from ._random import rand, rand_like, randint, randint_like, randn, randn_like, randperm
 from ._seeds import get_rng_state, manual_seed, set_rng_state
 from .io.saving import dumps, save
+
+_make_immortal(globals())  # or each `tl.name` would write to one count, where there is no GIL
 
 e = _np.e
 inf = _np.inf

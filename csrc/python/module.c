@@ -44,14 +44,24 @@ static bool add_tensor_type(PyObject *module, tl_py_state *state) {
     return tl_py_add_type(module, &spec, &state->tensor_type);
 }
 
-/* Without the GIL, threads would take turns at the reference counts of our types and functions. A
- * count past 32 bits makes an object immortal there. */
-static void make_immortal(PyObject *module) {
+/* Without the GIL, threads would take turns at the reference count of a namespace, and at those of
+ * our types and functions. A count past 32 bits makes an object immortal there. */
+static PyObject *make_immortal(PyObject *module, PyObject *namespace) {
+    if (!TL_FREE_THREADED) Py_RETURN_NONE;
+    const Py_ssize_t immortal = (Py_ssize_t)UINT32_MAX + 1;
     PyObject *value;
     for (Py_ssize_t at = 0; PyDict_Next(PyModule_GetDict(module), &at, NULL, &value);)
-        if (PyType_Check(value) || PyCFunction_Check(value))
-            Py_SET_REFCNT(value, (Py_ssize_t)UINT32_MAX + 1);
+        if (PyType_Check(value) || PyCFunction_Check(value)) Py_SET_REFCNT(value, immortal);
+    Py_SET_REFCNT(namespace, immortal);
+    Py_RETURN_NONE;
 }
+
+static PyMethodDef functions[] = {
+    {"make_immortal", make_immortal, METH_O,
+     "make_immortal(namespace, /)\n--\n\nWithout the GIL, stop counting references to the "
+     "package's namespace, types and functions. Called once, on import."},
+    {0},
+};
 
 static int module_exec(PyObject *module) {
     tl_py_state *state = PyModule_GetState(module);
@@ -68,7 +78,6 @@ static int module_exec(PyObject *module) {
         if (family->functions && PyModule_AddFunctions(module, family->functions) < 0) return -1;
         if (family->init && !family->init(module, state)) return -1;
     }
-    if (TL_FREE_THREADED) make_immortal(module);
     return 0;
 }
 
@@ -105,6 +114,7 @@ static PyModuleDef module_definition = {
     .m_name = "tensorlib._core",
     .m_doc = "The compiled part of tensorlib. Use it through the tensorlib package.",
     .m_size = sizeof(tl_py_state),
+    .m_methods = functions,
     .m_slots = module_slots,
     .m_traverse = module_traverse,
     .m_clear = module_clear,

@@ -241,8 +241,9 @@ static PyObject *from_arrow_array(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "OO", &first, &second)) return NULL;
     const arrow_schema *schema = PyCapsule_GetPointer(first, SCHEMA);
     arrow_array *array = schema ? PyCapsule_GetPointer(second, ARRAY) : NULL;
-    if (!array || !((schema->release && array->release) || refuse_used())) return NULL;
-    PyObject *owner = new_capsule(ARRAY), *chunks = owner ? PyList_New(0) : NULL;
+    PyObject *owner = array ? new_capsule(ARRAY) : NULL, *chunks = owner ? PyList_New(0) : NULL;
+    TL_PY_LOCK(second); /* only one thread may take the array */
+    if (chunks && !((schema->release && array->release) || refuse_used())) Py_CLEAR(chunks);
     if (chunks) {
         *(arrow_array *)PyCapsule_GetPointer(owner, ARRAY) = *array;
         array->release = NULL;
@@ -276,14 +277,27 @@ static bool import_stream(tl_py_state *state, PyObject *chunks, arrow_stream *st
     return ok;
 }
 
-static PyObject *from_arrow_stream(PyObject *module, PyObject *capsule) {
+/* Moves it out of its capsule, since two threads cannot read one stream. */
+static bool take_stream(PyObject *capsule, arrow_stream *taken) {
+    TL_PY_LOCK(capsule);
     arrow_stream *stream = PyCapsule_GetPointer(capsule, STREAM);
-    if (!stream || !(stream->release || refuse_used())) return NULL;
+    if (!stream) return false;
+    *taken = *stream;
+    stream->release = NULL;
+    return taken->release || refuse_used();
+}
+
+static void release_stream(void *stream) { ((arrow_stream *)stream)->release(stream); }
+
+static PyObject *from_arrow_stream(PyObject *module, PyObject *capsule) {
+    arrow_stream stream;
+    if (!take_stream(capsule, &stream)) return NULL;
     PyObject *schema = new_capsule(SCHEMA), *chunks = schema ? PyList_New(0) : NULL;
-    if (chunks && !import_stream(PyModule_GetState(module), chunks, stream,
+    if (chunks && !import_stream(PyModule_GetState(module), chunks, &stream,
                                  PyCapsule_GetPointer(schema, SCHEMA)))
         Py_CLEAR(chunks);
     Py_XDECREF(schema);
+    tl_py_call_with_gil(release_stream, &stream); /* which may run Python code */
     return chunks;
 }
 
