@@ -18,6 +18,7 @@ from support import FREE_THREADED, assert_same, run_python
 import tensorlib as tl
 
 ROUNDS = 3000 if FREE_THREADED else 200
+SHORT = 16_000  # elements: nearly the most that arithmetic works on without a pin
 
 
 @pytest.fixture(autouse=True)
@@ -101,11 +102,25 @@ def test_every_member_is_called_while_its_tensor_is_resized():
     assert t.view(-1)[0] == MARK
 
 
-@pytest.mark.parametrize("statement", ["v += 1", "v[0] = v[0] + 1", "tl.add(v, 1, out=v)"])
+def test_a_short_read_neither_stops_a_storage_that_grows_nor_sees_freed_memory():
+    t = tl.full(SHORT, MARK, "f2")
+
+    def move():
+        t.resize_(SHORT + 1).resize_(SHORT).shrink_to_fit()
+        tl.full(SHORT, -1, "f2")
+
+    def keep_reading():
+        with np.errstate(all="ignore"):
+            return all((tl.maximum(t, 0)[:SHORT] == MARK).all() for _ in range(ROUNDS // 5))
+
+    assert meanwhile(move, keep_reading) == [True]
+
+
+@pytest.mark.parametrize("statement", ["v += 1", "v[:] = v + 1", "tl.add(v, 1, out=v)"])
 def test_no_write_is_lost_while_a_storage_grows(statement):
-    code = compile(f"for _ in range(100): {statement}", statement, "exec")
-    tensors = [tl.zeros(1, "i8") for _ in range(ROUNDS // 50)]
-    views, current = [t[:1] for t in tensors], tensors[:1]
+    code = compile(f"for _ in range(10): {statement}", statement, "exec")
+    tensors = [tl.zeros(SHORT, dtype="f2") for _ in range(ROUNDS // 10)]
+    views, current = [t[:] for t in tensors], tensors[:1]
 
     def write():
         for current[0], v in zip(tensors, views, strict=True):
@@ -114,10 +129,10 @@ def test_no_write_is_lost_while_a_storage_grows(statement):
     def grow():
         t = current[0]
         with suppress(BufferError):
-            t.resize_(min(t.storage_nbytes // 8 + 1, 10_000))
+            t.resize_(min(t.storage_nbytes // 2 + 1, 5 * SHORT))
 
     meanwhile(grow, write)
-    assert {t[0].item() for t in tensors} == {100}
+    assert all((v == 10).all() for v in views)
 
 
 def test_a_tensor_serves_as_out_while_it_is_resized():
