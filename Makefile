@@ -49,7 +49,7 @@ test-s3: .venv/built .venv/has-peers
 
 # ROWS picks some of the work, and CHART names an SVG file to draw it in.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
-bench: .venv/built .venv/has-peers
+bench: .venv/built .venv/has-bench
 	$(BENCH) benchmarks/run.py $(ROWS) $(if $(CHART),--chart $(CHART))
 
 sweep: .venv/built .venv/has-peers

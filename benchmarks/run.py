@@ -19,6 +19,7 @@ import distributed
 import files
 import large_files
 import other_formats
+import ragged_rows
 import scale_out
 import sizes
 import torch
@@ -29,6 +30,7 @@ TOPICS = [
     calls,
     copies,
     batches,
+    ragged_rows,
     arithmetic,
     files,
     large_files,

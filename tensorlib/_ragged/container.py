@@ -173,7 +173,7 @@ class Ragged:
         own = Ragged(self._values, self._offsets)  # PyTorch has no read-only tensors
         lengths = own.lengths if len(own) else _core.zeros(1, "int64")
         return torch.nested.nested_tensor_from_jagged(
-            torch.from_dlpack(own._values),
+            torch.from_dlpack(own._values.contiguous()),
             torch.from_dlpack(own._offsets),
             min_seqlen=int(lengths.min()),
             max_seqlen=int(lengths.max()),  # or it would pad each row to the length of all
