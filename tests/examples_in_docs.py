@@ -7,7 +7,7 @@ from support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMPORTS_A_PEER = re.compile(
-    r"(import|from) (torch|safetensors|jax|pandas|matplotlib|fsspec|dask)\b"
+    r"(import|from) (torch|safetensors|jax|pandas|matplotlib|fsspec|dask|polars)\b"
 )
 
 

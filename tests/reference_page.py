@@ -7,7 +7,7 @@ from support import ROOT
 
 import tensorlib as tl
 
-MADE_BY_USERS = (tl.Writer, tl.Record, tl.CsvLayout, tl.Checkpoints)
+MADE_BY_USERS = (tl.Writer, tl.Record, tl.CsvLayout, tl.Checkpoints, tl.Ragged)
 
 
 def arguments_of(member):

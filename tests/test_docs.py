@@ -29,6 +29,7 @@ def public_members():
     for prefix, module in (("", tl), ("linalg.", tl.linalg), ("fft.", tl.fft)):
         yield from ((prefix + name, getattr(module, name)) for name in module.__all__)
     classes = {"t": tl.Tensor, "info": type(tl.__array_namespace_info__())}
+    classes |= {"r": tl.Ragged, "LazyRagged": tl.LazyRagged}
     classes |= {"loader": type(tl.batches(tl.ones(1), 1))}
     classes |= {
         kind.__name__: kind for kind in (tl.Reader, tl.LazyTensor, tl.Writer, tl.Checkpoints)

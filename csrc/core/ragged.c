@@ -13,7 +13,7 @@ enum {
     ROWS_PER_BLOCK = 256, /* their numbers lie on the stack */
     /* The processor cannot foresee where the next row lies, and a row ends before it has caught up
      * with it. */
-    RUNS_AHEAD = 2,
+    RUNS_AHEAD = 4,
     BYTES_AHEAD = 2048
 };
 

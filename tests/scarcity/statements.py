@@ -49,6 +49,9 @@ IN_MEMORY = [
     "tl.from_dlpack(a), np.from_dlpack(t), tl.from_dlpack(t.__dlpack__(copy=True))",
     "pickle.loads(pickle.dumps(t, 5)), pickle.loads(pickle.dumps(t.T, 4))",
     "list(tl.batches((t, a), n // 2, shuffle=True, seed=0))",
+    "(r := tl.ragged([t, a[:2]]))[[1, 0]].values, r.padded(), r.mask(), tuple(tl.pack(r, n))",
+    "tl.Ragged(t, [0, 1, n]).padded(out=empty)",
+    "tl.ragged(Arrow(tl.ragged([[1, 2], [3]]))).values",
     "tl.loads(tl.dumps(tree, metadata={'key': 'value'}))",
     "tl.loads(tl.dumps({(1.5, 2**70): [t, {3}], None: range(2)}), dtype='f4')",
 ]
