@@ -112,7 +112,7 @@ def ragged_file(folder: Path) -> Speed:
 
 
 def pack(folder: Path) -> Speed:
-    """TRL packs a batch of rows at a time, so it runs with several sizes of batch."""
+    """TRL packs 1,000 rows at a time. It gains nothing from larger batches."""
     import datasets
     from trl import pack_dataset
 
@@ -120,10 +120,7 @@ def pack(folder: Path) -> Speed:
     values, offsets = _rows(1_000_000)
     r = tl.Ragged(values, offsets)
     dataset = datasets.Dataset(_arrow(values, offsets), fingerprint="rows")
-    peers = {
-        f"TRL, by {size:,}": partial(pack_dataset, dataset, PACKED, "bfd", {"batch_size": size})
-        for size in (1000, 20_000)
-    }
+    peers = {"TRL": partial(pack_dataset, dataset, PACKED, "bfd")}
     fullness = len(values) / tl.pack(r, PACKED).values.size
     assert fullness > 0.99
     calls = {OURS: partial(tl.pack, r, PACKED), **peers, **limits.memcpy(4 * values.nbytes)}

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,8 @@ from .._core import Tensor
 from . import arrow
 from .container import Ragged
 
+_REFUSALS = (TypeError, OverflowError, ValueError)
+
 
 def ragged(rows: Any, dtype: Any = None) -> Ragged:
     """A Ragged of ``rows``: sequences or arrays that differ only in their length.
@@ -20,28 +23,24 @@ def ragged(rows: Any, dtype: Any = None) -> Ragged:
     and PyTorch's jagged tensor share their values where they can.
     """
     dtype = None if dtype is None else _core.dtype(dtype)
-    if (whole := from_library(rows, dtype)) is None:
+    if (whole := _from_library(rows, dtype)) is None:
         return _from_rows(rows, dtype)
     if dtype is None or dtype == whole.dtype:
         return whole
     return Ragged._of(whole.values.astype(dtype), whole._offsets)
 
 
-def from_library(rows: Any, dtype: Any = None) -> Ragged | None:
+def _from_library(rows: Any, dtype: Any) -> Ragged | None:
     """None unless ``rows`` has values and offsets already. ``dtype`` is only a hint."""
     if isinstance(rows, Ragged):
         return rows
     if hasattr(type(rows), "_as_ragged"):  # one in a file
         return ragged(rows._as_ragged())
-    if is_nested(rows):
+    torch_tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+    if isinstance(rows, torch_tensor) and rows.is_nested:
         return _from_nested(rows)
     column = arrow.column_of(rows)
     return None if column is None else join(arrow.chunks_of(column), dtype)
-
-
-def is_nested(obj: Any) -> bool:
-    kind: Any = getattr(sys.modules.get("torch"), "Tensor", ())
-    return isinstance(obj, kind) and obj.is_nested
 
 
 def _from_nested(nested: Any) -> Ragged:
@@ -80,25 +79,33 @@ def offsets_of(lengths: Any) -> Tensor:
 
 def _from_rows(given: Any, dtype: Any) -> Ragged:
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable | Tensor):
-        raise TypeError(f"ragged takes a list of rows, not a {type(given).__name__}")
+        raise TypeError(f"ragged takes a list of rows, not {type(given).__name__}")
     rows = tuple(given)
-    if {list, tuple}.issuperset(map(type, rows)):
-        offsets = offsets_of(list(map(len, rows)))
-        values = _join_lists(rows, int(offsets[-1]), dtype)
-        if values is not None:
-            return Ragged._stored(values, offsets)
+    kinds = set(map(type, rows))
+    with suppress(*_REFUSALS):  # the slow way finds the row that is at fault
+        if kinds <= {list, tuple}:
+            return _from_lists(rows, dtype)
+        if kinds <= {np.ndarray, Tensor}:
+            return _from_arrays(rows, dtype)
     arrays = [_array_of(row, number, dtype) for number, row in enumerate(rows)]
-    return Ragged._stored(_join_arrays(arrays, dtype), offsets_of(list(map(len, arrays))))
+    _check_shapes(arrays)
+    return _from_arrays(arrays, dtype)
 
 
-def _join_lists(rows: tuple[Any, ...], total: int, dtype: Any) -> Tensor | None:
-    """None if a row is at fault, which is then found by converting them one by one."""
-    if total and (values := _core.join_int_rows(rows, total, dtype)) is not None:
-        return values
-    try:
-        return _core.tensor(list(chain.from_iterable(rows)), dtype)
-    except (TypeError, ValueError, OverflowError):
-        return None
+def _from_lists(rows: tuple[Any, ...], dtype: Any) -> Ragged:
+    offsets = offsets_of(list(map(len, rows)))
+    total = int(offsets[-1])
+    values = _core.join_int_rows(rows, total, dtype) if total else None
+    if values is None:
+        values = _core.tensor(list(chain.from_iterable(rows)), dtype)
+    return Ragged._stored(values, offsets)
+
+
+def _from_arrays(arrays: Sequence[Any], dtype: Any) -> Ragged:
+    """An empty vector, such as ``[]``, goes with any dtype and any trailing shape."""
+    shaped = [array for array in arrays if array.shape != (0,)]
+    values = _core.concat(shaped or arrays, dtype=dtype, casting="unsafe")
+    return Ragged._stored(values, offsets_of(list(map(len, arrays))))
 
 
 def _array_of(row: Any, number: int, dtype: Any) -> Tensor:
@@ -107,18 +114,15 @@ def _array_of(row: Any, number: int, dtype: Any) -> Tensor:
         raise TypeError(f"ragged: row {number} is {kind}, and not a sequence of numbers")
     try:
         array = _core.tensor(row, dtype) if isinstance(row, list | tuple) else _core.operand(row)
-    except (TypeError, ValueError, OverflowError) as error:
-        kind_of_error = next(
-            kind for kind in (TypeError, OverflowError, ValueError) if isinstance(error, kind)
-        )
-        raise kind_of_error(f"ragged: row {number}: {error}") from None
+    except _REFUSALS as error:
+        refusal = next(refusal for refusal in _REFUSALS if isinstance(error, refusal))
+        raise refusal(f"ragged: row {number}: {error}") from None
     if array.ndim == 0:
         raise ValueError(f"ragged: row {number} is one number, and not a sequence of them")
     return array
 
 
-def _join_arrays(arrays: list[Tensor], dtype: Any) -> Tensor:
-    """An empty vector, such as ``[]``, goes with any dtype and any trailing shape."""
+def _check_shapes(arrays: list[Tensor]) -> None:
     shaped = {number: array for number, array in enumerate(arrays) if array.shape != (0,)}
     first = next(iter(shaped), 0)
     trailing = arrays[first].shape[1:]
@@ -128,4 +132,3 @@ def _join_arrays(arrays: list[Tensor], dtype: Any) -> Tensor:
                 f"ragged: row {number} has shape {array.shape}, but row {first} has "
                 f"{arrays[first].shape}. Rows may differ only along their first axis"
             )
-    return _core.concat(list(shaped.values()) or arrays, dtype=dtype, casting="unsafe")

@@ -73,8 +73,8 @@ def test_ints_beyond_the_dtype_are_refused(dtype):
         ([[[1, 2]], [[1], [2, 3]]], ValueError, "row 1"),
         ([[[1, 2]], [[1]]], ValueError, r"row 1 has shape \(1, 1\), but row 0 has \(1, 2\)"),
         ([np.ma.array([1], mask=[True])], TypeError, "row 0.*mask"),
-        ({"a": [1]}, TypeError, "not a dict"),
-        (3, TypeError, "not a int"),
+        ({"a": [1]}, TypeError, "not dict"),
+        (3, TypeError, "not int"),
     ],
 )
 def test_bad_rows_are_named(rows, error, message):

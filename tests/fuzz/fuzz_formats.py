@@ -31,7 +31,7 @@ import foreign_files as files
 with atheris.instrument_imports(include=["tensorlib"], enable_loader_override=False):
     import tensorlib as tl
     from tensorlib.cli import converting, listing
-    from tensorlib.io import casting, objects, shards  # noqa: F401
+    from tensorlib.io import casting, objects, ragged_rebuilding, shards  # noqa: F401
     from tensorlib.io.formats import archives, npy, npz, plain_pickle, pt, safetensors, t7  # noqa: F401
     from tensorlib.io.restoring import matching  # noqa: F401
     from tensorlib.io.slices import read_slice
@@ -214,6 +214,7 @@ def object_seeds():
     values += [np.float16(1), np.str_("a"), np.dtype(">f4"), np.datetime64(1, "s"), tl.bfloat16]
     values += [np.random.Generator(kind(1)) for kind in (np.random.PCG64, np.random.Philox)]
     values += [argparse.Namespace(a=A[:1]), {(1.5, True): 1, Path("a"): 2}, into(), Stage.ONE]
+    values += [tl.ragged([A[:1]]), tl.pack([[1]], 1)]
     for value in values:
         index = io.BytesIO(tl.dumps(value))
         index.seek(int.from_bytes(index.getvalue()[20:28], "little"))
@@ -227,13 +228,42 @@ def into():
 
 def run_objects(data):
     """The input is one value of a .tl file's tree."""
-    entry, payload = b"\1\x0a\0\x0e\1\1", A[:1].tobytes()
-    file = frame(section(1, entry) + section(3, data), payload + crc(payload), version=2)
+    for file in files_of(data):
+        run_object_file(file)
+    run_offsets(np.frombuffer(data[-4:], np.int8).astype(np.int64))
+
+
+def files_of(tree):
+    """With one float32, and with the offsets for that as a second tensor."""
+    entry, payload = b"\x0a\0\x0e\1\1", A[:1].tobytes()
+    yield frame(section(1, b"\1" + entry) + section(3, tree), payload + crc(payload), version=2)
+    entries, offsets = b"\2" + entry + b"\4\0\x0e\1\2", np.arange(2).tobytes()
+    body = payload + bytes(4) + offsets + crc(payload) + crc(offsets)
+    yield frame(section(1, entries) + section(3, tree), body, version=2)
+
+
+def run_offsets(offsets):
+    """Every way to read a Ragged refuses the same offsets."""
+    file = tl.dumps(tl.Record("tensorlib.Ragged", {"values": A[:2], "offsets": offsets}))
+    ends = offsets.tolist()
+    is_sound = ends == sorted(ends) and ends[:1] + ends[-1:] == [0, 2]
+    for read in (tl.load, tl.verify, lambda stream: tl.open(stream).root.read()):
+        try:
+            read(io.BytesIO(file))
+        except tl.FormatError:
+            assert not is_sound
+        else:
+            assert is_sound
+
+
+def run_object_file(file):
     with contextlib.suppress(tl.FormatError), warnings.catch_warnings(action="ignore"):
         objects.apply_to_buffer(check, file)
         loaded = tl.loads(file)
         if isinstance(loaded, np.random.Generator):
             loaded.random(3)
+        if isinstance(loaded, tl.Ragged):
+            assert loaded.padded().shape[0] == len(loaded)
         with contextlib.suppress(ValueError, TypeError):  # as for a mismatch
             tl.loads(file, into=into(), strict=False)
 

@@ -4,6 +4,7 @@ import copy
 import gzip
 import pickle
 from functools import cache
+from types import SimpleNamespace
 
 import foreign_files
 import numpy as np
@@ -51,7 +52,7 @@ IN_MEMORY = [
     "list(tl.batches((t, a), n // 2, shuffle=True, seed=0))",
     "(r := tl.ragged([t, a[:2]]))[[1, 0]].values, r.padded(), r.mask(), tuple(tl.pack(r, n))",
     "tl.Ragged(t, [0, 1, n]).padded(out=empty)",
-    "tl.ragged(Arrow(tl.ragged([[1, 2], [3]]))).values",
+    "through_arrow(t), tl.ragged([values, values[1:]]).values",
     "tl.loads(tl.dumps(tree, metadata={'key': 'value'}))",
     "tl.loads(tl.dumps({(1.5, 2**70): [t, {3}], None: range(2)}), dtype='f4')",
 ]
@@ -88,6 +89,11 @@ ON_THREADS = [
 def random_numbers(n):
     tl.manual_seed(0)
     return tl.randn(n), tl.randint(9, size=n), tl.randperm(n)
+
+
+def through_arrow(t):
+    capsules = tl.Ragged(t, [0, 1, len(t)]).__arrow_c_array__()
+    return tl.ragged(SimpleNamespace(__arrow_c_array__=lambda: capsules)).values
 
 
 def write_in_pieces(path, t):
@@ -129,7 +135,7 @@ def namespace(n, operands):
         "np": np,
         "copy": copy,
         "pickle": pickle,
-        **{f.__name__: f for f in (random_numbers, write_in_pieces, read_in_parts)},
+        **{f.__name__: f for f in (random_numbers, through_arrow, write_in_pieces, read_in_parts)},
         "n": n,
         "values": [1, 0, 1, 1, 0, 1],
         "rows": np.arange(n)[::-1],
