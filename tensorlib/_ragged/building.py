@@ -27,6 +27,7 @@ def ragged(rows: Any, dtype: Any = None) -> Ragged:
         return _from_rows(rows, dtype)
     if dtype is None or dtype == whole.dtype:
         return whole
+    _check_range([whole.values], dtype)
     return Ragged._of(whole.values.astype(dtype), whole._offsets)
 
 
@@ -40,7 +41,7 @@ def _from_library(rows: Any, dtype: Any) -> Ragged | None:
     if isinstance(rows, torch_tensor) and rows.is_nested:
         return _from_nested(rows)
     column = arrow.column_of(rows)
-    return None if column is None else join(arrow.chunks_of(column), dtype)
+    return None if column is None else _join(arrow.chunks_of(column), dtype)
 
 
 def _from_nested(nested: Any) -> Ragged:
@@ -62,13 +63,32 @@ def _from_nested(nested: Any) -> Ragged:
     return Ragged._of(*_core.take_rows(_core.operand(nested.values()), bounds, rows, None))
 
 
-def join(parts: Sequence[Ragged], dtype: Any = None) -> Ragged:
+def _join(parts: Sequence[Ragged], dtype: Any = None) -> Ragged:
     """The rows of all parts. Their values are copied, unless only one part has any."""
     offsets = offsets_of(_core.concat([part.lengths for part in parts]))
     values = [part.values for part in parts if len(part.values)] or [parts[0].values]
     if len(values) == 1:
         return Ragged._of(values[0], offsets)
-    return Ragged._of(_core.concat(values, dtype=dtype, casting="unsafe"), offsets)
+    return Ragged._of(_concat(values, dtype), offsets)
+
+
+def _concat(arrays: Sequence[Any], dtype: Any) -> Tensor:
+    _check_range(arrays, dtype)
+    return _core.concat(arrays, dtype=dtype, casting="unsafe")
+
+
+def _check_range(arrays: Sequence[Any], dtype: Any) -> None:
+    """A cast would wrap a token's number round, and so make another token of it."""
+    if dtype is None or dtype.kind not in "iu":
+        return
+    for source in {array.dtype for array in arrays}:
+        if source.kind not in "iu" or np.can_cast(source, dtype):
+            continue
+        alike = [array for array in arrays if array.dtype == source]
+        values = _core.concat(alike) if len(alike) > 1 else alike[0]
+        for extreme in (int(values.min()), int(values.max())) if values.size else ():
+            if not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
+                raise OverflowError(f"{extreme} is out of bounds for {dtype}")
 
 
 def offsets_of(lengths: Any) -> Tensor:
@@ -104,8 +124,7 @@ def _from_lists(rows: tuple[Any, ...], dtype: Any) -> Ragged:
 def _from_arrays(arrays: Sequence[Any], dtype: Any) -> Ragged:
     """An empty vector, such as ``[]``, goes with any dtype and any trailing shape."""
     shaped = [array for array in arrays if array.shape != (0,)]
-    values = _core.concat(shaped or arrays, dtype=dtype, casting="unsafe")
-    return Ragged._stored(values, offsets_of(list(map(len, arrays))))
+    return Ragged._stored(_concat(shaped or arrays, dtype), offsets_of(list(map(len, arrays))))
 
 
 def _array_of(row: Any, number: int, dtype: Any) -> Tensor:
@@ -114,6 +133,7 @@ def _array_of(row: Any, number: int, dtype: Any) -> Tensor:
         raise TypeError(f"ragged: row {number} is {kind}, and not a sequence of numbers")
     try:
         array = _core.tensor(row, dtype) if isinstance(row, list | tuple) else _core.operand(row)
+        _check_range([array], dtype)
     except _REFUSALS as error:
         refusal = next(refusal for refusal in _REFUSALS if isinstance(error, refusal))
         raise refusal(f"ragged: row {number}: {error}") from None

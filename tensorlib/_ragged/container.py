@@ -1,7 +1,6 @@
 """Ragged: rows of different lengths, as one tensor of values and one of offsets."""
 
 import cmath
-import operator
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -140,7 +139,7 @@ class Ragged:
         if isinstance(out, Tensor | np.ndarray):
             if dtype is not None and dtype != out.dtype:
                 raise TypeError(f"padded: dtype is {dtype}, but out holds {out.dtype}")
-            dtype = out.dtype
+            dtype = _core.target(out).dtype
             if length is None and out.ndim > 1 and (out.size or out.shape[1]):
                 length = out.shape[1]
         fill = pad_value(value, self._values.dtype if dtype is None else dtype)
@@ -227,17 +226,20 @@ def parse_rows(index: Any, count: int) -> int | range | Any:
         if len(rows) < 2 or rows.step == 1:
             return range(rows[0], rows[-1] + 1) if rows else range(0)
         return np.arange(rows.start, rows.stop, rows.step)
-    if isinstance(index, tuple | bool | np.bool | float | str) or index is None:
+    if type(index) is int:
+        if not -count <= index < count:
+            raise IndexError(f"row {index} is out of range for {count} rows")
+        return index % count
+    numbers = None
+    with suppress(TypeError):
+        numbers = None if isinstance(index, tuple) else _core.operand(index)
+    if numbers is None or (not numbers.ndim and numbers.dtype.kind not in "iu"):
         raise IndexError(
             "ragged rows are indexed by an integer, a slice, a list of row numbers or a mask, "
-            f"not by a {type(index).__name__}. For a part of one row, use r[i][j]"
+            f"not by this {type(index).__name__}. For a part of one row, use r[i][j]"
         )
-    if isinstance(index, int) or getattr(index, "ndim", None) == 0:
-        row = operator.index(index)
-        if not -count <= row < count:
-            raise IndexError(f"row {row} is out of range for {count} rows")
-        return row % count
-    numbers = _core.operand(index)
+    if not numbers.ndim:
+        return parse_rows(int(numbers), count)
     if numbers.dtype.kind != "b":
         return numbers if numbers.size else index
     if numbers.shape != (count,):
@@ -248,6 +250,8 @@ def parse_rows(index: Any, count: int) -> int | range | Any:
 def pad_value(value: Any, dtype: np.dtype[Any]) -> Tensor:
     """One item of ``dtype``. A float is rounded, and any other change is refused."""
     if type(value) not in (int, float, bool):
+        if value is None or isinstance(value, str):
+            raise TypeError(f"the value to pad with is a number, not {value!r}")
         given = _core.operand(value)
         if given.ndim:
             raise ValueError(f"the value to pad with is one number, not of shape {given.shape}")

@@ -80,8 +80,8 @@ class _Conversion:
         """The tree as the options want it, and what it has lost though they did not ask that."""
         arguments, globs = self.arguments, surgery.Globs(self.arguments.drop)
         try:
-            is_tl = self.format.name == "tl" and not self.index
-            tree, losses = flatten(tree, keeps_ragged=is_tl) if arguments.flatten else (tree, [])
+            is_kept = self.format.holds_trees and not self.index
+            tree, losses = flatten(tree, keeps_ragged=is_kept) if arguments.flatten else (tree, [])
             check_repetition(tree)
             unasked = [loss for name, loss in losses if not globs.match(name)]
             tree = surgery.drop(tree, globs) if arguments.drop else tree

@@ -116,10 +116,10 @@ class Reducer:
 
     def __call__(self, obj: Any) -> Any:
         reduced = self._reduced(obj)
-        if self.format != "tl" and is_ragged_record(reduced):
+        if self.format not in ("tl", "pt") and is_ragged_record(reduced):
             raise TypeError(
-                "it is ragged, which only .tl files hold. Save to one, or save its values and "
-                "offsets as two tensors, as 'tensorlib convert --flatten' does"
+                "it is ragged, which only .tl and .pt files hold. Save to one, or save its values "
+                "and offsets as two tensors, as 'tensorlib convert --flatten' does"
             )
         return reduced
 

@@ -69,7 +69,11 @@ class Writer:
         if is_ragged(batch) or isinstance(batch, LazyRagged):
             self._change(self._extend_ragged, _plain(key), ragged(batch))
             return
-        rows = _core.source(batch)[...]
+        try:
+            rows = _core.source(batch)[...]
+        except (TypeError, ValueError) as error:
+            error.add_note("For rows of different lengths, append ragged() of them.")
+            raise
         if rows.ndim == 0:
             raise ValueError(f"cannot append to {key!r}: a batch needs an axis of rows")
         self._change(self._extend, _plain(key), rows)

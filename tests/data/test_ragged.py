@@ -60,6 +60,11 @@ def test_ints_beyond_the_dtype_are_refused(dtype):
     for beyond in (low - 1, high + 1):
         with pytest.raises(OverflowError, match="row 1"):
             tl.ragged([[0], [1, beyond]], dtype)
+        if abs(beyond) < 2**63:
+            with pytest.raises(OverflowError, match=f"row 1: {beyond} is out of bounds"):
+                tl.ragged([np.array([0]), np.array([1, beyond])], dtype)
+            with pytest.raises(OverflowError):
+                tl.ragged(tl.ragged([[beyond]]), dtype)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +153,21 @@ def test_indexing_is_that_of_a_list(rng):
 
 @pytest.mark.parametrize(
     "index",
-    [3, -4, [0, 3], np.uint64([2**64 - 1]), [True], [[0]], [0.5], 0.5, (0, 1), None, True, "a"],
+    [
+        3,
+        -4,
+        [0, 3],
+        np.uint64([2**64 - 1]),
+        [True],
+        [[0]],
+        [0.5],
+        0.5,
+        (0, 1),
+        None,
+        True,
+        np.array(True),
+        "a",
+    ],
     ids=repr,
 )
 def test_a_bad_index_is_refused(r, index):

@@ -1,5 +1,6 @@
 """Ragged through every way of saving and loading, beside lists of NumPy arrays."""
 
+import io
 import pickle
 from itertools import pairwise
 from pathlib import Path
@@ -29,15 +30,16 @@ def test_it_comes_back_by_every_route(rng):
         tl.save(tree, "a.tl", compression=compression, durable=False)
         tl.verify("a.tl")
         with tl.open("a.tl") as file:
-            copies = [tl.dumps(file), tl.dumps({"a": [file["a"][0]]})]
+            copies = [tl.dumps(file), tl.dumps({"a": [file["a"][0]]}), tl.dumps(file, format="pt")]
         for loaded in (
             tl.load("a.tl"),
             tl.load("a.tl", mmap=not compression),
             tl.load("a.tl", keys=["a"], framework="numpy", classes=[tl.Ragged]),
             tl.load("a.tl", into={"a": None, "b": 0}),
             *map(tl.loads, copies),
+            tl.open(io.BytesIO(copies[-1])),
         ):
-            assert_same_rows(loaded["a"][0], rows)
+            assert_same_rows(loaded["a"][0][:], rows)
 
 
 def test_a_slice_saves_only_its_rows():
@@ -228,12 +230,10 @@ def test_an_objects_state_is_restored_from_a_snapshot(r, first):
     assert episodes.rows.tolist() == [[1, 2, 3], [], [4, 5]]
 
 
-@pytest.mark.parametrize(
-    "name", ["a.safetensors", "a.npz", "a.npy", "a.pt", "a.safetensors.index.json"]
-)
+@pytest.mark.parametrize("name", ["a.safetensors", "a.npz", "a.npy", "a.safetensors.index.json"])
 def test_other_formats_refuse_it_with_the_way_out(r, name):
     for tree in (r, {"r": r}):
-        with pytest.raises(TypeError, match="only .tl files hold.*values and offsets"):
+        with pytest.raises(TypeError, match="only .tl and .pt files hold.*values and offsets"):
             tl.save(tree, name)
     assert not list(Path().iterdir())
 

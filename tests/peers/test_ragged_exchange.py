@@ -199,6 +199,14 @@ def test_a_jagged_tensor_is_appended_and_restored_in_place():
         assert [row.tolist() for row in same.unbind()] == ROWS
 
 
+def test_pytorch_loads_it_as_a_jagged_tensor():
+    tl.save({"r": tl.ragged(ROWS)}, "a.pt")
+    nested = torch.load("a.pt", weights_only=True)["r"]
+    assert [row.tolist() for row in nested.unbind()] == ROWS
+    torch.save(torch.nested.nested_tensor_from_jagged(torch.ones(9), torch.tensor([1, 3])), "b.pt")
+    assert tl.load("b.pt").type_name.endswith("_rebuild_njt")
+
+
 def test_it_stays_a_ragged_beside_jax():
     code = """
         r = tl.ragged([[1, 2], [3]])

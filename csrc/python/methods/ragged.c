@@ -79,6 +79,11 @@ static bool copy_runs(const selection *s, const tl_tensor *result, int64_t count
     tl_tensor *pin = tl_py_pin(result);
     if (!pin) return false;
     const tl_array target = tl_py_array(pin), values = tl_py_array(s->values);
+    const int64_t items = tl_count(values.ndim - 1, values.shape + 1);
+    if (tl_py_count(pin) != count * items || !tl_array_is_contiguous(&target)) {
+        Py_DECREF(pin);
+        return tl_py_fail(PyExc_RuntimeError, "another thread has resized out");
+    }
     tl_py_work work;
     tl_py_begin(&work, tl_array_nbytes(&target), interruptible,
                 tl_cast_flags(target.dtype, values.dtype));

@@ -114,8 +114,10 @@ def refuse_value(path: list[Any], value: object, rule: str) -> TypeError:
     kind = "Tensor" if is_tensor(value) else type(value).__name__
     if _is_one_value(value):
         kind = value.type_name
-    others = ".tl holds it" if is_ragged_record(value) else ".tl and .pt hold any tree"
-    return TypeError(f"cannot save {trees.place_text(path)}: it is a {kind}, and {rule}. {others}")
+    return TypeError(
+        f"cannot save {trees.place_text(path)}: it is a {kind}, and {rule}. "
+        ".tl and .pt hold any tree"
+    )
 
 
 def refuse_dtype(path: list[Any], t: Leaf, target: str, others: str) -> ValueError:

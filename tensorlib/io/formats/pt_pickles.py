@@ -10,13 +10,14 @@ from ... import _core, _dtypes
 from ..._core import FormatError, Table, TensorInfo
 from .. import quantized, trees
 from ..records import Record, Size
+from ..reducing import ragged_record
 from ..slices import contiguous_strides
 from ..sources import Cursor, Parsed
 from ..trees import Unsupported
 from .numpy_dtypes import element_count
 from .numpy_pickles import LONGEST_NAME, NumpyUnpickler, last_name
 from .pickles import malformed
-from .pt_writer import STORAGE_CLASSES
+from .pt_writer import JAGGED, STORAGE_CLASSES
 
 _LEGACY_MAGIC, LEGACY_VERSION = 0x1950A86A20F9469CFC6C, 1001
 _QUANTIZED_CLASSES = {kind.storage_class: name for name, kind in quantized.QUANTIZED_DTYPES.items()}
@@ -47,6 +48,14 @@ def damaged_storage(key: str, problem: str) -> FormatError:
 
 def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < 1 << 63
+
+
+def _is_our_jagged(arguments: tuple[Any, ...]) -> bool:
+    """PyTorch writes more fields, and its rows need not fill their values. Those stay Records."""
+    match arguments:
+        case (dict(fields),):
+            return fields.keys() == {"values", "offsets"}
+    return False
 
 
 _Leaf = TensorInfo | Unsupported
@@ -99,6 +108,8 @@ class TorchUnpickler(NumpyUnpickler):
         match name:
             case "torch._utils._rebuild_qtensor" if len(arguments) > 4:
                 return self._quantized(*arguments[:5])
+            case _ if name == JAGGED and _is_our_jagged(arguments):
+                return ragged_record(**arguments[0])
             case _ if name in _WRAPPERS and arguments:
                 return arguments[0]
             case _ if name in _PARAMETERS and arguments:

@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict
 from typing import Any
 
 from ..._core import Tensor, TensorInfo
-from .. import quantized, trees
+from .. import quantized, reducing, trees
 from ..pieces import Leaf
 from ..records import Record, metadata_of
 from ..sinks import Sink
@@ -24,6 +24,8 @@ STORAGE_CLASSES = {
     "Long": "int64", "Half": "float16", "BFloat16": "bfloat16", "Float": "float32",
     "Double": "float64", "ComplexFloat": "complex64", "ComplexDouble": "complex128",
 }  # fmt: skip
+
+JAGGED = "torch.nested._internal.nested_tensor._rebuild_njt"
 
 _CLASS_OF = {dtype: name for name, dtype in STORAGE_CLASSES.items()}
 _OLD_NAME_OF = {module: old for old, module in OLD_MODULES.items()}
@@ -82,6 +84,8 @@ class _Pickler:
                 self._packed(self._checked(node))
             case Record(type_name=quantized.QUANTIZED):
                 self._quantized(self._checked(node))
+            case Record(type_name=reducing.RAGGED, _reduction=None):
+                self._jagged(node)
             case Record():
                 self._object(self._take_apart(node))
             case OrderedDict():
@@ -131,6 +135,13 @@ class _Pickler:
         self.data += op.TUPLE + op.NEWFALSE
         self._call("collections OrderedDict")
         self.data += op.TUPLE + op.REDUCE
+
+    def _jagged(self, record: Record) -> None:
+        from ..ragged_checks import fault_of
+
+        if fault := fault_of(record):
+            raise ValueError(f"cannot save {trees.place_text(self._path)}: {fault}")
+        self._call(" ".join(JAGGED.rsplit(".", 1)), dict(record))
 
     def _take_apart(self, record: Record) -> Reduction:
         name = record.type_name
