@@ -129,6 +129,9 @@ def test_tensors_without_plain_memory_are_refused_with_the_way_out(make, words):
     if words == "dequantize":  # which is saved with its scale
         assert torch.equal(tl.loads(tl.dumps(p), framework="torch"), p)
         return
+    if p.is_nested:  # which is saved as a Ragged
+        assert tl.loads(tl.dumps(p)).tolist() == [[1, 1]]
+        return
     with pytest.raises(TypeError, match=rf"cannot save \['odd'\].*{words}"):
         tl.dumps({"odd": p})
 
