@@ -658,6 +658,15 @@ class Table:
     def read_runs(
         self, number: int, starts: Tensor, strides: Sequence[int], target: Tensor, /
     ) -> None: ...
+    def read_ranges(
+        self,
+        numbers: Tensor | int,
+        starts: Tensor,
+        lengths: Tensor | int,
+        places: Tensor | None,
+        target: Tensor,
+        /,
+    ) -> None: ...
     def verify(self, numbers: list[int] | None, /) -> None: ...
     def map(self, numbers: list[int] | None, /) -> list[Tensor | None]: ...
 

@@ -141,6 +141,14 @@ void tl_file_expect_long_reads(int descriptor) {
 #endif
 }
 
+void tl_file_prefetch(int descriptor, int64_t offset, int64_t size) {
+#ifdef POSIX_FADV_WILLNEED
+    if (size) posix_fadvise(descriptor, offset, size, POSIX_FADV_WILLNEED);
+#else
+    (void)descriptor, (void)offset, (void)size;
+#endif
+}
+
 void tl_file_start_writeback(int descriptor, int64_t offset, int64_t size) {
 #ifdef __linux__
     sync_file_range(descriptor, offset, size, SYNC_FILE_RANGE_WRITE);

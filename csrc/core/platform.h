@@ -51,6 +51,9 @@ const char *tl_file_read_direct(int descriptor, int64_t offset, int64_t size, ch
 /* Has the system read further ahead, from now on. */
 void tl_file_expect_long_reads(int descriptor);
 
+/* Starts to bring bytes into the page cache, without waiting for them. */
+void tl_file_prefetch(int descriptor, int64_t offset, int64_t size);
+
 /* Starts to put written bytes on disk, without waiting for them. */
 void tl_file_start_writeback(int descriptor, int64_t offset, int64_t size);
 

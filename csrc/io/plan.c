@@ -110,6 +110,55 @@ tl_status tl_plan_runs(tl_plan *plan, int64_t number, const int64_t *starts, int
     return TL_OK;
 }
 
+/* Both sides of a slice are contiguous. So one unpacker, as long as the target, serves slices of
+ * any length: each request ends it early. */
+static tl_status find_flat_unpacker(tl_plan *plan, const tl_row *row, const tl_array *target,
+                                    const tl_unpacker **result, tl_error *error) {
+    *result = NULL;
+    if (!row->conversions && row->dtype == target->dtype) return TL_OK;
+    if (request_count(plan)) *result = tl_plan_request(plan, request_count(plan) - 1)->unpacker;
+    if (*result && (*result)->stored_dtype == row->dtype &&
+        (*result)->conversions == row->conversions)
+        return TL_OK;
+    const int64_t count = tl_count(target->ndim, target->shape);
+    const int64_t stored_stride = tl_itemsize(row->dtype), stride = tl_itemsize(target->dtype);
+    return find_unpacker(plan, &(tl_array){NULL, row->dtype, 1, &count, &stored_stride},
+                         row->conversions, &(tl_array){NULL, target->dtype, 1, &count, &stride},
+                         result, error);
+}
+
+static bool fits(const tl_table *table, tl_slice slice, const tl_array *target) {
+    if (slice.row < 0 || slice.row >= tl_table_count(table)) return false;
+    const tl_row *row = tl_table_row(table, slice.row);
+    const int64_t *shape = tl_row_dims(table, row);
+    return row->ndim && target->ndim && !row->has_strides &&
+           tl_same_shape(row->ndim - 1, shape + 1, target->ndim - 1, target->shape + 1) &&
+           slice.start >= 0 && slice.start <= slice.stop && slice.stop <= shape[0] &&
+           slice.place >= 0 && slice.place <= target->shape[0] - (slice.stop - slice.start);
+}
+
+tl_status tl_plan_slice(tl_plan *plan, tl_slice slice, const tl_array *target, tl_error *error) {
+    if (!fits(plan->table, slice, target)) return refuse_runs(error);
+    if (slice.start == slice.stop) return TL_OK;
+    const tl_row *row = tl_table_row(plan->table, slice.row);
+    const int64_t elements = tl_count(target->ndim - 1, target->shape + 1);
+    const int stored_size = tl_itemsize(row->dtype), size = tl_itemsize(target->dtype);
+    tl_request request = {tl_table_payload(plan->table, row->payload),
+                          row->offset + slice.start * elements * stored_size,
+                          row->offset + slice.stop * elements * stored_size, slice.row,
+                          .to = target->data + slice.place * elements * size};
+    plan->is_partial = true;
+    tl_request *last = request_count(plan) ? tl_plan_request(plan, request_count(plan) - 1) : NULL;
+    if (last && last->row == request.row && last->end == request.begin &&
+        last->to + (last->end - last->begin) / stored_size * size == request.to) {
+        last->end = request.end;
+        plan->nbytes += request.end - request.begin;
+        return TL_OK;
+    }
+    if (find_flat_unpacker(plan, row, target, &request.unpacker, error)) return error->status;
+    return add_request(plan, request, error);
+}
+
 static int compare(int64_t a, int64_t b) { return (a > b) - (a < b); }
 
 static int compare_requests(const void *first, const void *second) {

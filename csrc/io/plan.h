@@ -46,6 +46,15 @@ tl_status tl_plan_row(tl_plan *plan, int64_t number, const tl_array *target, tl_
 tl_status tl_plan_runs(tl_plan *plan, int64_t number, const int64_t *starts, int64_t count,
                        int ndim, const int64_t *strides, const tl_array *target, tl_error *error);
 
+/* Positions [start, stop) along a row's first axis, and where they go along a target's. */
+typedef struct {
+    int64_t row, start, stop, place;
+} tl_slice;
+
+/* Asks for slices of rows that are in C order. `target` is contiguous and not empty, and has their
+ * other axes. A slice that continues the last one is merged with it. Fails if one does not fit. */
+tl_status tl_plan_slice(tl_plan *plan, tl_slice slice, const tl_array *target, tl_error *error);
+
 /* Ends the asking. The spans are then in order of their sources. */
 tl_status tl_plan_finish(tl_plan *plan, tl_error *error);
 

@@ -25,6 +25,10 @@ enum { WORTH_READING_IN_PLACE = 4096 };
 
 enum { LONG_SPAN = 128 << 10 }; /* on average, for the kernel to be told to read ahead */
 
+/* Scattered reads of a cold file each wait for the disk, so many are made at once. A few of them
+ * are tried first, to see if it is cold. */
+enum { COLD_PROBES = 4, FEW_SPANS = 8, MOST_PREFETCHED_BYTES = 128 << 20 };
+
 enum { FETCH_BYTES = 64 << 20, MOST_FETCHED_SPANS = 1024 }; /* from a remote file at one time */
 
 /* Checksums that lie this close together are read in one call, instead of one for each span. */
@@ -343,17 +347,44 @@ static tl_status read_file(read_job *job, const tl_job *tasks, tl_error *error) 
     return status;
 }
 
+static bool is_cold(const tl_plan *plan, int64_t span, const tl_source *source) {
+    return tl_file_is_cold(source->descriptor, source->start + tl_plan_span(plan, span)->start);
+}
+
+static bool has_cold_spans(const read_job *job) {
+    const int64_t count = job->end - job->first;
+    for (int i = 1; count > FEW_SPANS && i <= COLD_PROBES; i++)
+        if (is_cold(job->plan, job->first + i * count / (COLD_PROBES + 1), job->source))
+            return true;
+    return false;
+}
+
+static void prefetch(const read_job *job) {
+    const tl_source *source = job->source;
+    int64_t nbytes = 0;
+    for (int64_t i = job->first; i < job->end && nbytes < MOST_PREFETCHED_BYTES; i++) {
+        const tl_range bytes = bytes_of(tl_plan_span(job->plan, i), NULL);
+        const tl_range checksums = checksums_of(tl_plan_span(job->plan, i), NULL);
+        tl_file_prefetch(source->descriptor, source->start + bytes.position, bytes.size);
+        tl_file_prefetch(source->descriptor, source->start + checksums.position, checksums.size);
+        nbytes += tl_max(bytes.size, TL_DIRECT_ALIGNMENT);
+    }
+}
+
 /* Copying from a mapping would be faster, but another program could then crash the load by
  * truncating the file. */
 static tl_status read_local(read_job *job, tl_job tasks, tl_error *error) {
     const int descriptor = job->source->descriptor;
-    const int64_t middle = tl_plan_span(job->plan, job->first + tasks.count / 2)->start;
+    const int64_t extent =
+        tl_plan_span(job->plan, job->end - 1)->end - tl_plan_span(job->plan, job->first)->start;
+    const bool is_scattered = job->plan->is_partial && extent / 2 > tasks.count * job->largest;
     job->room = job->largest;
-    if (job->plan->nbytes < tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
+    if (is_scattered && has_cold_spans(job)) prefetch(job);
+    if (is_scattered || job->plan->nbytes < tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
         return read_file(job, &tasks, error);
     tl_file_expect_long_reads(descriptor);
     if (tasks.threads < 2 || job->plan->is_partial || job->plan->nbytes < DIRECT_BYTES ||
-        !tl_file_is_cold(descriptor, job->source->start + middle) ||
+        !is_cold(job->plan, job->first + tasks.count / 2, job->source) ||
         (job->direct = tl_file_reopen_direct(descriptor)) < 0)
         return read_file(job, &tasks, error);
 
@@ -366,9 +397,9 @@ static tl_status read_local(read_job *job, tl_job tasks, tl_error *error) {
     return status;
 }
 
-tl_status tl_read(const tl_plan *plan, int64_t first, int64_t end, const tl_source *source,
-                  tl_interrupt *interrupt, tl_error *error) {
-    if (first == end) return TL_OK;
+static tl_status read_opened(const tl_plan *plan, int64_t first, int64_t end,
+                             const tl_source *source, int threads, tl_interrupt *interrupt,
+                             tl_error *error) {
     read_job job = {plan, source, first, end, .direct = -1};
     int64_t lowest = INT64_MAX, highest = 0;
     for (const tl_read_span *span = tl_plan_span(plan, first); span < tl_plan_span(plan, end);
@@ -381,9 +412,68 @@ tl_status tl_read(const tl_plan *plan, int64_t first, int64_t end, const tl_sour
     job.checksums = (tl_range){lowest, highest - lowest, NULL};
 
     tl_job tasks = {read_span, &job, end - first, 1, interrupt};
-    tasks.threads = (int)tl_min(tl_min(tl_threads_for(tasks.count), MAX_READERS), tasks.count);
+    tasks.threads = (int)tl_min(tl_min(threads, MAX_READERS), tasks.count);
     if (source->memory) return tl_pool_run(&tasks, error);
     return (source->fetch ? read_remote : read_local)(&job, tasks, error);
+}
+
+/* Among many files, a failure must say which one it is about. */
+static tl_status blame(const tl_plan *plan, int64_t span, const tl_source *source, tl_status status,
+                       tl_error *error) {
+    if (source->path && (status == TL_ERROR_FORMAT || status == TL_ERROR_OS) && error->item < 0)
+        error->item = tl_span_request(plan, span)->row;
+    return status;
+}
+
+static tl_status open_and_read(const tl_plan *plan, int64_t first, int64_t end,
+                               const tl_source *source, int threads, tl_interrupt *interrupt,
+                               tl_error *error) {
+    tl_source room;
+    const tl_source *opened = tl_source_open(source, &room, error);
+    if (!opened) return blame(plan, first, source, error->status, error);
+    const tl_status status = read_opened(plan, first, end, opened, threads, interrupt, error);
+    return blame(plan, first, source, tl_source_close(opened, status, error), error);
+}
+
+tl_status tl_read(const tl_plan *plan, int64_t first, int64_t end, const tl_source *source,
+                  tl_interrupt *interrupt, tl_error *error) {
+    if (first == end) return TL_OK;
+    return open_and_read(plan, first, end, source, tl_threads_for(end - first), interrupt, error);
+}
+
+typedef struct {
+    const tl_plan *plan;
+    const tl_file_spans *files;
+} files_job;
+
+static tl_status read_one_file(void *context, int64_t task, int thread, tl_error *error) {
+    (void)thread;
+    const files_job *job = context;
+    const tl_file_spans *file = &job->files[task];
+    return open_and_read(job->plan, file->first, file->end, &file->source, 1, NULL, error);
+}
+
+static bool has_cold_files(const tl_plan *plan, const tl_file_spans *files, int64_t count) {
+    bool found = false;
+    for (int i = 1; !found && count > FEW_SPANS && i <= COLD_PROBES; i++) {
+        const tl_file_spans *file = &files[i * count / (COLD_PROBES + 1)];
+        tl_source room;
+        tl_error left_to_the_read;
+        if (!tl_source_open(&file->source, &room, &left_to_the_read)) break;
+        found = is_cold(plan, file->first, &room);
+        close(room.descriptor);
+    }
+    return found;
+}
+
+tl_status tl_read_files(const tl_plan *plan, const tl_file_spans *files, int64_t count,
+                        tl_interrupt *interrupt, tl_error *error) {
+    if (count == 1)
+        return tl_read(plan, files->first, files->end, &files->source, interrupt, error);
+    tl_job tasks = {read_one_file, &(files_job){plan, files}, count, 1, interrupt};
+    tasks.threads = (int)tl_min(tl_threads_for(files[count - 1].end - files->first), MAX_READERS);
+    if (tasks.threads > 1 && has_cold_files(plan, files, count)) tasks.threads = MAX_READERS;
+    return tl_pool_run(&tasks, error);
 }
 
 static const tl_payload *payload_of(const tl_plan *plan, const tl_zstd_block *block,
@@ -431,9 +521,8 @@ static tl_status verify(const tl_plan *plan, const tl_zstd_block *block, tl_erro
 }
 
 /* All the checksums are read first and then all the blocks, so a remote file is asked twice. */
-tl_status tl_read_zstd_blocks(const tl_plan *plan, tl_zstd_block *blocks, int64_t count,
-                              const tl_source *source, tl_error *error) {
-    if (count <= 0) return TL_OK;
+static tl_status read_blocks(const tl_plan *plan, tl_zstd_block *blocks, int64_t count,
+                             const tl_source *source, tl_error *error) {
     tl_range *ranges = malloc(2 * (size_t)count * sizeof *ranges);
     if (!ranges) return tl_fail_memory(error, 2 * count * (int64_t)sizeof *ranges);
     for (int64_t i = 0; i < count; i++) ranges[i] = range_of_checksums(plan, &blocks[i]);
@@ -447,4 +536,14 @@ tl_status tl_read_zstd_blocks(const tl_plan *plan, tl_zstd_block *blocks, int64_
             error->item = tl_span_request(plan, blocks[i].span)->row;
     free(ranges);
     return status;
+}
+
+tl_status tl_read_zstd_blocks(const tl_plan *plan, tl_zstd_block *blocks, int64_t count,
+                              const tl_source *source, tl_error *error) {
+    if (count <= 0) return TL_OK;
+    tl_source room;
+    const tl_source *opened = tl_source_open(source, &room, error);
+    if (!opened) return blame(plan, blocks->span, source, error->status, error);
+    const tl_status status = read_blocks(plan, blocks, count, opened, error);
+    return blame(plan, blocks->span, source, tl_source_close(opened, status, error), error);
 }

@@ -14,6 +14,17 @@
 tl_status tl_read(const tl_plan *plan, int64_t first, int64_t end, const tl_source *source,
                   tl_interrupt *interrupt, tl_error *error);
 
+/* Such spans of a source that has a path. */
+typedef struct {
+    int64_t first, end;
+    tl_source source;
+} tl_file_spans;
+
+/* Reads a little from each of many files, with one thread to a file. After any failure that is
+ * about a file, `error->item` is a row in it. */
+tl_status tl_read_files(const tl_plan *plan, const tl_file_spans *files, int64_t count,
+                        tl_interrupt *interrupt, tl_error *error);
+
 /* The caller decompresses the other spans. This takes the bytes of one, up to its `read_end`. */
 tl_status tl_read_decompressed(const tl_plan *plan, int64_t span, const char *bytes,
                                tl_error *error);

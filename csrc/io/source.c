@@ -1,9 +1,53 @@
 #include "io/source.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+static tl_status fail_changed(const char *how, tl_error *error) {
+    return tl_fail(error, TL_ERROR_FORMAT, "the file has %s since it was opened. Open it again",
+                   how);
+}
+
+const tl_source *tl_source_open(const tl_source *source, tl_source *room, tl_error *error) {
+    if (!source->path) return source;
+    *room = *source;
+    do /* a FIFO in its place must not make this wait */
+        room->descriptor = open(source->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    while (room->descriptor < 0 && errno == EINTR);
+    if (room->descriptor >= 0) return room;
+    if (errno == ENOENT || errno == ENOTDIR)
+        fail_changed("been moved or removed", error);
+    else
+        tl_fail_os(error, errno);
+    return NULL;
+}
+
+static int64_t nanoseconds(struct timespec time) {
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
+tl_status tl_source_close(const tl_source *opened, tl_status status, tl_error *error) {
+    if (!opened->path) return status;
+    struct stat now;
+    const int failure = fstat(opened->descriptor, &now) ? errno : 0;
+    close(opened->descriptor);
+    if (status == TL_ERROR_INTERRUPTED) return status;
+    if (failure) return tl_fail_os(error, failure);
+    const tl_file_stamp *then = &opened->stamp;
+    const bool is_same = now.st_ino == then->inode && now.st_size == then->size &&
+                         nanoseconds(now.st_mtim) == then->modified_ns &&
+                         nanoseconds(now.st_ctim) == then->changed_ns;
+    return is_same ? status : fail_changed("changed", error);
+}
 
 tl_status tl_source_read(const tl_source *source, int64_t position, int64_t size, char *to,
                          tl_error *error) {

@@ -46,6 +46,29 @@ class Joined(Source):
         return _rejoined, (self.parts, self.size, labels)
 
 
+class Derived(Joined):
+    """Has its own way to find its elements in its parts, which may be very many.
+
+    Each of its reads notices by itself if a file has changed.
+    """
+
+    __slots__ = ()
+
+    def read_slice(self, picks: list[Any], target: Tensor) -> None:
+        """As ``slices.read_slice``."""
+        raise NotImplementedError
+
+    def read_ranges(self, starts: Any, lengths: Any, target: Tensor) -> None:
+        """As ``slices.read_ranges``."""
+        raise NotImplementedError
+
+    def verify(self) -> None:
+        raise NotImplementedError
+
+    def has_changed(self) -> bool:
+        return False
+
+
 def _rejoined(parts: Sequence[Part], nbytes: int, labels: list[str]) -> Joined:
     for (_, info), label in zip(parts, labels, strict=True):
         info.source.label = label
@@ -118,8 +141,8 @@ def cast(info: TensorInfo, dtype: Any) -> TensorInfo:
 
 
 def table_of(infos: Sequence[TensorInfo]) -> Table:
-    has_joined = Joined in map(type, map(attrgetter("source"), infos))  # no Python code for each
-    return (JoinedTable if has_joined else Table)(infos)
+    kinds = set(map(type, map(attrgetter("source"), infos)))  # no Python code for each
+    return (JoinedTable if any(issubclass(kind, Joined) for kind in kinds) else Table)(infos)
 
 
 class JoinedTable(Table):
@@ -134,10 +157,13 @@ class JoinedTable(Table):
         infos, targets = self._infos(numbers), list(targets)
         plain = []
         for info, target in zip(infos, targets, strict=True):
-            if type(info.source) is not Joined:
+            if not isinstance(info.source, Joined):
                 plain.append((info.number, target))
             elif target.shape != info.shape:
                 raise ValueError("a target does not fit its tensor")
+            elif isinstance(info.source, Derived) and target.size:
+                with about_row(info.number):
+                    info.source.read_slice([*map(range, info.shape)], target)
         for table, parts in _parts_by_table(infos).items():
             rows = [part.info.number for _, part in parts]
             with parts_of(table, {part.info.number: infos[at] for at, part in parts}):
@@ -146,7 +172,11 @@ class JoinedTable(Table):
 
     def verify(self, numbers: list[int] | None, /) -> None:
         infos = self._infos(numbers)
-        super().verify([info.number for info in infos if type(info.source) is not Joined])
+        super().verify([info.number for info in infos if not isinstance(info.source, Joined)])
+        for info in infos:
+            if isinstance(info.source, Derived):
+                with about_row(info.number):
+                    info.source.verify()
         for table, parts in _parts_by_table(infos).items():
             wholes = {part.info.number: infos[at] for at, part in parts}
             with parts_of(table, wholes):
@@ -154,7 +184,7 @@ class JoinedTable(Table):
 
     def map(self, numbers: list[int] | None, /) -> list[Tensor | None]:
         infos = self._infos(numbers)
-        plain = [info.number for info in infos if type(info.source) is not Joined]
+        plain = [info.number for info in infos if not isinstance(info.source, Joined)]
         mapped = dict(zip(plain, super().map(plain), strict=True))
         return [mapped.get(info.number) for info in infos]
 
@@ -183,3 +213,14 @@ def parts_of(table: Table, wholes: dict[int, TensorInfo]) -> Iterator[None]:
         renamed: Any = FormatError(f"{table[error.row].source.label}{error}")
         renamed.row = wholes[error.row].number
         raise renamed from None
+
+
+@contextmanager
+def about_row(number: int) -> Iterator[None]:
+    """Puts damage to a row of any table down to this one."""
+    try:
+        yield
+    except FormatError as error:
+        if hasattr(error, "row"):
+            error.row = number
+        raise

@@ -13,7 +13,16 @@ from . import objects
 from .contents import Contents
 from .files import blame, name_of
 from .remote.urls import Url
-from .slices import Picks, is_fillable, parse_index, read_slice
+from .slices import (
+    Numbers,
+    Picks,
+    checked_ranges,
+    is_fillable,
+    parse_index,
+    read_ranges,
+    read_slice,
+    row_numbers,
+)
 from .sources import changed_since_opened
 
 _Result = TypeVar("_Result")
@@ -172,6 +181,8 @@ class LazyTensor:
     def __getitem__(self, index: Any) -> Tensor:
         if index is ... or (type(index) is slice and self.shape and _is_everything(index)):
             return self._whole()
+        if self._shape and _is_array_of_rows(index):
+            return self.take(index)
         picks, shape = parse_index(index, self.shape)
         result = _core.empty([len(along) for along in picks], self.dtype)
         self._fill(result, picks)
@@ -202,14 +213,33 @@ class LazyTensor:
         return out
 
     def take(self, rows: Any, *, dtype: Any = None) -> Tensor:
-        """The rows with these numbers, cast to ``dtype``."""
-        values = self[rows]
-        return values if dtype is None else values.astype(dtype)
+        """``self[rows]`` for row numbers or a mask, cast to ``dtype`` while they are read."""
+        rows = row_numbers(rows, self._length("take"))
+        result = self._read_ranges(rows.reshape(-1), 1, rows.size, dtype)
+        return result if rows.ndim == 1 else result.resize_((*rows.shape, *self._shape[1:]))
 
     def read_ranges(self, starts: Any, stops: Any, *, dtype: Any = None) -> Tensor:
-        """The rows from each start to its stop, one range after another, cast to ``dtype``."""
-        ranges = [np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)]
-        return self.take(np.concatenate([np.arange(0), *ranges]), dtype=dtype)
+        """The rows from each start up to its stop, one range after another, cast to ``dtype``.
+
+        Ranges may be empty, overlap and come in any order. One that is out of bounds is an error.
+        """
+        starts, lengths = checked_ranges(starts, stops, self._length("read_ranges"))
+        return self._read_ranges(starts, lengths, int(lengths.sum()), dtype)
+
+    def _length(self, operation: str) -> int:
+        if not self._shape:
+            raise IndexError(f"{operation}: a 0-d tensor has no rows")
+        return self._shape[0]
+
+    def _read_ranges(
+        self, starts: Numbers, lengths: Numbers | int, count: int, dtype: Any
+    ) -> Tensor:
+        result = _core.empty((count, *self._shape[1:]), self._dtype if dtype is None else dtype)
+        if result.size:
+            self._fill_ranges(result, starts, lengths)
+        else:
+            _ = self._handle.contents  # which refuses if the file is closed
+        return result
 
     def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
@@ -229,6 +259,14 @@ class LazyTensor:
             return
         self._handle.read(self._number, lambda info: read_slice(info, picks, target))
 
+    def _fill_ranges(self, target: Tensor, starts: Numbers, lengths: Numbers | int) -> None:
+        """``target`` is contiguous. Neither it nor any range is empty."""
+        self._handle.read(self._number, lambda info: read_ranges(info, starts, lengths, target))
+
 
 def _is_everything(index: slice) -> bool:
     return index.start is index.stop is index.step is None
+
+
+def _is_array_of_rows(index: Any) -> bool:
+    return type(index) is list or (type(index) in (np.ndarray, Tensor) and index.ndim > 0)

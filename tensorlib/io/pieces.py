@@ -101,7 +101,7 @@ class PieceReader:
 
 def _is_checked_whole(info: TensorInfo) -> bool:
     """Whether it has a checksum that reading in parts cannot check."""
-    if type(info.source) is Joined:
+    if isinstance(info.source, Joined):
         return any(_is_checked_whole(part.info) for part in info.source.parts)
     return info.block_size is None and (info.checksum is not None or info.codec is not None)
 

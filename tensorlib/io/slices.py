@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._core import Tensor, TensorInfo
-from .joined import Joined, Part, parts_of
+from .._core import Table, Tensor, TensorInfo
+from .joined import Derived, Joined, Part, about_row, parts_of
 
 _MAX_RUNS = 1 << 17  # at one time, since each takes memory to plan
 _PAGE = 4096
+_LONG_RANGE = 256  # rows, for a range to be worth a read of its own
 
-Picks = range | np.ndarray[Any, Any]  # the positions taken along one axis
+Numbers = np.ndarray[Any, Any]  # a vector of int64
+Picks = range | Numbers  # the positions taken along one axis
 
 
 def contiguous_strides(shape: tuple[int, ...]) -> list[int]:
@@ -29,15 +31,17 @@ def is_fillable(target: Tensor) -> bool:
 def read_slice(info: TensorInfo, picks: list[Picks], target: Tensor) -> None:
     """``target`` has an axis for each of the tensor's, and is not empty."""
     shape, strides = info.shape, info.strides or contiguous_strides(info.shape)
-    if all(
-        type(along) is range and along == range(n) for along, n in zip(picks, shape, strict=True)
-    ):
+    if takes_all(picks, shape):
         info.table.read_into([info.number], [target])  # which every format can verify
+        return
+    if isinstance(info.source, Derived):
+        with about_row(info.number):
+            info.source.read_slice(picks, target)
         return
     if type(info.source) is Joined:
         for part in info.source.parts:
             with parts_of(part.info.table, {part.info.number: info}):
-                _read_part(part, picks, target)
+                read_part(part, picks, target)
         return
     if info.strides:
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
@@ -46,7 +50,68 @@ def read_slice(info: TensorInfo, picks: list[Picks], target: Tensor) -> None:
     _read_runs(info, [stride * info.dtype.itemsize for stride in strides], picks, target)
 
 
-def _read_part(part: Part, picks: list[Picks], target: Tensor) -> None:
+def read_ranges(info: TensorInfo, starts: Numbers, lengths: Numbers | int, target: Tensor) -> None:
+    """Fills a contiguous target, which is not empty, with ranges of rows that have been checked."""
+    if isinstance(info.source, Derived):
+        with about_row(info.number):
+            info.source.read_ranges(starts, lengths, target)
+    elif len(starts) <= _MAX_RUNS and is_in_c_order(info):
+        info.table.read_ranges(info.number, _column(starts), _column(lengths), None, target)
+    else:
+        lengths = np.broadcast_to(lengths, starts.shape)
+        read_ranges_to(info, starts, lengths, np.cumsum(lengths) - lengths, target)
+
+
+def read_ranges_to(
+    info: TensorInfo, starts: Numbers, lengths: Numbers, places: Numbers, target: Tensor
+) -> None:
+    """The same, for ranges that each have their place in the target."""
+    rest: list[Picks] = [*map(range, info.shape[1:])]
+    if is_in_c_order(info):
+        numbers = np.full(len(starts), info.number)
+        read_columns(info.table, [numbers, starts, lengths, places], target)
+    elif lengths.sum() >= _LONG_RANGE * len(starts):
+        for start, n, at in zip(starts.tolist(), lengths.tolist(), places.tolist(), strict=True):
+            if n:
+                read_slice(info, [range(start, start + n), *rest], target[at : at + n])
+    else:
+        rows = _core.empty((int(lengths.sum()), *info.shape[1:]), target.dtype)
+        read_slice(info, [rows_in(starts, lengths), *rest], rows)
+        target[rows_in(places, lengths)] = rows
+
+
+def read_columns(table: Table, columns: list[Numbers], target: Tensor) -> None:
+    """The columns are those that ``Table.read_ranges`` takes."""
+    for at in range(0, len(columns[0]), _MAX_RUNS):
+        numbers, starts, lengths, places = (_column(c[at : at + _MAX_RUNS]) for c in columns)
+        table.read_ranges(numbers, starts, lengths, places, target)
+
+
+def is_in_c_order(info: TensorInfo) -> bool:
+    """Whether a range of its rows is one range of bytes."""
+    return info.strides is None and not isinstance(info.source, Joined)
+
+
+def _column(numbers: Numbers | int) -> Any:
+    return numbers if isinstance(numbers, int) else _core.from_numpy(numbers)
+
+
+def rows_in(starts: Numbers, lengths: Numbers) -> Numbers:
+    """Every number in the ranges."""
+    rows: Numbers = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return rows + np.arange(len(rows))
+
+
+def as_numbers(along: Picks) -> Numbers:
+    return np.arange(along.start, along.stop, along.step) if isinstance(along, range) else along
+
+
+def takes_all(picks: list[Picks], shape: tuple[int, ...]) -> bool:
+    pairs = zip(picks, shape, strict=True)
+    return all(type(along) is range and along == range(n) for along, n in pairs)
+
+
+def read_part(part: Part, picks: list[Picks], target: Tensor) -> None:
     """Fills as much of the target as lies in one part of a joined tensor."""
     within = map(_within, picks, part.offsets, part.info.shape)
     places, own = map(list, zip(*within, strict=True))
@@ -92,8 +157,7 @@ def _read_runs(info: TensorInfo, strides: list[int], picks: list[Picks], target:
         return
     starts = np.array([first])
     for along, stride in zip(picks[:outer], strides, strict=False):
-        places = np.arange(along.start, along.stop, along.step) if type(along) is range else along
-        starts = (starts[:, None] + np.multiply(places, stride)).ravel()
+        starts = (starts[:, None] + as_numbers(along) * stride).ravel()
     info.table.read_runs(info.number, _core.from_numpy(starts), steps, target)
 
 
@@ -119,7 +183,7 @@ def parse_index(index: Any, shape: tuple[int, ...]) -> tuple[list[Picks], tuple[
     items = list(_core.plain(index if isinstance(index, tuple) else (index,)))
     rows = None
     if items and shape and not isinstance(items[0], slice | int) and np.ndim(items[0]) > 0:
-        rows, items[0] = _row_numbers(items[0], shape[0]), slice(None)
+        rows, items[0] = row_numbers(items[0], shape[0]), slice(None)
     items = list(map(_basic, items))
     # A tensor of this shape that takes no memory checks the index, and gives the usual errors.
     result_shape = _core.broadcast_to(False, shape)[tuple(items)].shape
@@ -149,9 +213,10 @@ def _range_of(item: Any, extent: int) -> range:
     return range(position, position + 1)
 
 
-def _row_numbers(item: Any, extent: int) -> np.ndarray[Any, Any]:
-    rows = np.asarray(item)
-    if rows.dtype == np.bool:
+def row_numbers(item: Any, extent: int) -> np.ndarray[Any, Any]:
+    """A checked copy, with no negative number in it."""
+    rows = np.array(item, order="C")
+    if rows.dtype.kind == "b":
         if rows.shape != (extent,):
             raise IndexError(f"a mask of shape {rows.shape} does not match {extent} rows")
         return np.flatnonzero(rows)
@@ -159,7 +224,36 @@ def _row_numbers(item: Any, extent: int) -> np.ndarray[Any, Any]:
         return rows.astype(np.int64)
     if rows.dtype.kind not in "iu":
         raise IndexError(f"row numbers must be integers, not {rows.dtype}")
-    for extreme in (int(rows.min()), int(rows.max())):
-        if not -extent <= extreme < extent:
-            raise IndexError(f"index {extreme} is out of bounds for axis 0 with size {extent}")
-    return rows.astype(np.int64) % extent
+    lowest, highest = int(rows.min()), int(rows.max())
+    if lowest < -extent or highest >= extent:
+        extreme = highest if highest >= extent else lowest
+        raise IndexError(f"index {extreme} is out of bounds for axis 0 with size {extent}")
+    rows = rows.astype(np.int64, copy=False)
+    if lowest < 0:
+        rows %= extent
+    return rows
+
+
+def checked_ranges(starts: Any, stops: Any, extent: int) -> tuple[Numbers, Numbers]:
+    """The starts and lengths of those that are not empty, as copies."""
+    starts, stops = np.array(starts), np.array(stops)
+    if starts.ndim != 1 or starts.shape != stops.shape:
+        raise ValueError(
+            "read_ranges takes two vectors of one length, "
+            f"not starts of shape {starts.shape} and stops of shape {stops.shape}"
+        )
+    for ends in (starts, stops):
+        if ends.size and ends.dtype.kind not in "iu":
+            raise IndexError(f"read_ranges: row numbers must be integers, not {ends.dtype}")
+    is_wrong = (starts < 0) | (stops < starts) | (stops > extent)
+    if is_wrong.any():
+        at = int(is_wrong.argmax())
+        which = f"read_ranges: range {at}, from {starts[at]} to {stops[at]},"
+        if 0 <= stops[at] < starts[at] <= extent:
+            raise ValueError(f"{which} ends before it starts")
+        raise IndexError(f"{which} is out of bounds for axis 0 with size {extent}")
+    starts = starts.astype(np.int64, copy=False)
+    lengths = stops.astype(np.int64, copy=False) - starts
+    if lengths.sum(dtype=np.float64) >= 2.0**62:
+        raise ValueError("read_ranges: the ranges have too many rows in all")
+    return (starts, lengths) if lengths.all() else (starts[lengths > 0], lengths[lengths > 0])

@@ -34,8 +34,22 @@ bool tl_py_plan_hold(tl_py_plan *self, tl_tensor *target) {
     return PyErr_NoMemory();
 }
 
+/* A closed file is read by the thread that opens it, unless there is more than this to share. */
+enum { MOST_SPANS_ON_ONE_THREAD = 16 };
+
+static bool fail_with_file_name(const tl_py_plan *self, const tl_error *error) {
+    const tl_table *table = self->plan.table;
+    const int source = tl_table_payload(table, tl_table_row(table, error->item)->payload)->source;
+    PyObject *name = PyObject_GetAttrString(PyList_GET_ITEM(self->sources, source), "name");
+    errno = error->os_errno;
+    if (name) PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, name);
+    Py_XDECREF(name);
+    return false;
+}
+
 static bool fail(const tl_py_plan *self, const tl_error *error) {
     if (error->item < 0) return tl_py_raise(self->state, error);
+    if (error->status == TL_ERROR_OS) return fail_with_file_name(self, error);
     PyObject *exception = PyObject_CallFunction(self->state->format_error, "s", error->message);
     PyObject *row = exception ? PyLong_FromLong(error->item) : NULL;
     if (row && PyObject_SetAttrString(exception, "row", row) == 0)
@@ -101,6 +115,59 @@ static bool decompress(tl_py_plan *self, int64_t first, int64_t end) {
     return result;
 }
 
+/* Where the spans end that have the source and the codec of this one. */
+static int64_t end_of_source(const tl_py_plan *self, int64_t first) {
+    const tl_payload *payload = payload_of(self, first);
+    int64_t end = first;
+    while (end < tl_plan_span_count(&self->plan) &&
+           payload_of(self, end)->source == payload->source &&
+           payload_of(self, end)->codec == payload->codec)
+        end++;
+    return end;
+}
+
+/* Adds the short, raw reads of closed files from span `*next` on, and moves that past them.
+ * `paths` keeps alive what they borrow. */
+static bool collect_files(const tl_py_plan *self, int64_t *next, tl_bytes *files, PyObject *paths) {
+    while (*next < tl_plan_span_count(&self->plan) && !payload_of(self, *next)->codec) {
+        tl_file_spans file = {*next, .end = end_of_source(self, *next)};
+        tl_py_source source;
+        if (file.end - file.first > MOST_SPANS_ON_ONE_THREAD) break;
+        if (!source_of(self, *next, &source)) return false;
+        const bool is_closed = tl_py_source_is_closed(&source);
+        const bool ok = is_closed && tl_py_source_path(&source, &file.source) &&
+                        PyList_Append(paths, source.data) == 0;
+        Py_DECREF(source.data);
+        if (!ok) return !is_closed;
+        if (!tl_bytes_append(files, &file, sizeof file)) return PyErr_NoMemory();
+        *next = file.end;
+    }
+    return true;
+}
+
+/* Reads those together, on all cores. */
+static bool read_files(tl_py_plan *self, int64_t *next) {
+    tl_bytes files = {0};
+    PyObject *paths = PyList_New(0);
+    if (paths) PyObject_GC_UnTrack(paths); /* so that no Python code can empty it */
+    bool ok = paths && collect_files(self, next, &files, paths);
+    if (ok && files.size) {
+        tl_py_unlocked unlocked;
+        tl_error error;
+        tl_py_release_gil(&unlocked, INT64_MAX);
+        watch_casts(self);
+        const tl_status status =
+            tl_read_files(&self->plan, (const tl_file_spans *)files.data,
+                          files.size / (int64_t)sizeof(tl_file_spans), &unlocked.interrupt, &error);
+        note_overflow(self);
+        tl_py_take_gil(&unlocked);
+        ok = !status || fail(self, &error);
+    }
+    tl_bytes_free(&files);
+    Py_XDECREF(paths);
+    return ok;
+}
+
 bool tl_py_plan_run(tl_py_plan *self) {
     tl_py_unlocked unlocked;
     tl_error error;
@@ -108,13 +175,13 @@ bool tl_py_plan_run(tl_py_plan *self) {
     const tl_status status = tl_plan_finish(&self->plan, &error);
     tl_py_take_gil(&unlocked);
     if (status) return fail(self, &error);
-    for (int64_t first = 0, end = 0; end < tl_plan_span_count(&self->plan); first = end) {
-        const tl_payload *payload = payload_of(self, first);
-        while (end < tl_plan_span_count(&self->plan) &&
-               payload_of(self, end)->source == payload->source &&
-               payload_of(self, end)->codec == payload->codec)
-            end++;
-        if (!(payload->codec ? decompress : read_raw)(self, first, end)) return false;
+    for (int64_t first = 0, end; first < tl_plan_span_count(&self->plan); first = end) {
+        end = first;
+        if (PyList_GET_SIZE(self->sources) > 1 && !read_files(self, &end)) return false;
+        if (end > first) continue;
+        end = end_of_source(self, first);
+        if (!(payload_of(self, first)->codec ? decompress : read_raw)(self, first, end))
+            return false;
     }
     if (tl_plan_check_sums(&self->plan, &error)) return fail(self, &error);
     return !self->has_overflowed || tl_py_report_flags("cast", FE_OVERFLOW);

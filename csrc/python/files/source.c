@@ -22,6 +22,16 @@ bool tl_py_source_is_remote(const tl_py_source *source) {
     return !PyObject_CheckBuffer(source->data) && PyObject_HasAttrString(source->data, "fetch");
 }
 
+bool tl_py_source_path(const tl_py_source *source, tl_source *result) {
+    unsigned long long inode;
+    long long size, modified, changed;
+    *result = (tl_source){.descriptor = -1, .start = source->start};
+    if (!PyArg_ParseTuple(source->data, "yKLLL", &result->path, &inode, &size, &modified, &changed))
+        return false;
+    result->stamp = (tl_file_stamp){inode, size, modified, changed};
+    return true;
+}
+
 static bool copy_reply(const tl_range *range, PyObject *reply) {
     Py_buffer view;
     if (PyObject_GetBuffer(reply, &view, PyBUF_SIMPLE) < 0) return false;
@@ -63,7 +73,9 @@ static tl_status fetch(const tl_source *source, const tl_range *ranges, int64_t 
 bool tl_py_access_begin(tl_py_access *access, const tl_py_source *source, bool may_fetch) {
     *access = (tl_py_access){.source.start = source->start};
     if (!PyObject_CheckBuffer(source->data)) {
-        if (may_fetch && tl_py_source_is_remote(source)) {
+        if (tl_py_source_is_closed(source)) {
+            if (!tl_py_source_path(source, &access->source)) return false;
+        } else if (may_fetch && tl_py_source_is_remote(source)) {
             access->remote = source->data;
             access->source.fetch = fetch;
         } else if ((access->source.descriptor = PyObject_AsFileDescriptor(source->data)) < 0) {

@@ -243,6 +243,70 @@ static PyObject *table_read_runs(table_object *self, PyObject *args) {
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
+/* An argument of read_ranges: a vector of int64, or one number that stands for all. */
+typedef struct {
+    const char *data;
+    int64_t stride, number;
+} column;
+
+static int64_t entry_of(const column *self, int64_t index) {
+    int64_t entry = self->number;
+    if (self->data) memcpy(&entry, self->data + index * self->stride, sizeof entry);
+    return entry;
+}
+
+/* The plan keeps the vector pinned. `*count` is -1, or the length that it must have. */
+static bool parse_column(tl_py_plan *plan, PyObject *given, column *result, int64_t *count) {
+    *result = (column){0};
+    if (!tl_py_is_tensor(plan->state, given)) return tl_py_integer(given, &result->number);
+    tl_tensor *pin = tl_py_pin((tl_tensor *)given);
+    if (!tl_py_plan_hold(plan, pin)) return false;
+    const tl_array array = tl_py_array(pin);
+    if (array.dtype != TL_INT64 || array.ndim != 1 || (*count >= 0 && *count != array.shape[0]))
+        return tl_py_fail(PyExc_TypeError, "ranges come as vectors of int64, of one length");
+    *count = array.shape[0];
+    *result = (column){array.data, array.strides[0], 0};
+    return true;
+}
+
+enum { ROWS, STARTS, LENGTHS, PLACES, COLUMNS };
+
+static bool plan_ranges(tl_py_plan *plan, PyObject *const given[COLUMNS]) {
+    const tl_array target = tl_py_array(tl_py_plan_target(plan, 0));
+    if (!tl_array_nbytes(&target) || !tl_array_is_contiguous(&target))
+        return tl_py_fail(PyExc_ValueError, "the target must be contiguous, and not empty");
+    column columns[COLUMNS];
+    const bool has_places = given[PLACES] != Py_None;
+    int64_t count = -1;
+    for (int i = 0; i < PLACES + has_places; i++)
+        if (!parse_column(plan, given[i], &columns[i], &count)) return false;
+    tl_error error;
+    for (int64_t i = 0, next = 0; i < count; i++) {
+        const int64_t start = entry_of(&columns[STARTS], i),
+                      length = entry_of(&columns[LENGTHS], i);
+        tl_slice slice = {entry_of(&columns[ROWS], i), start, -1,
+                          has_places ? entry_of(&columns[PLACES], i) : next};
+        if (__builtin_add_overflow(start, length, &slice.stop)) slice.stop = -1;
+        if (tl_plan_slice(&plan->plan, slice, &target, &error))
+            return tl_py_raise(plan->state, &error);
+        next = slice.place + length;
+    }
+    return true;
+}
+
+static PyObject *table_read_ranges(table_object *self, PyObject *args) {
+    PyObject *given[COLUMNS], *target;
+    if (!PyArg_ParseTuple(args, "OOOOO", &given[ROWS], &given[STARTS], &given[LENGTHS],
+                          &given[PLACES], &target))
+        return NULL;
+    tl_py_plan *plan = new_plan(self);
+    if (plan) plan->plan.is_refill = true;
+    const bool ok = plan && tl_py_plan_hold(plan, pin_target(self, target)) &&
+                    plan_ranges(plan, given) && tl_py_plan_run(plan);
+    Py_XDECREF(plan);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *table_map(table_object *self, PyObject *list) {
     int64_t count = 0, *numbers = parse_numbers(self, list, &count);
     PyObject *tensors =
@@ -266,6 +330,10 @@ static bool init(PyObject *module, tl_py_state *state) {
          "read_runs($self, number, starts, strides, target, /)\n--\n\nFill target with a slice. "
          "Its last axes have those strides, and each position along the others has a start. Both "
          "count bytes. Only checksums of blocks are verified."},
+        {"read_ranges", TL_PY_CAST(table_read_ranges), METH_VARARGS,
+         "read_ranges($self, numbers, starts, lengths, places, target, /)\n--\n\nRead ranges along "
+         "the first axis of tensors in C order, to places along that of a contiguous target, or if "
+         "places is None one after another. Only checksums of blocks are verified."},
         {"verify", TL_PY_ONEARG(table_verify),
          "verify($self, numbers, /)\n--\n\nCheck the listed tensors, or all."},
         {"map", TL_PY_ONEARG(table_map),
