@@ -178,7 +178,11 @@ def _deliver_inflated(plan: Plan, payload: TensorInfo, spans: list[Span], is_sli
 def _inflated_copy(payload: TensorInfo) -> Source:
     source = payload.source
     copy: Source | None = source.inflated.get(payload.position)
-    if copy is None:
+    if copy is None and source.rooms:
+        copy = source.rooms[payload.position]
+        copy.fill(inflate(payload))
+        source.inflated[payload.position] = copy
+    elif copy is None:
         spool = Spool()
         for piece in inflate(payload):
             spool.append(piece)

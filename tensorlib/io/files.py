@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Iterator, Set
 from typing import Any, Protocol
 
 from .remote.urls import Url
@@ -25,6 +26,13 @@ def as_path(file: Any) -> str | None:
         return os.fsdecode(file)
     except TypeError:
         return None
+
+
+def is_many(file: Any) -> bool:
+    """True of a list of files. Also of a set or what ``glob`` gives, which are refused later."""
+    if type(file) is str or hasattr(file, "read"):
+        return False
+    return isinstance(file, (list, tuple, Set, Iterator))
 
 
 def absolute(path: str) -> str:

@@ -26,8 +26,14 @@ class Part(NamedTuple):
         ), ...
 
 
-class Joined(Source):
+class Composite(Source):
     """What such a tensor's row has for a source. It has no bytes of its own."""
+
+    __slots__ = ()
+
+
+class Joined(Composite):
+    """Boxes that cover the tensor."""
 
     __slots__ = ("parts",)
 
@@ -46,13 +52,17 @@ class Joined(Source):
         return _rejoined, (self.parts, self.size, labels)
 
 
-class Derived(Joined):
-    """Has its own way to find its elements in its parts, which may be very many.
+class Derived(Composite):
+    """Has its own way to find its elements. Each read notices by itself if a file has changed."""
 
-    Each of its reads notices by itself if a file has changed.
-    """
+    is_checked_whole = False
 
-    __slots__ = ()
+    def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
+        super().__init__(None, 0, _core.stored_nbytes(dtype, shape))
+        self.dtype, self.shape = dtype, shape
+
+    def info(self) -> TensorInfo:
+        return TensorInfo(self, 0, self.dtype, self.shape)
 
     def read_slice(self, picks: list[Any], target: Tensor) -> None:
         """As ``slices.read_slice``."""
@@ -65,8 +75,14 @@ class Derived(Joined):
     def verify(self) -> None:
         raise NotImplementedError
 
-    def has_changed(self) -> bool:
-        return False
+
+def is_checked_whole(info: TensorInfo) -> bool:
+    """Whether it has a checksum that reading in parts cannot check."""
+    if isinstance(info.source, Derived):
+        return info.source.is_checked_whole
+    if type(info.source) is Joined:
+        return any(is_checked_whole(part.info) for part in info.source.parts)
+    return info.block_size is None and (info.checksum is not None or info.codec is not None)
 
 
 def _rejoined(parts: Sequence[Part], nbytes: int, labels: list[str]) -> Joined:
@@ -142,7 +158,7 @@ def cast(info: TensorInfo, dtype: Any) -> TensorInfo:
 
 def table_of(infos: Sequence[TensorInfo]) -> Table:
     kinds = set(map(type, map(attrgetter("source"), infos)))  # no Python code for each
-    return (JoinedTable if any(issubclass(kind, Joined) for kind in kinds) else Table)(infos)
+    return (JoinedTable if any(issubclass(kind, Composite) for kind in kinds) else Table)(infos)
 
 
 class JoinedTable(Table):
@@ -157,7 +173,7 @@ class JoinedTable(Table):
         infos, targets = self._infos(numbers), list(targets)
         plain = []
         for info, target in zip(infos, targets, strict=True):
-            if not isinstance(info.source, Joined):
+            if not isinstance(info.source, Composite):
                 plain.append((info.number, target))
             elif target.shape != info.shape:
                 raise ValueError("a target does not fit its tensor")
@@ -172,7 +188,7 @@ class JoinedTable(Table):
 
     def verify(self, numbers: list[int] | None, /) -> None:
         infos = self._infos(numbers)
-        super().verify([info.number for info in infos if not isinstance(info.source, Joined)])
+        super().verify([info.number for info in infos if not isinstance(info.source, Composite)])
         for info in infos:
             if isinstance(info.source, Derived):
                 with about_row(info.number):
@@ -184,7 +200,7 @@ class JoinedTable(Table):
 
     def map(self, numbers: list[int] | None, /) -> list[Tensor | None]:
         infos = self._infos(numbers)
-        plain = [info.number for info in infos if not isinstance(info.source, Joined)]
+        plain = [info.number for info in infos if not isinstance(info.source, Composite)]
         mapped = dict(zip(plain, super().map(plain), strict=True))
         return [mapped.get(info.number) for info in infos]
 

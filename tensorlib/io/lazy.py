@@ -1,6 +1,7 @@
 """LazyTensor, and the open file that it reads from."""
 
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from .._core import FormatError, Tensor, TensorInfo
 from . import objects
 from .contents import Contents
 from .files import blame, name_of
+from .joined import is_checked_whole
 from .remote.urls import Url
 from .slices import (
     Numbers,
@@ -24,6 +26,7 @@ from .slices import (
     row_numbers,
 )
 from .sources import changed_since_opened
+from .windows import Windows
 
 _Result = TypeVar("_Result")
 
@@ -82,6 +85,32 @@ class Handle:
             folder, name = os.path.split(first.place)
             place = os.path.join(os.path.realpath(folder), name)
         return _reopen, (place, [source.fingerprint() for source in sources])
+
+    def reduce_tensor(self, number: int) -> tuple[Any, ...]:
+        """How one of its lazy tensors is pickled."""
+        contents = self.contents
+        info, path = contents.table[number], contents.paths[number]
+        return _reopen_tensor, (self.name, contents.format, path, info.source.label, info)
+
+
+class _WindowsHandle(Handle):
+    """Has one row, which reads through a lazy tensor of another handle. That names any error."""
+
+    def __init__(self, base: "LazyTensor", size: int, step: int) -> None:
+        self._base, self._arguments = base, (base, 0, size, step)
+        source = Windows(base, size, step)
+        super().__init__(base._handle.name, Contents("", source, source.info()))
+
+    @property
+    def contents(self) -> Contents:
+        _ = self._base._handle.contents  # which refuses if the file is closed
+        return super().contents
+
+    def read(self, number: int, reading: Callable[[TensorInfo], _Result]) -> _Result:
+        return reading(self.contents.table[number])
+
+    def reduce_tensor(self, number: int) -> tuple[Any, ...]:
+        return LazyTensor.unfold, self._arguments
 
 
 def _reopen(place: str | Url, fingerprints: list[Any]) -> Handle:
@@ -174,9 +203,7 @@ class LazyTensor:
         return f"LazyTensor(shape={self.shape}, dtype={self.dtype})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        contents = self._handle.contents
-        info, path = contents.table[self._number], contents.paths[self._number]
-        return _reopen_tensor, (self._handle.name, contents.format, path, info.source.label, info)
+        return self._handle.reduce_tensor(self._number)
 
     def __getitem__(self, index: Any) -> Tensor:
         if index is ... or (type(index) is slice and self.shape and _is_everything(index)):
@@ -226,6 +253,14 @@ class LazyTensor:
         starts, lengths = checked_ranges(starts, stops, self._length("read_ranges"))
         return self._read_ranges(starts, lengths, int(lengths.sum()), dtype)
 
+    def unfold(self, dimension: int, size: int, step: int) -> "LazyTensor":
+        """Windows of ``size`` rows, ``step`` apart, along a new last axis. Nothing is read yet."""
+        # A tensor of this shape that takes no memory checks the numbers.
+        _core.broadcast_to(False, self._shape).unfold(dimension, size, step)
+        if operator.index(dimension) % self.ndim:
+            raise ValueError(f"unfold: a LazyTensor has windows along axis 0, not {dimension}")
+        return LazyTensor(_WindowsHandle(self, operator.index(size), operator.index(step)), 0)
+
     def _length(self, operation: str) -> int:
         if not self._shape:
             raise IndexError(f"{operation}: a 0-d tensor has no rows")
@@ -248,6 +283,12 @@ class LazyTensor:
 
     def _as_stored(self, rows: StoredRows) -> TensorInfo:
         return rows_of(self._handle, rows)[self._number]
+
+    def _verify(self) -> None:
+        self._handle.read(self._number, lambda info: info.table.verify([info.number]))
+
+    def _is_checked_whole(self) -> bool:
+        return is_checked_whole(self._handle.contents.table[self._number])
 
     def _whole(self) -> Tensor:
         return self._handle.read(self._number, lambda info: info.table.read([info.number]))[0]

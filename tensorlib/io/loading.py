@@ -1,7 +1,7 @@
 """load, loads and verify."""
 
 import fcntl
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from .._core import FormatError, Table, Tensor, empty
 from . import objects, pending, trees
 from .casting import floating_dtype, to_cast
 from .contents import Contents, Node
-from .files import Path, Readable
+from .files import Path, Readable, is_many
 from .formats import tl
 from .formats.base import Options
 from .frameworks import Framework, converter
@@ -27,7 +27,7 @@ _OVERWRITTEN = "The target of into= is partly overwritten"
 
 
 def load(
-    file: Path | Readable,
+    file: Path | Readable | Sequence[Path | Readable],
     *,
     keys: Iterable[Any] | None = None,
     into: Any = None,
@@ -56,8 +56,17 @@ def load(
     file, touching such a tensor kills the process with SIGBUS.
 
     ``storage_options`` go to fsspec, for a URL. From a file object it consumes exactly one .tl
-    object, and raises EOFError after the last.
+    object, and raises EOFError after the last. A list of files is joined as ``open`` does.
     """
+    if is_many(file):
+        from . import many
+
+        if mmap:
+            raise ValueError("a list of files cannot be mapped as one. open() reads it lazily")
+        apply = partial(many.apply, files=file, storage_options=storage_options)
+        if into is None:
+            return apply(_loader(keys, False, framework, dtype, by_name(classes)))
+        return _restore(apply, into, strict, keys, framework, dtype, by_name(classes))
     file, known = pending.after(located(file, storage_options)), by_name(classes)
     if mmap and (into is not None or dtype is not None):
         raise ValueError("mmap=True reads nothing, so it cannot go with into= or dtype=")

@@ -9,7 +9,7 @@ from types import EllipsisType
 from .._core import FormatError, Pieces, Table, Tensor, TensorInfo
 from .._threads import batched
 from .files import blame
-from .joined import Joined
+from .joined import is_checked_whole
 from .slices import read_elements
 
 Leaf = Tensor | TensorInfo
@@ -79,7 +79,7 @@ class PieceReader:
             nbytes = min(self.part_bytes, info.nbytes - start)
             with self._reading([info], nbytes), _rows_of(info.table):
                 part = read_elements(info, start // itemsize, nbytes // itemsize)
-                if start + nbytes == info.nbytes and _is_checked_whole(info):
+                if start + nbytes == info.nbytes and is_checked_whole(info):
                     info.table.verify([info.number])  # which reading in parts has not done
             if self.on_read:
                 self.on_read(info, start // itemsize, part)
@@ -97,13 +97,6 @@ class PieceReader:
             raise FormatError("the file has changed while it was being read")
         if self.on_progress:
             self.on_progress(nbytes)
-
-
-def _is_checked_whole(info: TensorInfo) -> bool:
-    """Whether it has a checksum that reading in parts cannot check."""
-    if isinstance(info.source, Joined):
-        return any(_is_checked_whole(part.info) for part in info.source.parts)
-    return info.block_size is None and (info.checksum is not None or info.codec is not None)
 
 
 @contextmanager

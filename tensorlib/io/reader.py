@@ -7,7 +7,7 @@ from typing import Any, Self
 from .._core import FormatError
 from . import pending
 from .contents import Key, Node
-from .files import Path, Readable
+from .files import Path, Readable, is_many
 from .lazy import Handle, LazyTensor, StoredRows, rows_of
 from .rebuilding import with_objects
 from .reducing import Classes, by_name
@@ -19,10 +19,20 @@ _SCANS_BEFORE_LISTING = 8
 
 
 def open(
-    file: Path | Readable, *, classes: Classes = None, storage_options: StorageOptions = None
+    file: Path | Readable | Sequence[Path | Readable],
+    *,
+    classes: Classes = None,
+    storage_options: StorageOptions = None,
 ) -> "Reader":
-    """Open a saved file without reading its tensors. Use it in a ``with`` block, or close it."""
+    """Open a saved file without reading its tensors. Use it in a ``with`` block, or close it.
+
+    A list of files of one structure opens as one, with their tensors joined along axis 0.
+    """
     known = by_name(classes)
+    if is_many(file):
+        from .many import ManyHandle
+
+        return Reader(ManyHandle.open_all(file, storage_options), known)
     return Reader(Handle.open(pending.after(located(file, storage_options))), known)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Table, Tensor, TensorInfo
-from .joined import Derived, Joined, Part, about_row, parts_of
+from .joined import Composite, Derived, Joined, Part, about_row, parts_of
 
 _MAX_RUNS = 1 << 17  # at one time, since each takes memory to plan
 _PAGE = 4096
@@ -89,7 +89,7 @@ def read_columns(table: Table, columns: list[Numbers], target: Tensor) -> None:
 
 def is_in_c_order(info: TensorInfo) -> bool:
     """Whether a range of its rows is one range of bytes."""
-    return info.strides is None and not isinstance(info.source, Joined)
+    return info.strides is None and not isinstance(info.source, Composite)
 
 
 def _column(numbers: Numbers | int) -> Any:
@@ -104,6 +104,13 @@ def rows_in(starts: Numbers, lengths: Numbers) -> Numbers:
 
 def as_numbers(along: Picks) -> Numbers:
     return np.arange(along.start, along.stop, along.step) if isinstance(along, range) else along
+
+
+def as_ranges(along: Picks) -> tuple[Numbers, int]:
+    """Their starts, and the length of each."""
+    if isinstance(along, range) and along.step == 1:
+        return np.array([along.start]), len(along)
+    return as_numbers(along), 1
 
 
 def takes_all(picks: list[Picks], shape: tuple[int, ...]) -> bool:

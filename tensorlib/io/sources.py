@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import FormatError
@@ -33,14 +33,56 @@ class LocalFile(_core.Descriptor):
             return False
         return self.version != (status.st_size, status.st_mtime_ns)
 
+    def closed_file(self, path: str) -> "ClosedFile":
+        """The same file, to be read by its absolute path once this has been dropped."""
+        file = ClosedFile(os.fsencode(path), *_stamp(self))
+        if self.version != (file.size, file.modified_ns):
+            raise changed_since_opened(path)
+        return file
+
+
+class ClosedFile(NamedTuple):
+    """A file that is opened for each read, which fails unless it is still as described here."""
+
+    path: bytes
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int  # inodes are reused, and archivers set the other time
+
+    def has_changed(self) -> bool:
+        return False  # as far as any read has seen
+
+    def read(self, position: int, size: int) -> bytes:
+        try:
+            file = LocalFile(os.fsdecode(self.path), os.O_RDONLY | os.O_NONBLOCK)
+        except (FileNotFoundError, NotADirectoryError):
+            raise _no_longer_there("been moved or removed") from None
+        try:
+            return Source(file, 0, self.size).read(position, size)
+        finally:
+            stamp = _stamp(file)
+            file.close()
+            if stamp != self[1:]:
+                raise _no_longer_there("changed") from None
+
+
+def _stamp(file: LocalFile) -> tuple[int, int, int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _no_longer_there(how: str) -> FormatError:
+    return FormatError(f"the file has {how} since it was opened. Open it again")
+
 
 class Source:
-    """``size`` bytes from ``start`` on, of a buffer, a file with a descriptor, or a RemoteFile.
+    """``size`` bytes from ``start`` on, of a buffer, an open file, a ClosedFile or a RemoteFile.
 
     ``place`` is the path or URL that it was opened by. ``label`` starts messages about it.
     """
 
-    __slots__ = ("data", "inflated", "label", "name", "place", "size", "start")
+    __slots__ = ("data", "inflated", "label", "name", "place", "rooms", "size", "start")
 
     def __init__(
         self, data: Any, start: int, size: int, name: str = "the source", place: Any = None
@@ -48,6 +90,7 @@ class Source:
         self.data, self.start, self.size = data, start, size
         self.name, self.place, self.label = name, place, ""
         self.inflated: dict[int, Source] = {}  # copies of deflated payloads, by position
+        self.rooms: dict[int, Source] | None = None  # places set aside for those, if there are any
 
     @property
     def is_remote(self) -> bool:
@@ -67,7 +110,7 @@ class Source:
             self.require(position + size)
         position += self.start
         if not hasattr(self.data, "fileno"):
-            if self.is_remote:
+            if self.is_remote or type(self.data) is ClosedFile:
                 return bytes(self.data.read(position, size))
             return bytes(self.data[position : position + size])
         data = os.pread(self.data.fileno(), size, position)
@@ -77,6 +120,15 @@ class Source:
                 raise FormatError("the file was cut short while being read")
             data += more
         return data
+
+    def fill(self, chunks: Iterable[bytes]) -> None:
+        """Writes a part of a scratch file. Threads and processes may all write the same bytes."""
+        position = self.start
+        for chunk in chunks:
+            rest = memoryview(chunk)
+            while rest:
+                written = os.pwrite(self.data.fileno(), rest, position)
+                rest, position = rest[written:], position + written
 
     def head(self) -> bytes:
         """Enough to tell the format by."""
@@ -138,7 +190,7 @@ class Parsed(Source):
 
 
 def changed_since_opened(name: str) -> FormatError:
-    return FormatError(f"{name}: the file has changed since it was opened. Open it again")
+    return FormatError(f"{name}: {_no_longer_there('changed')}")
 
 
 def _reopen(place: str | Url, fingerprint: Any) -> Source:

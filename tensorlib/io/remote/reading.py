@@ -128,6 +128,19 @@ class RemoteFile:
             raise
         self.require_unchanged()
 
+    @property
+    def is_copied(self) -> bool:
+        """True if it holds the descriptor of a local copy."""
+        return self._copy is not None
+
+    def chunks_of_copy(self) -> Iterator[bytes]:
+        for span in _requests([(0, self.size)]):
+            yield from self._get([span])
+
+    def forget_fetched(self) -> None:
+        """Frees what was kept for the parser."""
+        self._windows, self._expected = [], []
+
     def expect(self, ranges: Iterable[Range]) -> None:
         """Fetches together what many calls of ``read`` will ask for."""
         within = sorted(
