@@ -20,6 +20,7 @@ import files
 import large_files
 import loaders
 import other_formats
+import ragged_rows
 import scale_out
 import sizes
 import torch
@@ -31,6 +32,7 @@ TOPICS = [
     copies,
     batches,
     loaders,
+    ragged_rows,
     arithmetic,
     files,
     large_files,
