@@ -75,7 +75,7 @@ def open_one(folder: Path) -> Speed:
     return Speed("open a file of 15,000 tensors, read one", seconds, ["safetensors"], 10)
 
 
-def random_rows(folder: Path) -> Speed:
+def random_rows(folder: Path) -> Speeds:
     rng = np.random.default_rng(0)
     data = rng.random((250_000, 1000), np.float32)
     tl.save({"x": data}, folder / "a.tl")
@@ -104,7 +104,9 @@ def random_rows(folder: Path) -> Speed:
         }
         seconds = race(calls, 15, prepare=draw)
     work = "1,000 random rows of 1,000 float32 out of a 1 GB file"
-    return Speed(work, seconds, ["h5py", "h5py, row by row"], 2)
+    with_h5py = Speed("against h5py", seconds, ["h5py", "h5py, row by row"], 2)
+    with_mapping = Speed("against a mapping, which verifies nothing", seconds, ["NumPy mmap"], 0.6)
+    return Speeds(work, [with_h5py, with_mapping])
 
 
 def _forget(path: Path) -> None:

@@ -119,10 +119,11 @@ class Concatenated(Derived):
             row = getattr(error, "row", None) if number is None else number
             if row is None:
                 raise
-            raise _about(self._table[row], str(error)) from None
+            raise about_part(self._table[row], str(error)) from None
 
 
-def _about(info: TensorInfo, problem: str) -> FormatError:
+def about_part(info: TensorInfo, problem: str) -> FormatError:
+    """Names its file. Having a row makes the reader put the tensor's path in the text."""
     error = FormatError(info.source.label + problem)
     vars(error)["row"] = info.number
     return error

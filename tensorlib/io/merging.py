@@ -2,17 +2,22 @@
 
 import copy
 from collections.abc import Callable
+from itertools import starmap
 from typing import Any
 
 from .._core import FormatError, TensorInfo
 from . import quantized, trees
 from .concatenated import concatenated
-from .contents import Contents
+from .contents import Contents, named
+from .joined_offsets import joined_offsets
+from .ragged_checks import damage, fault_of
 from .records import PARTS, Record
+from .reducing import is_ragged_record, ragged_record
 from .sources import Parsed
 from .trees import Unsupported
 
 _MOST_REPEATED = 1 << 17  # values that the first file's tree holds in several places
+_ONLY_TENSORS = "Tensors with rows are joined, and all else must be the same in every file"
 
 _Path = tuple[Any, ...]
 
@@ -48,7 +53,7 @@ class Merger:
         self._add(self._template, contents.tree(), (), contents)
 
     def tree(self) -> Any:
-        return self._finished(self._template)
+        return self._finished(self._template, ())
 
     def _template_of(self, node: Any, can_join: bool) -> Any:
         if type(node) is TensorInfo:
@@ -60,11 +65,13 @@ class Merger:
         if self._repeated > _MOST_REPEATED:
             raise FormatError(f"its tree repeats over {_MOST_REPEATED} values, which is the limit")
         can_join = can_join and not _is_opaque(node)
-        return _with_members(node, lambda member: self._template_of(member, can_join))
+        return _with_members(node, lambda _, member: self._template_of(member, can_join))
 
     def _add(self, template: Any, node: Any, path: _Path, contents: Contents) -> None:
         if (kind := _kind(node)) != _kind(template):
             raise self._differs(path, f"is {kind}", f"it is {_kind(template)}")
+        if is_ragged_record(node) and (fault := fault_of(node)):
+            raise damage(fault, list(path))
         if type(template) is _Column:
             self._add_tensor(template.infos, node, path)
         elif type(template) is _Constant:
@@ -81,8 +88,8 @@ class Merger:
             for at, member in enumerate(template):
                 self._add(member, node[at], (*path, at), contents)
         elif type(node) is not Unsupported and not _is_equal(node, template):
-            found, expected = (f"is {trees.brief(value)}" for value in (node, template))
-            raise self._differs(path, found, f"it {expected}. {_ONLY_TENSORS}")
+            theirs = f"it is {trees.brief(template)}. {_ONLY_TENSORS}"
+            raise self._differs(path, f"is {trees.brief(node)}", theirs)
 
     def _add_tensor(self, infos: list[TensorInfo], info: TensorInfo, path: _Path) -> None:
         first = infos[0] if infos else info
@@ -119,7 +126,7 @@ class Merger:
         place = trees.place_text(list(path))
         return FormatError(f"{place} {found}, but in {self._first_name} {expected}")
 
-    def _finished(self, template: Any) -> Any:
+    def _finished(self, template: Any, path: _Path) -> Any:
         if type(template) is _Constant:
             return TensorInfo(Parsed(template.data or b""), 0, template.dtype, template.shape)
         if type(template) is _Column:
@@ -127,12 +134,16 @@ class Merger:
             if infos not in self._joined:  # or else it is tied to another, in every file
                 self._joined[infos] = concatenated(infos)
             return self._joined[infos]
+        if is_ragged_record(template) and type(template["values"]) is _Column:
+            values = self._finished(template["values"], path)
+            try:
+                offsets = joined_offsets(template["offsets"].infos, template["values"].infos)
+            except FormatError as error:
+                raise named(error, trees.path_text([*path, "offsets"])) from None
+            return ragged_record(values, offsets)
         if isinstance(template, dict | list | tuple):
-            return _with_members(template, self._finished)
+            return _with_members(template, lambda key, node: self._finished(node, (*path, key)))
         return template
-
-
-_ONLY_TENSORS = "Tensors with rows are joined, and all else must be the same in every file"
 
 
 def _is_opaque(node: Any) -> bool:
@@ -163,9 +174,11 @@ def _by_key(mapping: dict[Any, Any]) -> dict[Any, Any]:
     return {(k if type(k) in (str, int) else (repr(k),)): v for k, v in mapping.items()}
 
 
-def _with_members(container: Any, change: Callable[[Any], Any]) -> Any:
+def _with_members(container: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """A copy, with what ``change`` makes of each key and its member."""
+    members = starmap(change, trees.members(container))
     if not isinstance(container, dict):
-        return type(container)(map(change, container))
+        return type(container)(members)
     result = copy.copy(container)
-    trees.set_items(result, zip(container, map(change, container.values()), strict=True))
+    trees.set_items(result, zip(container, members, strict=True))
     return result

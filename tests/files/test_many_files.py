@@ -274,3 +274,30 @@ def test_more_files_than_descriptors_also_in_a_forked_child():
         sys.exit(child and os.waitpid(child, 0)[1] != 0)
     """
     subprocess.run([sys.executable, "-c", code, *files], check=True)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_ragged_rows_are_joined(seed):
+    rng, rows, files = np.random.default_rng(seed), [], []
+    for at, count in enumerate(rng.choice([0, 0, 1, 40], 6)):
+        lengths = rng.integers(0, 9 if at % 3 else 1, count)
+        values, offsets = rng.random((lengths.sum(), 2)), np.cumsum([0, *lengths])
+        rows += np.split(values, offsets)[1:-1]
+        files.append(write({"r": tl.Ragged(values, offsets)}, f"{at}", ["tl", "zstd"][at % 2]))
+    f, rows = tl.open(files), [row.tolist() for row in rows]
+    picked = rng.permutation(len(rows))[:20]
+    assert pickle.loads(pickle.dumps(f["r"]))[picked].tolist() == [rows[i] for i in picked]
+    assert f["r"][1:-1].tolist() == rows[1:-1]
+    tl.save(f, "all.tl")
+    for whole in (f["r"].read(), tl.load(files)["r"], tl.load("all.tl")["r"]):
+        assert whole.tolist() == rows
+    assert [row for batch in tl.batches(f, 7) for row in batch["r"].tolist()] == rows
+
+
+@pytest.mark.parametrize("offsets", [[1, 2, 3], [0, 1, 2], [0, 4, 3], [0, -1, 3], [0], [[0, 3]]])
+def test_offsets_never_reach_into_another_file(offsets):
+    good = write({"r": tl.ragged([[1, 2], [3]])}, "good")
+    fields = {"values": tl.arange(3), "offsets": tl.tensor(offsets)}
+    bad = write({"r": tl.Record("tensorlib.Ragged", fields)}, "bad")
+    with pytest.raises(tl.FormatError, match=r"bad: .*\['r'\].* damaged"):
+        tl.open([good, bad, good])["r"][[2]]
