@@ -20,7 +20,7 @@ class _JoinedOffsets(Concatenated):
         counts = np.array([info.shape[0] - 1 for info in infos])
         counts[-1] += 1
         used = np.flatnonzero(counts)
-        super().__init__([infos[at] for at in used], counts[used].tolist())
+        super().__init__([infos[at] for at in used.tolist()], counts[used].tolist())
         self._totals, self._bases = totals[used], (totals.cumsum() - totals)[used]
 
     def read_slice(self, picks: list[Picks], target: Tensor) -> None:

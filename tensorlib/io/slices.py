@@ -222,7 +222,7 @@ def _range_of(item: Any, extent: int) -> range:
 
 def row_numbers(item: Any, extent: int) -> np.ndarray[Any, Any]:
     """A checked copy, with no negative number in it."""
-    rows = np.array(item, order="C")
+    rows = _own_array(item)
     if rows.dtype.kind == "b":
         if rows.shape != (extent,):
             raise IndexError(f"a mask of shape {rows.shape} does not match {extent} rows")
@@ -243,7 +243,7 @@ def row_numbers(item: Any, extent: int) -> np.ndarray[Any, Any]:
 
 def checked_ranges(starts: Any, stops: Any, extent: int) -> tuple[Numbers, Numbers]:
     """The starts and lengths of those that are not empty, as copies."""
-    starts, stops = np.array(starts), np.array(stops)
+    starts, stops = _own_array(starts), _own_array(stops)
     if starts.ndim != 1 or starts.shape != stops.shape:
         raise ValueError(
             "read_ranges takes two vectors of one length, "
@@ -264,3 +264,8 @@ def checked_ranges(starts: Any, stops: Any, extent: int) -> tuple[Numbers, Numbe
     if lengths.sum(dtype=np.float64) >= 2.0**62:
         raise ValueError("read_ranges: the ranges have too many rows in all")
     return (starts, lengths) if lengths.all() else (starts[lengths > 0], lengths[lengths > 0])
+
+
+def _own_array(given: Any) -> np.ndarray[Any, Any]:
+    """A copy, which no other thread can change once it is checked. A masked array is refused."""
+    return np.array(given if type(given) is list else _core.plain(given), order="C")

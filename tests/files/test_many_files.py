@@ -12,17 +12,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from dcp_folders import by_rows, write_as_pytorch
 
 import tensorlib as tl
 
-KINDS = ["tl", "zstd", "npz", "deflate", "odd", "safetensors", "pt", "stream", "shards"]
+KINDS = ["tl", "zstd", "npz", "deflate", "odd", "safetensors", "pt", "stream", "shards", "dcp"]
 
 
 def write(tree, name, kind="tl"):
     """Returns what to open."""
     if kind == "stream":
         return io.BytesIO(tl.dumps(tree))
-    if kind == "shards":
+    if kind == "dcp":
+        write_as_pytorch(Path(name), {key: by_rows(array) for key, array in tree.items()})
+    elif kind == "shards":
         name += ".safetensors.index.json"
         tl.save(tree, name, max_shard_size=100)
     elif kind in ("deflate", "odd"):
@@ -264,13 +267,13 @@ def test_threads_share_a_reader():
 
 
 def test_more_files_than_descriptors_also_in_a_forked_child():
-    files, _ = dataset([2] * 120, ["tl", "safetensors", "deflate", "pt"])
+    files, _ = dataset([2] * 180, ["tl", "safetensors", "deflate", "pt", "shards", "dcp"])
     code = """if True:
         import os, resource, sys, tensorlib as tl
         resource.setrlimit(resource.RLIMIT_NOFILE, (28, 28))
         y = tl.open(sys.argv[1:])["y"]
         child = os.fork()
-        assert y[::-1].tolist() == list(range(240))[::-1] == y.read().tolist()[::-1]
+        assert y[::-1].tolist() == list(range(360))[::-1] == y.read().tolist()[::-1]
         sys.exit(child and os.waitpid(child, 0)[1] != 0)
     """
     subprocess.run([sys.executable, "-c", code, *files], check=True)

@@ -86,6 +86,8 @@ def test_bad_rows_are_refused():
     for rows in ([6], [-7], [0.5], [True]):
         with pytest.raises(IndexError):
             lazy.take(rows)
+    with pytest.raises(TypeError, match="mask"):
+        lazy.take(np.ma.array([0, 1], mask=[True, False]))
     with pytest.raises(IndexError, match="0-d"):
         stored(np.array(1), "tl").take([0])
 

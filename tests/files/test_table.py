@@ -158,6 +158,14 @@ def test_a_lazy_tensor_that_has_travelled_still_has_its_name_and_holds_nothing_o
         "table.read_runs(0, tl.tensor([0]), [-1], tl.empty(2, 'u1'))",
         "table.read_runs(0, tl.tensor([-1, 0]), [], tl.empty(2, 'u1'))",
         "table.read_runs(0, tl.tensor([0]), [], tl.empty(2, 'u1'))",
+        "table.read_ranges(1, tl.tensor([0]), 1, None, tl.empty(2, 'u1'))",
+        "table.read_ranges(0, tl.tensor([3]), 2, None, tl.empty(2, 'u1'))",
+        "table.read_ranges(0, tl.tensor([-1]), 2, None, tl.empty(2, 'u1'))",
+        "table.read_ranges(0, tl.tensor([2]), 2**63 - 1, None, tl.empty(2, 'u1'))",
+        "table.read_ranges(0, tl.tensor([0, 0]), 2, None, tl.empty(3, 'u1'))",
+        "table.read_ranges(0, tl.tensor([0]), 1, tl.tensor([-1]), tl.empty(2, 'u1'))",
+        "table.read_ranges(0, tl.tensor([0]), 1, None, tl.empty((2, 2), 'u1'))",
+        "table.read_ranges(0, tl.tensor([0]), 2, None, tl.empty(2, 'u1')[::-1])",
     ],
 )
 def test_the_table_checks_every_number_whatever_a_format_says(call):
