@@ -148,12 +148,14 @@ tl_status tl_plan_slice(tl_plan *plan, tl_slice slice, const tl_array *target, t
                           row->offset + slice.stop * elements * stored_size, slice.row,
                           .to = target->data + slice.place * elements * size};
     plan->is_partial = true;
-    tl_request *last = request_count(plan) ? tl_plan_request(plan, request_count(plan) - 1) : NULL;
-    if (last && last->row == request.row && last->end == request.begin &&
-        last->to + (last->end - last->begin) / stored_size * size == request.to) {
-        last->end = request.end;
-        plan->nbytes += request.end - request.begin;
-        return TL_OK;
+    if (request_count(plan)) {
+        tl_request *last = tl_plan_request(plan, request_count(plan) - 1);
+        if (last->row == request.row && last->end == request.begin &&
+            last->to + (last->end - last->begin) / stored_size * size == request.to) {
+            last->end = request.end;
+            plan->nbytes += request.end - request.begin;
+            return TL_OK;
+        }
     }
     if (find_flat_unpacker(plan, row, target, &request.unpacker, error)) return error->status;
     return add_request(plan, request, error);
