@@ -53,7 +53,7 @@ test-s3: .venv/built .venv/has-peers
 
 # ROWS picks some of the work, and CHART names an SVG file to draw it in.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
-bench: .venv/built .venv/has-peers $(if $(filter threads,$(or $(ROWS),threads)),$(FREE)/built)
+bench: .venv/built .venv/has-bench $(if $(filter threads,$(or $(ROWS),threads)),$(FREE)/built)
 	FREE_VENV_PYTHON=$(FREE)/bin/python $(BENCH) benchmarks/run.py $(ROWS) $(if $(CHART),--chart $(CHART))
 
 sweep: .venv/built .venv/has-peers

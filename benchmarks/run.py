@@ -21,6 +21,7 @@ import free_threads
 import large_files
 import loaders
 import other_formats
+import ragged_rows
 import scale_out
 import sizes
 import torch
@@ -32,6 +33,7 @@ TOPICS = [
     copies,
     batches,
     loaders,
+    ragged_rows,
     arithmetic,
     files,
     large_files,
