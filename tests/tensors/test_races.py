@@ -106,8 +106,9 @@ def test_a_short_read_neither_stops_a_storage_that_grows_nor_sees_freed_memory()
     t = tl.full(SHORT, MARK, "f2")
 
     def move():
-        t.resize_(SHORT + 1).resize_(SHORT).shrink_to_fit()
-        tl.full(SHORT, -1, "f2")
+        t.resize_(SHORT + 1)
+        tl.full(SHORT, -1, "f2")  # takes over the old memory, if that was freed too soon
+        t.resize_(SHORT).shrink_to_fit()
 
     def keep_reading():
         with np.errstate(all="ignore"):
