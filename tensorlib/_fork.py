@@ -21,20 +21,20 @@ _PACKAGES = {
 }
 
 
-def _importing_threads() -> set[int]:
-    """The import locks say who they are. Without the GIL, reading others' frames can crash."""
+def _are_others_importing() -> bool:
+    """The import locks tell. Without the GIL, reading others' frames can crash."""
     threads = set()
     for name, reference in sys.modules["_frozen_importlib"]._module_locks.copy().items():
         package = str(name).partition(".")[0]
         if package in _PACKAGES or package in sys.stdlib_module_names:
             threads.add(getattr(reference(), "owner", None))
     others = threads - {None, get_ident()}
-    return others & sys._current_frames().keys() if others else set()  # a fork leaves dead owners
+    return bool(others and others & sys._current_frames().keys())  # a fork leaves dead owners
 
 
 def _wait_for_imports() -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while _importing_threads() and time.monotonic() < deadline:
+    while _are_others_importing() and time.monotonic() < deadline:
         time.sleep(0.001)
 
 

@@ -52,7 +52,8 @@ static _Atomic int64_t *own_tally(void) {
 /* Returns what is to be counted now. */
 static int64_t gather(int64_t change) {
     _Atomic int64_t *tally = own_tally();
-    return llabs(*tally += change) > MOST_IN_TALLY ? atomic_exchange(tally, 0) : 0;
+    const int64_t gathered = atomic_fetch_add(tally, change) + change;
+    return llabs(gathered) > MOST_IN_TALLY ? atomic_exchange(tally, 0) : 0;
 }
 #endif
 

@@ -4,7 +4,7 @@ import os
 import random
 import sys
 import threading
-from collections import Counter
+from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -103,11 +103,11 @@ def test_every_member_is_called_while_its_tensor_is_resized():
 
 
 def test_a_short_read_neither_stops_a_storage_that_grows_nor_sees_freed_memory():
-    t = tl.full(SHORT, MARK, "f2")
+    t, others = tl.full(SHORT, MARK, "f2"), deque(maxlen=500)
 
     def move():
         t.resize_(SHORT + 1)
-        tl.full(SHORT, -1, "f2")  # takes over the old memory, if that was freed too soon
+        others.append(tl.full(SHORT, -1, "f2"))  # in the old memory, if that was freed too soon
         t.resize_(SHORT).shrink_to_fit()
 
     def keep_reading():

@@ -162,7 +162,9 @@ const tl_py_dispatch *tl_py_find_dispatch(tl_py_state *state, tl_py_function fun
     known_dispatch *table = state->dispatches[function].by_types;
     if (!table && !(table = add_table(state, function, places))) return NULL;
     const tl_py_dispatch *dispatch = table[place];
-    if (!dispatch && (dispatch = add_dispatch(state, function, types))) table[place] = dispatch;
+    if (dispatch) return dispatch;
+    dispatch = add_dispatch(state, function, types);
+    if (dispatch) table[place] = dispatch;
     return dispatch;
 }
 
