@@ -3,47 +3,10 @@ import threading
 
 import numpy as np
 import pytest
+from dlpack_abi import USED, VERSIONED, Managed, Producer, capsule_pointer
 from support import DTYPES, NUMPY_DTYPES, assert_same, random_view, run_python
 
 import tensorlib as tl
-
-Deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-VERSIONED, USED = b"dltensor_versioned", b"used_dltensor_versioned"
-
-new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
-    ("PyCapsule_New", ctypes.pythonapi)
-)
-capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class Managed(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_uint32) for name in ("major", "minor")),
-        ("context", ctypes.c_void_p),
-        ("deleter", Deleter),
-        ("flags", ctypes.c_uint64),
-        ("data", ctypes.c_void_p),
-        *((name, ctypes.c_int32) for name in ("device_type", "device_id", "ndim")),
-        *((name, ctypes.c_uint8) for name in ("code", "bits")),
-        ("lanes", ctypes.c_uint16),
-        *((name, ctypes.POINTER(ctypes.c_int64)) for name in ("shape", "strides")),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-class Producer:
-    """Exports int32 [[1, 2], [3, 4]] with null strides and a byte offset, unless told otherwise."""
-
-    def __init__(self, **fields):
-        self.memory, self.deletions = np.arange(6, dtype="i4"), []
-        usual = {"major": 1, "device_type": 1, "ndim": 2, "bits": 32, "lanes": 1, "byte_offset": 4}
-        usual |= {"data": self.memory.ctypes.data, "shape": (ctypes.c_int64 * 2)(2, 2)}
-        self.managed = Managed(deleter=Deleter(self.deletions.append), **usual | fields)
-
-    def __dlpack__(self, **keywords):
-        return new_capsule(ctypes.addressof(self.managed), VERSIONED, None)
 
 
 class OldProducer:

@@ -13,6 +13,7 @@
 typedef struct tl_py_lease {
     tl_storage *storage;
     struct tl_py_lease *next;
+    PyObject *numbers; /* NULL, or a dict in which each bytes object is its own key */
 } lease;
 
 /* The caller sets the dims, and the storage before anything else can fail. */
@@ -88,6 +89,7 @@ static void tensor_dealloc(tl_tensor *self) {
         lease *ended = self->leases;
         self->leases = ended->next;
         tl_storage_end_lease(ended->storage);
+        Py_XDECREF(ended->numbers);
         PyMem_Free(ended);
     }
     tl_py_release_storage(self->storage);
@@ -205,12 +207,30 @@ bool tl_py_lease(tl_tensor *tensor) {
     if (!tensor->leases || tensor->leases->storage != tensor->storage) {
         lease *added = PyMem_Malloc(sizeof *added);
         if (!added) return PyErr_NoMemory();
-        *added = (lease){tensor->storage, tensor->leases};
+        *added = (lease){tensor->storage, tensor->leases, NULL};
         tensor->leases = added;
         tl_storage_lease(tensor->storage);
     }
     tl_storage_mark_leased(tensor->storage);
     return true;
+}
+
+int64_t *tl_py_lease_with(tl_tensor *tensor, const int64_t *numbers, int count) {
+    if (!tl_py_lease(tensor)) return NULL;
+    lease *held = tensor->leases;
+    if (!held->numbers) {
+        PyObject *created = PyDict_New(); /* which may run Python code that gets here first */
+        if (!created) return NULL;
+        if (held->numbers)
+            Py_DECREF(created);
+        else
+            held->numbers = created;
+    }
+    PyObject *copy =
+        PyBytes_FromStringAndSize((const char *)numbers, count * (Py_ssize_t)sizeof *numbers);
+    PyObject *kept = copy ? PyDict_SetDefault(held->numbers, copy, copy) : NULL;
+    Py_XDECREF(copy);
+    return kept ? (int64_t *)PyBytes_AS_STRING(kept) : NULL;
 }
 
 bool tl_py_check_writable(const tl_tensor *tensor) {

@@ -112,6 +112,10 @@ void tl_py_swap_contents(tl_tensor *tensor, tl_tensor *other);
 /* Keeps the addresses that `tensor` has now from being reused for as long as it lives. */
 bool tl_py_lease(tl_tensor *tensor);
 
+/* The same, and returns a copy of `numbers` that lasts as long. Equal copies share their memory.
+ * Python code may run, once the lease is taken. */
+int64_t *tl_py_lease_with(tl_tensor *tensor, const int64_t *numbers, int count);
+
 bool tl_py_check_writable(const tl_tensor *tensor);
 
 #endif

@@ -3,33 +3,6 @@
 #include "core/views.h"
 #include "python/base/copying.h"
 
-typedef struct {
-    void *data;
-    int32_t device_type, device_id, ndim;
-    uint8_t code, bits;
-    uint16_t lanes;
-    int64_t *shape, *strides; /* strides count elements */
-    uint64_t byte_offset;
-} dl_tensor;
-
-typedef struct dl_legacy {
-    dl_tensor tensor;
-    void *context;
-    void (*deleter)(struct dl_legacy *);
-} dl_legacy;
-
-typedef struct dl_versioned {
-    uint32_t major, minor;
-    void *context;
-    void (*deleter)(struct dl_versioned *);
-    uint64_t flags;
-    dl_tensor tensor;
-} dl_versioned;
-
-enum { DEVICE_CPU = 1, DEVICE_CUDA_HOST = 3, DEVICE_ROCM_HOST = 11 };
-enum { FLAG_READONLY = 1, FLAG_COPIED = 2 };
-enum { MINOR_VERSION = 1 }; /* the first with float8 */
-
 static const char LEGACY[] = "dltensor", VERSIONED[] = "dltensor_versioned";
 
 /* Our export holds no Python object, so its deleter works on any thread and after finalisation. */
@@ -74,10 +47,10 @@ static void destroy_unused_capsule(PyObject *capsule) {
         delete_our_legacy(PyCapsule_GetPointer(capsule, LEGACY));
 }
 
-static const char *obstacle_to_export(const tl_tensor *self, bool versioned) {
+static const char *obstacle_to_export(const tl_tensor *self, bool has_flags) {
     tl_array array = tl_py_array(self);
-    if (self->flags & TL_READONLY && !versioned)
-        return "it is read-only, which a legacy capsule cannot say. Use clone()";
+    if (self->flags & TL_READONLY && !has_flags)
+        return "it is read-only, which a legacy capsule or a bare DLTensor cannot say. Use clone()";
     for (int axis = 0; axis < array.ndim && tl_py_count(self); axis++) {
         if (array.shape[axis] == 1) continue;
         if (array.strides[axis] < 0)
@@ -88,36 +61,55 @@ static const char *obstacle_to_export(const tl_tensor *self, bool versioned) {
     return NULL;
 }
 
+bool tl_py_check_dlpack_export(const tl_tensor *tensor, bool has_flags) {
+    const char *obstacle = obstacle_to_export(tensor, has_flags);
+    return !obstacle ||
+           tl_py_fail(PyExc_BufferError,
+                      "cannot export shape %s with strides %s by DLPack: %s, or pass "
+                      "copy=True to from_dlpack()",
+                      tl_py_shape_text(tensor).text,
+                      tl_tuple(tensor->ndim, tl_py_array(tensor).strides).text, obstacle);
+}
+
+dl_tensor tl_py_dlpack_describe(const tl_array *array, int64_t *dims) {
+    const int ndim = array->ndim, itemsize = tl_itemsize(array->dtype);
+    for (int axis = 0; axis < ndim; axis++) {
+        dims[axis] = array->shape[axis];
+        /* A stride that is still negative here is never used. */
+        dims[ndim + axis] = array->strides[axis] < 0 ? 1 : array->strides[axis] / itemsize;
+    }
+    return (dl_tensor){.data = tl_array_nbytes(array) ? array->data : NULL,
+                       .device_type = DL_CPU,
+                       .ndim = ndim,
+                       .code = tl_dtypes[array->dtype].dlpack_code,
+                       .bits = (uint8_t)(8 * itemsize),
+                       .lanes = 1,
+                       .shape = dims,
+                       .strides = dims + ndim};
+}
+
+dl_versioned *tl_py_dlpack_lend(tl_storage *storage, const tl_array *array, uint64_t flags) {
+    export *managed = malloc(sizeof *managed + 2 * (size_t)array->ndim * sizeof(int64_t));
+    if (!managed) return NULL;
+    const dl_tensor tensor = tl_py_dlpack_describe(array, managed->dims);
+    managed->versioned = (dl_versioned){
+        DL_MAJOR_VERSION, DL_MINOR_VERSION, storage, delete_our_versioned, flags, tensor};
+    tl_storage_lend(storage);
+    return &managed->versioned;
+}
+
 static PyObject *make_capsule(const tl_tensor *self, bool versioned, bool copied) {
     const tl_array array = tl_py_array(self);
-    const int ndim = array.ndim, itemsize = tl_itemsize(array.dtype);
-    export *managed = malloc(sizeof *managed + 2 * (size_t)ndim * sizeof(int64_t));
+    uint64_t flags = (self->flags & TL_READONLY ? DL_READONLY : 0) | (copied ? DL_COPIED : 0);
+    export *managed = (export *)tl_py_dlpack_lend(self->storage, &array, flags);
     if (!managed) return PyErr_NoMemory();
-    for (int axis = 0; axis < ndim; axis++) {
-        managed->dims[axis] = array.shape[axis];
-        /* A stride that is still negative here is never used. */
-        managed->dims[ndim + axis] = array.strides[axis] < 0 ? 1 : array.strides[axis] / itemsize;
+    if (!versioned) {
+        const dl_legacy legacy = {managed->versioned.tensor, self->storage, delete_our_legacy};
+        managed->legacy = legacy;
     }
-    dl_tensor tensor = {.data = tl_py_count(self) ? array.data : NULL,
-                        .device_type = DEVICE_CPU,
-                        .ndim = ndim,
-                        .code = tl_dtypes[array.dtype].dlpack_code,
-                        .bits = (uint8_t)(8 * itemsize),
-                        .lanes = 1,
-                        .shape = managed->dims,
-                        .strides = managed->dims + ndim};
-    uint64_t flags = (self->flags & TL_READONLY ? FLAG_READONLY : 0) | (copied ? FLAG_COPIED : 0);
-    if (versioned)
-        managed->versioned =
-            (dl_versioned){1, MINOR_VERSION, self->storage, delete_our_versioned, flags, tensor};
-    else
-        managed->legacy = (dl_legacy){tensor, self->storage, delete_our_legacy};
     PyObject *capsule =
         PyCapsule_New(managed, versioned ? VERSIONED : LEGACY, destroy_unused_capsule);
-    if (capsule)
-        tl_storage_lend(self->storage);
-    else
-        free(managed);
+    if (!capsule) (versioned ? call_versioned_deleter : call_legacy_deleter)(managed);
     return capsule;
 }
 
@@ -165,7 +157,7 @@ static PyObject *dlpack(tl_tensor *self, TL_PY_ARGS) {
     static const tl_py_signature signature = {
         "__dlpack__", 0, 0, {"stream", "max_version", "dl_device", "copy"}};
     PyObject *values[4];
-    int64_t version[2] = {0, 0}, device[2] = {DEVICE_CPU, 0};
+    int64_t version[2] = {0, 0}, device[2] = {DL_CPU, 0};
     tl_py_copy_mode mode;
     if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
         !parse_pair("max_version", values[1], version) ||
@@ -173,7 +165,7 @@ static PyObject *dlpack(tl_tensor *self, TL_PY_ARGS) {
         return NULL;
     if (tl_py_given(values[0]))
         return PyErr_Format(PyExc_ValueError, "stream must be None on the CPU, not %R", values[0]);
-    if (device[0] != DEVICE_CPU || device[1] != 0)
+    if (device[0] != DL_CPU || device[1] != 0)
         return PyErr_Format(PyExc_BufferError, "cannot export to device %R: only the CPU, (1, 0)",
                             values[2]);
     const bool versioned = version[0] >= 1;
@@ -184,30 +176,29 @@ static PyObject *dlpack(tl_tensor *self, TL_PY_ARGS) {
             tl_py_guard_copy(self->state, "torch.from_dlpack", "its memory is read-only");
         return allowed ? capsule_of_copy(compact_copy(self), versioned) : NULL;
     }
-    const char *obstacle = obstacle_to_export(self, versioned);
-    if (!obstacle) return make_capsule(self, versioned, false);
-    return tl_py_fail(PyExc_BufferError,
-                      "cannot export shape %s with strides %s by DLPack: %s, or pass copy=True",
-                      tl_py_shape_text(self).text,
-                      tl_tuple(self->ndim, tl_py_array(self).strides).text, obstacle);
+    return tl_py_check_dlpack_export(self, versioned) ? make_capsule(self, versioned, false) : NULL;
 }
 
 static PyObject *dlpack_device(tl_tensor *self, PyObject *unused) {
-    return Py_BuildValue("(ii)", DEVICE_CPU, 0);
+    return Py_BuildValue("(ii)", DL_CPU, 0);
+}
+
+tl_dtype tl_py_dlpack_dtype(const dl_tensor *tensor) {
+    for (tl_dtype dtype = 0; dtype < TL_DTYPE_COUNT && tensor->lanes == 1; dtype++)
+        if (tl_dtypes[dtype].dlpack_code == tensor->code && 8 * tl_itemsize(dtype) == tensor->bits)
+            return dtype;
+    return TL_NO_DTYPE;
 }
 
 static bool read_layout(tl_py_state *state, const dl_tensor *tensor, tl_layout *layout) {
-    if (tensor->device_type != DEVICE_CPU && tensor->device_type != DEVICE_CUDA_HOST &&
-        tensor->device_type != DEVICE_ROCM_HOST)
+    if (tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST &&
+        tensor->device_type != DL_ROCM_HOST)
         return tl_py_fail(PyExc_BufferError,
                           "cannot import from DLPack device type %d: move the "
                           "data to the CPU first",
                           tensor->device_type);
-    tl_dtype dtype = 0;
-    while (dtype < TL_DTYPE_COUNT &&
-           (tl_dtypes[dtype].dlpack_code != tensor->code || 8 * tl_itemsize(dtype) != tensor->bits))
-        dtype++;
-    if (dtype == TL_DTYPE_COUNT || tensor->lanes != 1)
+    const tl_dtype dtype = tl_py_dlpack_dtype(tensor);
+    if (dtype == TL_NO_DTYPE)
         return tl_py_fail(PyExc_TypeError,
                           "a tensor cannot hold the DLPack type with code %d, %d "
                           "bits and %d lanes",
@@ -250,6 +241,27 @@ static bool refuses_writers(PyObject *producer) {
     return refuses;
 }
 
+static bool check_version(const dl_versioned *managed) {
+    return managed->major == DL_MAJOR_VERSION ||
+           tl_py_fail(PyExc_BufferError, "cannot import DLPack version %u: only 1.x is known",
+                      managed->major);
+}
+
+static tl_tensor *wrap_versioned(tl_py_import *import, dl_versioned *managed,
+                                 void (*release)(void *managed)) {
+    return wrap_managed(import, &managed->tensor, managed->flags & DL_READONLY,
+                        managed->deleter == delete_our_versioned ? managed->context : NULL,
+                        (tl_owner){release, managed, .may_leave = managed->flags & DL_COPIED});
+}
+
+/* Uses up `managed`, whose version is known. */
+static tl_tensor *consume_versioned(tl_py_import *import, dl_versioned *managed) {
+    const bool is_copy = managed->flags & DL_COPIED;
+    tl_tensor *tensor = wrap_versioned(import, managed, release_versioned);
+    if (tensor && is_copy && !permit_producers_copy(import)) Py_CLEAR(tensor);
+    return tensor;
+}
+
 static tl_tensor *consume(tl_py_import *import, PyObject *capsule, PyObject *producer) {
     const bool readonly = PyCapsule_IsValid(capsule, LEGACY) && refuses_writers(producer);
     if (PyCapsule_IsValid(capsule, LEGACY)) {
@@ -263,17 +275,52 @@ static tl_tensor *consume(tl_py_import *import, PyObject *capsule, PyObject *pro
         return (tl_tensor *)PyErr_Format(PyExc_ValueError, "%R is not an unused DLPack capsule",
                                          capsule);
     dl_versioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
-    if (managed->major != 1) /* the capsule's destructor still calls the deleter */
-        return tl_py_fail(PyExc_BufferError, "cannot import DLPack version %u: only 1.x is known",
-                          managed->major);
+    if (!check_version(managed)) return NULL; /* the capsule's destructor still calls the deleter */
     PyCapsule_SetName(capsule, "used_dltensor_versioned");
-    const bool is_copy = managed->flags & FLAG_COPIED;
-    tl_tensor *tensor =
-        wrap_managed(import, &managed->tensor, managed->flags & FLAG_READONLY,
-                     managed->deleter == delete_our_versioned ? managed->context : NULL,
-                     (tl_owner){release_versioned, managed, .may_leave = is_copy});
-    if (tensor && is_copy && !permit_producers_copy(import)) Py_CLEAR(tensor);
+    return consume_versioned(import, managed);
+}
+
+static void release_nothing(void *managed) {}
+
+tl_tensor *tl_py_adopt_dlpack(tl_py_state *state, dl_versioned *managed) {
+    tl_py_import import = {state, "from_dlpack", TL_COPY_IF_NEEDED, .hint = TL_NO_DTYPE};
+    if (!check_version(managed)) return NULL;
+    tl_tensor *tensor = tl_py_align(&import, wrap_versioned(&import, managed, release_nothing));
+    if (!(tensor = tl_py_finish_import(&import, tensor))) return NULL;
+    tl_owner *owner = &tensor->storage->owner;
+    if (owner->release == release_nothing) {
+        owner->release = release_versioned;
+        owner->may_leave |= tl_py_count(tensor) == 0; /* there is nothing to share */
+    } else { /* it is a copy, or a view of one of our storages */
+        release_versioned(managed);
+    }
     return tensor;
+}
+
+/* An inherited table does not count, since it would bypass whatever the subclass changes. */
+static const dl_table *table_of(PyTypeObject *type) {
+    PyObject *name = type->tp_dict ? PyUnicode_FromString(DL_TABLE_ATTRIBUTE) : NULL;
+    const bool has_one = name && PyDict_Contains(type->tp_dict, name) > 0;
+    PyObject *capsule = has_one ? PyObject_GetItem(type->tp_dict, name) : NULL;
+    const dl_table *table = capsule ? PyCapsule_GetPointer(capsule, DL_TABLE_CAPSULE) : NULL;
+    Py_XDECREF(capsule);
+    Py_XDECREF(name);
+    while (table && table->major != DL_MAJOR_VERSION) table = table->older;
+    return table;
+}
+
+/* NULL, with no exception, leaves it to __dlpack__. That can also copy, wait for a device, and give
+ * a better reason for refusing. */
+static dl_versioned *request_from_table(PyObject *producer) {
+    const dl_table *table = table_of(Py_TYPE(producer));
+    dl_versioned *managed = NULL;
+    if (!table || table->managed_from_object(producer, &managed) != 0) {
+        if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
+        return NULL;
+    }
+    if (managed->major == DL_MAJOR_VERSION && managed->tensor.device_type == DL_CPU) return managed;
+    release_versioned(managed);
+    return NULL;
 }
 
 static PyObject *request_capsule(PyObject *producer, PyObject *copy, bool ask_for_cpu) {
@@ -281,9 +328,9 @@ static PyObject *request_capsule(PyObject *producer, PyObject *copy, bool ask_fo
     PyObject *method = PyObject_GetAttrString(producer, "__dlpack__");
     if (!method) return NULL;
     PyObject *keywords =
-        ask_for_cpu ? Py_BuildValue("{s(ii)sOs(ii)}", "max_version", 1, MINOR_VERSION, "copy", copy,
-                                    "dl_device", DEVICE_CPU, 0)
-                    : Py_BuildValue("{s(ii)sO}", "max_version", 1, MINOR_VERSION, "copy", copy);
+        ask_for_cpu ? Py_BuildValue("{s(ii)sOs(ii)}", "max_version", 1, DL_MINOR_VERSION, "copy",
+                                    copy, "dl_device", DL_CPU, 0)
+                    : Py_BuildValue("{s(ii)sO}", "max_version", 1, DL_MINOR_VERSION, "copy", copy);
     PyObject *capsule = keywords ? PyObject_VectorcallDict(method, NULL, 0, keywords) : NULL;
     /* A producer from before 1.0 takes none of these keywords. A subclass is a refusal of its own.
      */
@@ -304,10 +351,16 @@ static tl_tensor *consume_and_drop(tl_py_import *import, PyObject *capsule, PyOb
 }
 
 tl_tensor *tl_py_share_dlpack(tl_py_import *import, PyObject *producer) {
+    dl_versioned *managed = request_from_table(producer);
+    if (managed) return consume_versioned(import, managed);
+    if (PyErr_Occurred()) return NULL;
     return consume_and_drop(import, request_capsule(producer, Py_False, false), producer);
 }
 
 tl_tensor *tl_py_import_dlpack(tl_py_import *import, PyObject *producer, bool insists) {
+    dl_versioned *managed = request_from_table(producer);
+    if (managed) return tl_py_align(import, consume_versioned(import, managed));
+    if (PyErr_Occurred()) return NULL;
     PyObject *copy = Py_None;
     if (import->mode == TL_COPY_NEVER) copy = Py_False;
     if (import->mode == TL_COPY_ALWAYS && import->is_from_dlpack) copy = Py_True;
