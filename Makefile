@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. STRICT=1 turns compiler warnings into errors.
+# Each target sets up what it needs, in .venv or build/tools. STRICT=1 turns compiler warnings into errors.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -11,13 +11,16 @@ FUZZERS := $(wildcard tests/fuzz/*.c)
 C_FILES := $(CORE) $(BINDING) $(C_TESTS) $(FUZZERS) tests/cross/write_file.c
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*/*.h tests/c/*.h)
 C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc
-PYTHON_INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
+INCLUDES_OF = $(shell $(1)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
+PYTHON_INCLUDES = $(call INCLUDES_OF,$(BIN))
+C_LINT := build/tools/c-lint
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 
 .PHONY: demo test test-all test-arm test-installs test-s3 lint format sanitize fuzz clean
 .PHONY: bench sweep stress stress-asan stress-tsan stress-plain package-asan package-tsan
+.PHONY: test-musl check-macos lint-python lint-c lint-workflows c-programs
 .DELETE_ON_ERROR:
 .PRECIOUS: build/fuzz/%.o
 
@@ -39,6 +42,14 @@ test-arm: .venv/built build/arm/core-tests build/arm/write-file build/plain/writ
 	cmp build/arm/sample.tl build/plain/sample.tl
 	$(BIN)/tensorlib verify build/arm/sample.tl
 
+# Needs musl-gcc. The second program takes the branches for systems other than Linux.
+test-musl: build/musl/core-tests build/musl/portable-tests
+	build/musl/core-tests
+	build/musl/portable-tests
+
+# Compiles and links for macOS on Arm, and runs nothing. Needs micromamba.
+check-macos: build/macos/core-tests build/macos/_core.so
+
 # NEWEST_PYTHON names a second interpreter to install on.
 test-installs: .venv/built .venv/has-packaging
 	$(BIN)/pytest -q tests/installs
@@ -55,19 +66,27 @@ bench: .venv/built .venv/has-peers
 sweep: .venv/built .venv/has-peers
 	$(BENCH) benchmarks/sweep.py $(ROWS)
 
-lint: .venv/built .venv/has-lint
+lint: lint-python lint-c
+
+lint-python: .venv/built .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/stubtest tensorlib --allowlist tests/stubtest-allowlist.txt --ignore-unused-allowlist \
 		--mypy-config-file pyproject.toml
-	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(HEADERS)
-	@echo $(C_FILES) | xargs -n 1 -P $(JOBS) sh -c \
-		'$(BIN)/clang-tidy --quiet "$$0" -- $(C_FLAGS) $(PYTHON_INCLUDES)'
 
-format: .venv/has-lint
+lint-c: $(C_LINT)/ready
+	@$(C_LINT)/bin/clang-format --dry-run --Werror $(C_FILES) $(HEADERS)
+	@echo $(C_FILES) | xargs -n 1 -P $(JOBS) sh -c \
+		'$(C_LINT)/bin/clang-tidy --quiet "$$0" -- $(C_FLAGS) $(call INCLUDES_OF,$(C_LINT)/bin)'
+
+# Needs actionlint.
+lint-workflows:
+	actionlint .github/workflows/*.yml
+
+format: .venv/has-lint $(C_LINT)/ready
 	$(BIN)/ruff format .
-	@$(BIN)/clang-format -i $(C_FILES) $(HEADERS)
+	@$(C_LINT)/bin/clang-format -i $(C_FILES) $(HEADERS)
 
 # The interpreter is not built with a sanitizer, so the runtime is preloaded. CPython frees little at
 # exit, so leaks are left to the C tests and to tests/test_leaks.py.
@@ -142,21 +161,31 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 
+# The tools for C have environments of their own, so they can run while pip changes .venv.
+build/tools/%/ready: requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile -r $<
+	touch $@
+
 .venv/built: .venv/has-test setup.py pyproject.toml $(CORE) $(BINDING) $(filter csrc/%,$(HEADERS))
 	CFLAGS="$(WARNINGS) $(CFLAGS)" $(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
 
-# The C core and its tests, built four ways, each in a folder of its own.
+# The C core and its tests, built several ways, each in a folder of its own.
 FLAGS_plain := -O3
 FLAGS_asan := -O1 -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all
 FLAGS_tsan := -O1 -fPIC -fsanitize=thread
 FLAGS_arm := -O3 -static -DEMULATED
+FLAGS_musl := -O1 -g0 -static
+FLAGS_macos := -O0 -g0 -fno-sanitize=undefined -Werror
 build/arm/%: CC := aarch64-linux-gnu-gcc
+build/musl/%: CC := musl-gcc
+build/macos/%: CC := build/tools/zig/bin/python-zig cc -target aarch64-macos.11.0
 
 define VARIANT
 build/$(1)/%.o: %.c $$(HEADERS)
 	@mkdir -p $$(@D)
-	@$$(CC) $$(C_FLAGS) $$(WARNINGS) $$(FLAGS_$(1)) $$(INCLUDES) -g -c $$< -o $$@
+	@$$(CC) $$(C_FLAGS) $$(WARNINGS) -g $$(FLAGS_$(1)) $$(INCLUDES) -c $$< -o $$@
 
 build/$(1)/core-tests: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) $$(C_TESTS))
 	@$$(CC) $$(FLAGS_$(1)) $$^ -o $$@ -pthread -lm
@@ -164,7 +193,30 @@ build/$(1)/core-tests: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) $$(C_TESTS))
 build/$(1)/write-file: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) tests/cross/write_file.c)
 	@$$(CC) $$(FLAGS_$(1)) $$^ -o $$@ -pthread -lm
 endef
-$(foreach variant,plain asan tsan arm,$(eval $(call VARIANT,$(variant))))
+$(foreach variant,plain asan tsan arm musl macos,$(eval $(call VARIANT,$(variant))))
+
+FOR_LINUX := $(shell grep -l __linux__ $(CORE) $(C_TESTS))
+build/musl/portable-tests: $(FOR_LINUX) \
+		$(patsubst %.c,build/musl/%.o,$(filter-out $(FOR_LINUX),$(CORE) $(C_TESTS)))
+	@$(CC) $(C_FLAGS) $(WARNINGS) $(FLAGS_musl) -U__linux__ $^ -o $@ -pthread -lm
+
+# The headers of Python and NumPy for macOS.
+MACOS_PYTHON := build/tools/macos-python
+$(MACOS_PYTHON)/ready: | build/tools/zig/ready
+	rm -rf $(@D)
+	CONDA_OVERRIDE_OSX=14.0 micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge \
+		--platform osx-arm64 --no-deps "python=3.14.*=*_cp314"
+	build/tools/zig/bin/pip install --quiet --no-compile --target $(@D)/site --only-binary :all: \
+		--platform macosx_14_0_arm64 --python-version 3.14 numpy
+	touch $@
+
+$(C_FILES:%.c=build/macos/%.o): build/tools/zig/ready
+$(BINDING:%.c=build/macos/%.o): $(MACOS_PYTHON)/ready
+$(BINDING:%.c=build/macos/%.o): INCLUDES = -isystem $(MACOS_PYTHON)/include/python3.14 \
+	-isystem $(MACOS_PYTHON)/site/numpy/_core/include
+
+build/macos/_core.so: $(patsubst %.c,build/macos/%.o,$(CORE) $(BINDING))
+	@$(CC) $(FLAGS_macos) -shared -Wl,-undefined,dynamic_lookup $^ -o $@
 
 # A copy of the package for each sanitizer.
 define SANITIZED_PACKAGE
@@ -187,3 +239,7 @@ build/fuzz/%.o: %.c $(HEADERS)
 
 build/fuzz/fuzz_%: build/fuzz/tests/fuzz/fuzz_%.o $(CORE:%.c=build/fuzz/%.o)
 	@clang -fsanitize=fuzzer,address,undefined $^ -o $@ -pthread -lm
+
+# What the checks compile without .venv, for .ci/run to build while the first tests run.
+c-programs: $(foreach variant,asan tsan arm musl,build/$(variant)/core-tests) \
+	build/musl/portable-tests build/arm/write-file $(FUZZERS:tests/fuzz/%.c=build/fuzz/%)

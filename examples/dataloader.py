@@ -1,6 +1,6 @@
 """Draws 400 MB batches from a tensor in memory, and times gathering and freeing each one.
 
-Needs 3 GB of memory. PyTorch is timed too if it is installed.
+Needs Linux and 3 GB of memory. PyTorch is timed too if it is installed.
 """
 
 import importlib.util

@@ -1,3 +1,4 @@
+/* Each branch tests for a system, not for a call, so that -U__linux__ builds the portable ones. */
 #include "core/platform.h"
 
 #include <errno.h>
@@ -6,10 +7,15 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifdef __linux__
+#include <sys/syscall.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
 
 #include "core/cgroups.h"
 #include "core/layout.h"
@@ -44,7 +50,15 @@ int64_t tl_usable_memory(void) {
 }
 
 int64_t tl_available_memory(void) {
+#ifdef __linux__
     return tl_min(tl_system_memory_left(), tl_cgroup_memory_left(MEMBERSHIP, CGROUP_ROOT));
+#else
+    int percent = 100;
+#ifdef __APPLE__
+    (void)sysctlbyname("kern.memorystatus_level", &percent, &(size_t){sizeof percent}, NULL, 0);
+#endif
+    return tl_usable_memory() / 100 * percent;
+#endif
 }
 
 static void advise_whole_pages(char *start, int64_t size, int advice) {
@@ -54,7 +68,7 @@ static void advise_whole_pages(char *start, int64_t size, int advice) {
 }
 
 void tl_pages_prefer_huge(char *start, int64_t size) {
-#ifdef MADV_HUGEPAGE
+#ifdef __linux__
     if (size >= TL_HUGE_PAGE) advise_whole_pages(start, size, MADV_HUGEPAGE);
 #else
     (void)start, (void)size;
@@ -81,14 +95,20 @@ void tl_pages_unmap(char *start, int64_t size) {
 }
 
 void tl_pages_populate(char *start, int64_t size) {
-#ifdef MADV_POPULATE_WRITE
+#ifdef __linux__
     if (size) madvise(start, (size_t)size, MADV_POPULATE_WRITE);
 #else
     (void)start, (void)size;
 #endif
 }
 
-void tl_pages_discard(char *start, int64_t size) { advise_whole_pages(start, size, MADV_DONTNEED); }
+void tl_pages_discard(char *start, int64_t size) {
+#ifdef __linux__
+    advise_whole_pages(start, size, MADV_DONTNEED);
+#else
+    advise_whole_pages(start, size, MADV_FREE); /* MADV_DONTNEED would keep the contents */
+#endif
+}
 
 char *tl_file_map(int descriptor, int64_t offset, int64_t size) {
     /* Without MAP_NORESERVE a file larger than memory is refused, since all of it may be written.
@@ -101,7 +121,7 @@ char *tl_file_map(int descriptor, int64_t offset, int64_t size) {
 void tl_file_unmap(char *start, int64_t size) { munmap(start, (size_t)size); }
 
 bool tl_file_is_cold(int descriptor, int64_t offset) {
-#ifdef RWF_NOWAIT
+#if defined(__linux__) && defined(RWF_NOWAIT)
     char byte;
     return preadv2(descriptor, &(struct iovec){&byte, 1}, 1, offset, RWF_NOWAIT) < 0 &&
            errno == EAGAIN;
@@ -112,7 +132,7 @@ bool tl_file_is_cold(int descriptor, int64_t offset) {
 }
 
 int tl_file_reopen_direct(int descriptor) {
-#ifdef O_DIRECT
+#ifdef __linux__
     char path[32];
     (void)snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
     return open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
@@ -134,7 +154,7 @@ const char *tl_file_read_direct(int descriptor, int64_t offset, int64_t size, ch
 }
 
 void tl_file_expect_long_reads(int descriptor) {
-#ifdef POSIX_FADV_SEQUENTIAL
+#ifdef __linux__
     posix_fadvise(descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
 #else
     (void)descriptor;
@@ -171,8 +191,10 @@ int64_t tl_monotonic_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
 bool tl_is_main_thread(void) {
 #ifdef __linux__
     return syscall(SYS_gettid) == getpid();
-#else
+#elif defined(__APPLE__)
     return pthread_main_np();
+#else
+    return false; /* so Ctrl-C waits for the end of a call */
 #endif
 }
 
@@ -194,6 +216,9 @@ static void *find_stack_end(void) {
     if (failure) return failure == ENOMEM ? NULL : &stack_end_key;
     pthread_attr_getstack(&attributes, &end, &size);
     pthread_attr_destroy(&attributes);
+#elif defined(__APPLE__)
+    const pthread_t self = pthread_self();
+    end = (char *)pthread_get_stackaddr_np(self) - pthread_get_stacksize_np(self);
 #endif
     return end;
 }

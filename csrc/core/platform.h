@@ -31,6 +31,9 @@ void tl_pages_populate(char *start, int64_t size);
  */
 void tl_pages_discard(char *start, int64_t size);
 
+/* The most to ask of one read() or write(). macOS refuses 2 GiB, where Linux does a part. */
+enum { TL_MOST_IO_BYTES = 1 << 30 };
+
 /* Maps part of a file copy-on-write, from a page boundary. NULL, with errno set, on failure. */
 char *tl_file_map(int descriptor, int64_t offset, int64_t size);
 void tl_file_unmap(char *start, int64_t size);

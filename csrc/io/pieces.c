@@ -113,8 +113,8 @@ static const piece *piece_at(const tl_pieces *pieces, int64_t offset) {
 static tl_status write_all(const tl_sink *sink, int64_t position, int64_t size, const char *bytes,
                            tl_error *error) {
     for (int64_t done = 0; done < size;) {
-        ssize_t put =
-            pwrite(sink->descriptor, bytes + done, (size_t)(size - done), position + done);
+        const size_t asked = (size_t)tl_min(size - done, TL_MOST_IO_BYTES);
+        ssize_t put = pwrite(sink->descriptor, bytes + done, asked, position + done);
         if (put == 0) return tl_fail_os(error, EIO);
         if (put < 0 && errno != EINTR) return tl_fail_os(error, errno);
         if (put > 0) done += put;

@@ -5,6 +5,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "core/layout.h"
+#include "core/platform.h"
+
 tl_status tl_source_read(const tl_source *source, int64_t position, int64_t size, char *to,
                          tl_error *error) {
     if (source->fetch) return source->fetch(source, &(tl_range){position, size, to}, 1, error);
@@ -14,7 +17,8 @@ tl_status tl_source_read(const tl_source *source, int64_t position, int64_t size
         return TL_OK;
     }
     for (int64_t done = 0; done < size;) {
-        ssize_t got = pread(source->descriptor, to + done, (size_t)(size - done), position + done);
+        const size_t asked = (size_t)tl_min(size - done, TL_MOST_IO_BYTES);
+        ssize_t got = pread(source->descriptor, to + done, asked, position + done);
         if (got == 0)
             return tl_fail(error, TL_ERROR_FORMAT, "the file was cut short while being read");
         if (got < 0 && errno != EINTR) return tl_fail_os(error, errno);

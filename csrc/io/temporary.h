@@ -31,4 +31,12 @@ int tl_temporary_replace(int descriptor, const char *spare, const char *target);
 /* True if it is known to be one, and so cannot be replaced. */
 bool tl_is_mount_point(const char *path);
 
+/* On macOS, gives the new file the access list of the one at `path`, and such of its extended
+ * attributes as it can. Elsewhere it does nothing. */
+int tl_copy_macos_metadata(const char *path, int descriptor);
+
+/* Writes the text of a UUID that lasts until the system restarts. False if there is none. */
+enum { TL_BOOT_ID_SIZE = 37 };
+bool tl_boot_id(char id[TL_BOOT_ID_SIZE]);
+
 #endif

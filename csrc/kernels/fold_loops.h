@@ -42,8 +42,12 @@ TL_ALWAYS_INLINE double tl_square(double x) { return x * x; }
 
 #define TL_PLUS(a, b) ((a) + (b))
 #define TL_TIMES(a, b) ((a) * (b))
+/* The builtin, because musl's isnan() takes a number apart. */
 #define TL_IS_NUMBER(x)                                                                            \
-    _Generic(x, float: !isnan((float)(x)), double: !isnan((double)(x)), default: true)
+    _Generic(x,                                                                                    \
+        float: !__builtin_isnan((float)(x)),                                                       \
+        double: !__builtin_isnan((double)(x)),                                                     \
+        default: true)
 /* True if `a` replaces `b`. A NaN replaces all but a NaN. */
 #define TL_IS_LESS(a, b) (!((a) >= (b)) & TL_IS_NUMBER(b))
 #define TL_IS_MORE(a, b) (!((a) <= (b)) & TL_IS_NUMBER(b))
@@ -55,7 +59,7 @@ TL_ALWAYS_INLINE double tl_square(double x) { return x * x; }
             Float value;                                                                           \
             Bits bits;                                                                             \
         } a = {x}, b = {otherwise};                                                                \
-        b.bits ^= (a.bits ^ b.bits) & -(Bits)(isnan(x) != 0);                                      \
+        b.bits ^= (a.bits ^ b.bits) & -(Bits)(__builtin_isnan(x) != 0);                            \
         return b.value;                                                                            \
     }
 TL_DEFINE_UNLESS_NAN(float, uint32_t)

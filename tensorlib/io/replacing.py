@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from .. import _core
 from .files import absolute
-from .sinks import Durable, Sink, sync
+from .sinks import Durable, Sink
+from .syncing import sync
 from .temporaries import Temporary
 
 _WORTH_PREALLOCATING = 256 << 10
@@ -36,7 +37,9 @@ class PathSink(Sink):
 
     def _open(self, least_size: int) -> Temporary | io.FileIO:
         old = self._follow_links()
-        if not stat.S_ISREG(old.st_mode) if old else self._path[-1] == "/":
+        is_special = not stat.S_ISREG(old.st_mode) if old else self._path[-1] == "/"
+        # On macOS /dev/stdout leads to /dev/fd/1, which is no link, and passes for the open file.
+        if is_special or self._path.rpartition("/")[0] == "/dev/fd":
             self._file = io.FileIO(self._path, "w")
             return self._file
         if old:
@@ -162,6 +165,7 @@ def copy_permissions(path: str, old: os.stat_result, descriptor: int) -> None:
                 raise
     if _POSIX_LIST in _names_of_attributes(descriptor):  # from the folder's default list
         os.removexattr(descriptor, _POSIX_LIST)
+    _core.copy_macos_metadata(path, descriptor)  # for which Python has no calls
 
     new, mode = os.fstat(descriptor), stat.S_IMODE(old.st_mode)
     if new.st_gid != old.st_gid and not _change_owner(descriptor, -1, old.st_gid):

@@ -27,8 +27,9 @@ from .records import metadata_of, state_dict
 from .remote import uploads
 from .remote.urls import Url
 from .replacing import PathSink, copy_permissions, sync_folder
-from .sinks import Durable, Sink, UrlSink, sync
+from .sinks import Durable, Sink, UrlSink
 from .sources import open_source
+from .syncing import sync
 
 DEFAULT_SIZE = "5GB"  # as in huggingface_hub
 

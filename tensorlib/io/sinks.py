@@ -2,7 +2,6 @@
 
 import errno
 import io
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from .files import Writable
 from .pieces import CHUNK_BYTES, Checksum, Piece, PieceReader, nbytes_of
 from .remote.urls import Url
 from .sources import LocalFile, Source
+from .syncing import sync
 from .temporaries import scratch_file
 
 # True survives a power cut, and False syncs nothing. None syncs what is to replace a file.
@@ -242,14 +242,6 @@ class UrlSink(Sink):
     def _discard(self, error: BaseException) -> None:
         if self._target:
             self._target.discard()
-
-
-def sync(descriptor: int) -> None:
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # a pipe or a terminal has nothing to sync
-            raise
 
 
 def _write_all(file: Writable, data: bytes) -> None:

@@ -1,6 +1,7 @@
 """Where loaded bytes come from: a buffer, a local file or a remote one, read by position."""
 
 import errno
+import fcntl
 import io
 import os
 import stat
@@ -16,6 +17,7 @@ from .remote.urls import Url
 _HEAD_SIZE = 64
 _STREAM_CHUNK = 1 << 20
 _CURSOR_WINDOW = 8192
+_MOST_READ = (1 << 31) - 1  # macOS refuses more in one call
 _FINGERPRINT_BYTES = 1 << 16
 
 
@@ -70,9 +72,10 @@ class Source:
             if self.is_remote:
                 return bytes(self.data.read(position, size))
             return bytes(self.data[position : position + size])
-        data = os.pread(self.data.fileno(), size, position)
-        while len(data) < size:  # one call reads at most 2 GiB
-            more = os.pread(self.data.fileno(), size - len(data), position + len(data))
+        data = os.pread(self.data.fileno(), min(size, _MOST_READ), position)
+        while len(data) < size:
+            rest = min(size - len(data), _MOST_READ)
+            more = os.pread(self.data.fileno(), rest, position + len(data))
             if not more:
                 raise FormatError("the file was cut short while being read")
             data += more
@@ -106,7 +109,7 @@ class Source:
             return self.place
         if self.place:
             with suppress(OSError):
-                path = os.readlink(f"/proc/self/fd/{self.data.fileno()}")
+                path = _present_path(self.data.fileno())
                 if os.path.samestat(os.stat(path), os.fstat(self.data.fileno())):
                     return path
             if os.path.isfile(self.place):
@@ -139,6 +142,13 @@ class Parsed(Source):
 
 def changed_since_opened(name: str) -> FormatError:
     return FormatError(f"{name}: the file has changed since it was opened. Open it again")
+
+
+def _present_path(descriptor: int) -> str:
+    if hasattr(fcntl, "F_GETPATH"):  # macOS, which has no /proc
+        path = fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024))
+        return os.fsdecode(path.partition(b"\0")[0])
+    return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
 def _reopen(place: str | Url, fingerprint: Any) -> Source:

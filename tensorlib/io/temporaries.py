@@ -16,7 +16,7 @@ from contextlib import suppress
 from itertools import islice
 from weakref import ref
 
-from .._core import Descriptor
+from .._core import Descriptor, boot_id
 
 _CAN_LINK_UNNAMED = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
 _NO_UNNAMED_FILES = (errno.EOPNOTSUPP, errno.EISDIR, errno.EINVAL, errno.ENOSYS)
@@ -92,15 +92,8 @@ def scratch_file(folder: str | None = None) -> io.FileIO:
     return (Temporary._unnamed(folder, 0o600) or Temporary._named(folder, 0o600)).detach()
 
 
-def _machine_tag() -> str:
-    """Shared by all processes that are sure to see each other's locks."""
-    with suppress(OSError):
-        boot_id = Descriptor("/proc/sys/kernel/random/boot_id")
-        return os.read(boot_id.fileno(), 8).decode()
-    return os.urandom(4).hex()
-
-
-_MACHINE = _machine_tag()
+# Shared by all processes that are sure to see each other's locks.
+_MACHINE = boot_id()[:8].lower() or os.urandom(4).hex()
 
 
 def _new_name(folder: str) -> str:

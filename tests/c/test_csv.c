@@ -44,7 +44,7 @@ static void write_table(tl_number *values, bool with_notes) {
 
 static tl_csv_reader counted(int64_t width, int64_t chunk_size) {
     static const int64_t columns[COLUMNS] = {0, 1, 2, 3};
-    tl_csv_reader reader = {.table = {.dialect = {',', '.', width},
+    tl_csv_reader reader = {.table = {.dialect = {.delimiter = ',', .decimal = '.', .width = width},
                                       .dtype = TL_FLOAT64,
                                       .size = text.size,
                                       .is_whole = true,

@@ -163,11 +163,10 @@ tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool re
     layout->offset = 0;
     tl_array array = tl_array_at(data ? data : nowhere, layout);
     tl_span span = tl_array_span(&array);
-    tl_error error;
     if (ours && contains(ours, array.data + span.low, span.high - span.low)) {
         layout->offset = array.data - ours->data;
         tl_tensor *view =
-            first_tensor_on(state, tl_storage_retain(ours), layout, flags | TL_VIEW, &error);
+            first_tensor_on(state, tl_storage_retain(ours), layout, flags | TL_VIEW, NULL);
         owner.release(owner.context);
         return view;
     }
@@ -175,6 +174,7 @@ tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool re
     owner.is_readonly = readonly;
     /* Moving must keep the alignment of every view, of whatever dtype. */
     if ((uintptr_t)(array.data + span.low) % TL_MAX_ITEMSIZE) owner.may_leave = false;
+    tl_error error;
     tl_storage *storage =
         tl_storage_wrap(array.data + span.low, span.high - span.low, owner, &error);
     return first_tensor_on(state, storage, layout, flags, &error);

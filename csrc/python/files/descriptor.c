@@ -152,6 +152,22 @@ static PyObject *is_mount_point(PyObject *module, PyObject *path) {
     return PyBool_FromLong(is_one);
 }
 
+static PyObject *copy_macos_metadata(PyObject *module, PyObject *args) {
+    PyObject *path;
+    int descriptor;
+    if (!PyArg_ParseTuple(args, "O&i", PyUnicode_FSConverter, &path, &descriptor)) return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const int failure = tl_copy_macos_metadata(PyBytes_AS_STRING(path), descriptor);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(path);
+    return failure ? fail_with(failure, NULL) : Py_NewRef(Py_None);
+}
+
+static PyObject *boot_id(PyObject *module, PyObject *unused) {
+    char id[TL_BOOT_ID_SIZE];
+    return PyUnicode_FromString(tl_boot_id(id) ? id : "");
+}
+
 static bool init(PyObject *module, tl_py_state *state) {
     static PyMethodDef methods[] = {
         {"fileno", TL_PY_NOARGS(descriptor_fileno), "fileno($self, /)\n--\n\nIts number."},
@@ -185,6 +201,11 @@ static bool init(PyObject *module, tl_py_state *state) {
 static PyMethodDef functions[] = {
     {"is_mount_point", TL_PY_ONEARG(is_mount_point),
      "is_mount_point(path, /)\n--\n\nTrue if it is known to be one. It may be a file."},
+    {"copy_macos_metadata", copy_macos_metadata, METH_VARARGS,
+     "copy_macos_metadata(path, descriptor, /)\n--\n\nOn macOS, give an open file the access list "
+     "and extended attributes of path."},
+    {"boot_id", TL_PY_NOARGS(boot_id),
+     "boot_id()\n--\n\nA UUID that lasts until the system restarts, or '' if there is none."},
     {0},
 };
 

@@ -11,6 +11,7 @@ from operator import itemgetter
 from typing import IO
 
 from ..._core import FormatError
+from ..syncing import sync
 from ..temporaries import scratch_file
 from .client import Client, Span, Version
 from .errors import changed_error, is_a, retrying
@@ -78,7 +79,7 @@ class RemoteFile:
             file = files.enter_context(open(partial, "x+b", opener=_private))  # noqa: SIM115
             digest, is_confirmed = _download(self._client, self._found, file, is_settled=True)
             if is_confirmed:
-                os.fsync(file.fileno())
+                sync(file.fileno())
                 with suppress(FileNotFoundError):  # another process finished first, and removed it
                     os.replace(partial, path)
             else:  # it may be of another version, so it is not kept

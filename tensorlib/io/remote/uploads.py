@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ..syncing import sync
 from .client import fresh_info, version_of
 from .errors import is_a
 from .urls import Url
@@ -259,14 +260,14 @@ def _own_mv(system: Any) -> Any:
 
 def _sftp(system: Any, operation: str, *arguments: object) -> bool:
     """Calls asyncssh, below sshfs. False if the server does not have the operation."""
-    from fsspec.asyn import sync
+    from fsspec import asyn
 
     async def call() -> None:
         async with system._pool.get() as channel:
             await getattr(channel, operation)(*arguments)
 
     try:
-        sync(system.loop, call)
+        asyn.sync(system.loop, call)
     except Exception as error:
         if not is_a(error, "SFTPOpUnsupported"):
             raise
@@ -284,7 +285,7 @@ def _sync(system: Any, file: Any) -> None:
     """Where the file system has a way."""
     if is_a(system, "LocalFileSystem"):
         file.flush()
-        os.fsync(file.fileno())
+        sync(file.fileno())
     elif hasattr(file, "fsync"):
         try:
             file.fsync()
