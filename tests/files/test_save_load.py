@@ -145,7 +145,8 @@ def test_keys_that_would_collide_on_loading_are_refused():
     [
         (len, "it is a builtin_function"),
         (np.array(["a"]), "cannot hold"),
-        (np.longdouble(1), "it is a numpy.longdouble"),
+        # On macOS on Arm it is a float64.
+        *[(np.longdouble(1), "it is a numpy.longdouble")] * (np.longdouble().itemsize > 8),
         (np.ma.masked_equal([1, 2], 1), "mask"),
         (
             {type("Key", (list,), {"__hash__": object.__hash__})(): 0},

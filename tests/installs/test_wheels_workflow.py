@@ -1,4 +1,4 @@
-"""The workflow that builds wheels cannot run here, but what it names can be checked."""
+"""Checks what the workflow for wheels names, without running it."""
 
 import os
 import re
