@@ -88,23 +88,33 @@ dl_tensor tl_py_dlpack_describe(const tl_array *array, int64_t *dims) {
                        .strides = dims + ndim};
 }
 
-dl_versioned *tl_py_dlpack_lend(tl_storage *storage, const tl_array *array, uint64_t flags) {
+dl_versioned *tl_py_dlpack_lend(tl_storage *storage, const tl_array *array) {
     export *managed = malloc(sizeof *managed + 2 * (size_t)array->ndim * sizeof(int64_t));
     if (!managed) return NULL;
     const dl_tensor tensor = tl_py_dlpack_describe(array, managed->dims);
     managed->versioned = (dl_versioned){
-        DL_MAJOR_VERSION, DL_MINOR_VERSION, storage, delete_our_versioned, flags, tensor};
+        DL_MAJOR_VERSION, DL_MINOR_VERSION, storage, delete_our_versioned, 0, tensor};
     tl_storage_lend(storage);
     return &managed->versioned;
 }
 
+dl_versioned *tl_py_export_dlpack(const tl_tensor *pin) {
+    const tl_array array = tl_py_array(pin);
+    dl_versioned *managed = tl_py_dlpack_lend(pin->storage, &array);
+    if (!managed) return (dl_versioned *)PyErr_NoMemory();
+    if (pin->flags & TL_READONLY) managed->flags = DL_READONLY;
+    return managed;
+}
+
 static PyObject *make_capsule(const tl_tensor *self, bool versioned, bool copied) {
-    const tl_array array = tl_py_array(self);
-    uint64_t flags = (self->flags & TL_READONLY ? DL_READONLY : 0) | (copied ? DL_COPIED : 0);
-    export *managed = (export *)tl_py_dlpack_lend(self->storage, &array, flags);
-    if (!managed) return PyErr_NoMemory();
+    tl_tensor *pin = tl_py_pin(self);
+    export *managed = pin ? (export *)tl_py_export_dlpack(pin) : NULL;
+    Py_XDECREF(pin);
+    if (!managed) return NULL;
+    if (copied) managed->versioned.flags |= DL_COPIED;
     if (!versioned) {
-        const dl_legacy legacy = {managed->versioned.tensor, self->storage, delete_our_legacy};
+        const dl_legacy legacy = {managed->versioned.tensor, managed->versioned.context,
+                                  delete_our_legacy};
         managed->legacy = legacy;
     }
     PyObject *capsule =

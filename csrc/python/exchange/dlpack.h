@@ -17,6 +17,9 @@ tl_tensor *tl_py_adopt_dlpack(tl_py_state *state, dl_versioned *managed);
 /* Raises BufferError if DLPack cannot show the tensor. Only flags can say that it is read-only. */
 bool tl_py_check_dlpack_export(const tl_tensor *tensor, bool has_flags);
 
+/* For a pin that has passed that check. The memory stays in place until the deleter is called. */
+dl_versioned *tl_py_export_dlpack(const tl_tensor *pin);
+
 /* The following need no GIL. */
 
 /* TL_NO_DTYPE if a tensor cannot hold that type. */
@@ -27,6 +30,6 @@ dl_tensor tl_py_dlpack_describe(const tl_array *array, int64_t *dims);
 
 /* Lends out `storage`, in which `array` lies, until the deleter is called. NULL for want of memory,
  * with no exception set. */
-dl_versioned *tl_py_dlpack_lend(tl_storage *storage, const tl_array *array, uint64_t flags);
+dl_versioned *tl_py_dlpack_lend(tl_storage *storage, const tl_array *array);
 
 #endif

@@ -30,7 +30,7 @@ static tl_status allocate_like(const dl_tensor *prototype, dl_versioned **out, t
     tl_storage *storage = tl_storage_new(tl_layout_nbytes(&layout), false, error);
     if (!storage) return error->status;
     const tl_array array = tl_array_at(storage->data, &layout);
-    *out = tl_py_dlpack_lend(storage, &array, 0);
+    *out = tl_py_dlpack_lend(storage, &array);
     tl_storage_release(storage); /* which needs no GIL, as no other thread knows this storage */
     return *out ? TL_OK : tl_fail_memory(error, sizeof **out);
 }
@@ -47,13 +47,8 @@ static int allocate(dl_tensor *prototype, dl_versioned **out, void *error_contex
 }
 
 static int managed_from_object(void *object, dl_versioned **out) {
-    *out = NULL;
     tl_tensor *pin = pin_object(object);
-    if (pin && tl_py_check_dlpack_export(pin, true)) {
-        const tl_array array = tl_py_array(pin);
-        *out = tl_py_dlpack_lend(pin->storage, &array, pin->flags & TL_READONLY ? DL_READONLY : 0);
-        if (!*out) PyErr_NoMemory();
-    }
+    *out = pin && tl_py_check_dlpack_export(pin, true) ? tl_py_export_dlpack(pin) : NULL;
     Py_XDECREF(pin);
     return *out ? 0 : -1;
 }
