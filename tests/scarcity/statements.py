@@ -4,6 +4,7 @@ import copy
 import gzip
 import pickle
 from functools import cache
+from types import SimpleNamespace
 
 import foreign_files
 import numpy as np
@@ -49,6 +50,9 @@ IN_MEMORY = [
     "tl.from_dlpack(a), np.from_dlpack(t), tl.from_dlpack(t.__dlpack__(copy=True))",
     "pickle.loads(pickle.dumps(t, 5)), pickle.loads(pickle.dumps(t.T, 4))",
     "list(tl.batches((t, a), n // 2, shuffle=True, seed=0))",
+    "(r := tl.ragged([t, a[:2]]))[[1, 0]].values, r.padded(), r.mask(), tuple(tl.pack(r, n))",
+    "tl.Ragged(t, [0, 1, n]).padded(out=empty)",
+    "through_arrow(t), tl.ragged([values, values[1:]]).values",
     "tl.loads(tl.dumps(tree, metadata={'key': 'value'}))",
     "tl.loads(tl.dumps({(1.5, 2**70): [t, {3}], None: range(2)}), dtype='f4')",
 ]
@@ -85,6 +89,11 @@ ON_THREADS = [
 def random_numbers(n):
     tl.manual_seed(0)
     return tl.randn(n), tl.randint(9, size=n), tl.randperm(n)
+
+
+def through_arrow(t):
+    capsules = tl.Ragged(t, [0, 1, len(t)]).__arrow_c_array__()
+    return tl.ragged(SimpleNamespace(__arrow_c_array__=lambda: capsules)).values
 
 
 def write_in_pieces(path, t):
@@ -126,7 +135,7 @@ def namespace(n, operands):
         "np": np,
         "copy": copy,
         "pickle": pickle,
-        **{f.__name__: f for f in (random_numbers, write_in_pieces, read_in_parts)},
+        **{f.__name__: f for f in (random_numbers, through_arrow, write_in_pieces, read_in_parts)},
         "n": n,
         "values": [1, 0, 1, 1, 0, 1],
         "rows": np.arange(n)[::-1],
