@@ -11,10 +11,8 @@
 #include "core/slabs.h"
 #include "kernels/kernels.h"
 
-/* Below this malloc is quickest. Larger blocks would fault page by page, so they get huge pages.
- * Without the GIL, threads that make small tensors would spend their time on the slabs' one lock.
- */
-enum { SMALL_BLOCK = (TL_FREE_THREADED ? 64 : 8) << 10 };
+/* Below this malloc is quickest. Larger blocks would fault page by page, so they get huge pages. */
+enum { SMALL_BLOCK = 8 << 10 };
 
 static _Atomic int64_t allocated, peak;
 static tl_tracer tracer;
@@ -25,10 +23,11 @@ static void raise_peak(int64_t now) {
 }
 
 #if TL_FREE_THREADED
-/* Threads would take turns at one counter. So each gathers its small changes in a tally. */
+/* Threads would take turns at one counter and one lock. So each is dealt a number, which picks its
+ * group of slabs, and a tally in which it gathers its small changes to the count. */
 enum { TALLIES = 64, MOST_IN_TALLY = 64 << 10 };
 
-static struct {
+static struct tally {
     _Alignas(2 * TL_CACHE_LINE) _Atomic int64_t nbytes; /* lines are fetched in pairs */
 } tallies[TALLIES];
 
@@ -37,24 +36,27 @@ static bool has_tally_key;
 
 static void make_tally_key(void) { has_tally_key = pthread_key_create(&tally_key, NULL) == 0; }
 
-static _Atomic int64_t *own_tally(void) {
+static int own_number(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static _Atomic unsigned dealt;
     pthread_once(&once, make_tally_key);
-    if (!has_tally_key) return &tallies[0].nbytes;
-    _Atomic int64_t *tally = pthread_getspecific(tally_key);
-    if (tally) return tally;
-    tally = &tallies[dealt++ % TALLIES].nbytes;
-    pthread_setspecific(tally_key, (void *)tally);
-    return tally;
+    if (!has_tally_key) return 0;
+    const struct tally *tally = pthread_getspecific(tally_key);
+    if (!tally) {
+        tally = &tallies[dealt++ % TALLIES];
+        pthread_setspecific(tally_key, tally);
+    }
+    return (int)(tally - tallies);
 }
 
 /* Returns what is to be counted now. */
 static int64_t gather(int64_t change) {
-    _Atomic int64_t *tally = own_tally();
+    _Atomic int64_t *tally = &tallies[own_number()].nbytes;
     const int64_t gathered = atomic_fetch_add(tally, change) + change;
     return llabs(gathered) > MOST_IN_TALLY ? atomic_exchange(tally, 0) : 0;
 }
+#else
+static int own_number(void) { return 0; }
 #endif
 
 static inline void count(int64_t change) {
@@ -81,7 +83,7 @@ static void allocate_small(tl_block *block) {
 static void allocate_in_slab(tl_block *block) {
     tl_slab *slab = NULL;
     block->kind = TL_BLOCK_SLAB;
-    block->data = tl_slab_allocate(block->nbytes, &slab);
+    block->data = tl_slab_allocate(block->nbytes, own_number(), &slab);
     block->origin = slab;
 }
 

@@ -3,12 +3,22 @@
 #include <stdlib.h>
 
 #include "core/layout.h"
+#include "core/lock.h"
 #include "core/platform.h"
 #include "core/regions.h"
 
 enum { UNIT = 512, UNITS = TL_HUGE_PAGE / UNIT, WORDS = UNITS / 64 };
 
+enum { GROUPS = TL_FREE_THREADED ? 16 : 1 };
+
+typedef struct {
+    pthread_mutex_t lock;
+    tl_list by_gap[UNITS + 1];
+    uint64_t has_slabs[WORDS + 1]; /* which of those lists are not empty */
+} slab_group;
+
 struct tl_slab {
+    slab_group *group;
     tl_region *region;
     tl_link link;
     int units_used;
@@ -16,11 +26,7 @@ struct tl_slab {
     uint64_t used[WORDS];
 };
 
-static struct {
-    pthread_mutex_t lock;
-    tl_list by_gap[UNITS + 1];
-    uint64_t has_slabs[WORDS + 1]; /* which of those lists are not empty */
-} slabs = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static slab_group groups[GROUPS] = {[0 ... GROUPS - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER}};
 
 static int units_for(int64_t nbytes) { return (int)tl_ceil_div(nbytes, UNIT); }
 
@@ -57,14 +63,16 @@ static void flip_bits(uint64_t *bits, int from, int count) {
 }
 
 static void file_locked(tl_slab *slab, int longest_gap) {
+    slab_group *group = slab->group;
     slab->longest_gap = longest_gap;
-    if (!slabs.by_gap[longest_gap].first) flip_bits(slabs.has_slabs, longest_gap, 1);
-    tl_list_push(&slabs.by_gap[longest_gap], &slab->link);
+    if (!group->by_gap[longest_gap].first) flip_bits(group->has_slabs, longest_gap, 1);
+    tl_list_push(&group->by_gap[longest_gap], &slab->link);
 }
 
 static void unfile_locked(tl_slab *slab) {
-    tl_list_remove(&slabs.by_gap[slab->longest_gap], &slab->link);
-    if (!slabs.by_gap[slab->longest_gap].first) flip_bits(slabs.has_slabs, slab->longest_gap, 1);
+    slab_group *group = slab->group;
+    tl_list_remove(&group->by_gap[slab->longest_gap], &slab->link);
+    if (!group->by_gap[slab->longest_gap].first) flip_bits(group->has_slabs, slab->longest_gap, 1);
 }
 
 static char *claim_locked(tl_slab *slab, int start, int units) {
@@ -86,39 +94,42 @@ static char *first_fit_locked(tl_slab *slab, int units) {
     return NULL;
 }
 
-static char *allocate_in_new_slab(int units, tl_slab **owner) {
+static char *allocate_in_new_slab(slab_group *group, int units, tl_slab **owner) {
     tl_slab *slab = calloc(1, sizeof *slab);
     if (slab) slab->region = tl_region_acquire(TL_HUGE_PAGE, false);
     if (!slab || !slab->region) {
         free(slab);
         return NULL;
     }
+    slab->group = group;
     tl_poison(slab->region->start, slab->region->size);
-    pthread_mutex_lock(&slabs.lock);
+    pthread_mutex_lock(&group->lock);
     file_locked(slab, UNITS - units);
     char *block = claim_locked(slab, 0, units);
-    pthread_mutex_unlock(&slabs.lock);
+    pthread_mutex_unlock(&group->lock);
     *owner = slab;
     return block;
 }
 
-char *tl_slab_allocate(int64_t nbytes, tl_slab **slab) {
+char *tl_slab_allocate(int64_t nbytes, int thread, tl_slab **slab) {
+    slab_group *group = &groups[thread % GROUPS];
     int units = units_for(nbytes);
     char *block = NULL;
-    pthread_mutex_lock(&slabs.lock);
+    pthread_mutex_lock(&group->lock);
     while (!block) {
-        int gap = find_bit(slabs.has_slabs, units, UNITS + 1, true);
+        int gap = find_bit(group->has_slabs, units, UNITS + 1, true);
         if (gap > UNITS) break;
-        *slab = TL_LINKED(slabs.by_gap[gap].first, tl_slab, link);
+        *slab = TL_LINKED(group->by_gap[gap].first, tl_slab, link);
         block = first_fit_locked(*slab, units);
     }
-    pthread_mutex_unlock(&slabs.lock);
-    return block ? block : allocate_in_new_slab(units, slab);
+    pthread_mutex_unlock(&group->lock);
+    return block ? block : allocate_in_new_slab(group, units, slab);
 }
 
 void tl_slab_free(tl_slab *slab, const char *block, int64_t nbytes) {
+    slab_group *group = slab->group;
     int start = (int)((block - slab->region->start) / UNIT), units = units_for(nbytes);
-    pthread_mutex_lock(&slabs.lock);
+    pthread_mutex_lock(&group->lock);
     flip_bits(slab->used, start, units);
     slab->units_used -= units;
     bool is_empty = slab->units_used == 0;
@@ -127,13 +138,17 @@ void tl_slab_free(tl_slab *slab, const char *block, int64_t nbytes) {
         int gap = find_bit(slab->used, start, UNITS, true) - clear_run_start(slab->used, start);
         file_locked(slab, (int)tl_max(slab->longest_gap, gap));
     }
-    pthread_mutex_unlock(&slabs.lock);
+    pthread_mutex_unlock(&group->lock);
     if (is_empty) {
         tl_region_release(slab->region, true);
         free(slab);
     }
 }
 
-void tl_slabs_before_fork(void) { pthread_mutex_lock(&slabs.lock); }
+void tl_slabs_before_fork(void) {
+    for (int i = 0; i < GROUPS; i++) pthread_mutex_lock(&groups[i].lock);
+}
 
-void tl_slabs_after_fork(void) { pthread_mutex_unlock(&slabs.lock); }
+void tl_slabs_after_fork(void) {
+    for (int i = 0; i < GROUPS; i++) pthread_mutex_unlock(&groups[i].lock);
+}

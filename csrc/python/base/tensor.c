@@ -13,6 +13,7 @@
 typedef struct tl_py_lease {
     tl_storage *storage;
     struct tl_py_lease *next;
+    PyObject *numbers; /* NULL, or a dict in which each bytes object is its own key */
 } lease;
 
 /* Not from Python's allocator, since this is called under a lock. */
@@ -150,6 +151,7 @@ static void tensor_dealloc(tl_tensor *self) {
         lease *ended = self->leases;
         self->leases = ended->next;
         tl_storage_end_lease(ended->storage);
+        Py_XDECREF(ended->numbers);
         free(ended);
     }
     drop_storage(self->storage, tl_storage_drop(self->storage, false));
@@ -219,12 +221,11 @@ tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool re
     layout->offset = 0;
     tl_array array = tl_array_at(data ? data : nowhere, layout);
     tl_span span = tl_array_span(&array);
-    tl_error error;
     const int64_t start = ours ? offset_in(ours, array.data + span.low, span.high - span.low) : -1;
     if (start >= 0) {
         layout->offset = start - span.low;
         tl_tensor *view =
-            first_tensor_on(state, tl_storage_retain(ours), layout, flags | TL_VIEW, &error);
+            first_tensor_on(state, tl_storage_retain(ours), layout, flags | TL_VIEW, NULL);
         owner.release(owner.context);
         return view;
     }
@@ -232,6 +233,7 @@ tl_tensor *tl_py_wrap(tl_py_state *state, char *data, tl_layout *layout, bool re
     owner.is_readonly = readonly;
     /* Moving must keep the alignment of every view, of whatever dtype. */
     if ((uintptr_t)(array.data + span.low) % TL_MAX_ITEMSIZE) owner.may_leave = false;
+    tl_error error;
     tl_storage *storage =
         tl_storage_wrap(array.data + span.low, span.high - span.low, owner, &error);
     return first_tensor_on(state, storage, layout, flags, &error);
@@ -284,20 +286,46 @@ bool tl_py_swap_layouts(tl_tensor *snapshot, tl_tensor *view, int lost_flags) {
                             "cannot resize a tensor that is being moved by another thread");
 }
 
-bool tl_py_lease(tl_tensor *tensor, const tl_tensor *pin) {
-    tensor = tl_py_original(tensor);
+static inline lease *take_lease(tl_tensor *tensor, const tl_tensor *pin) {
     tl_lock_acquire(&tensor->lock);
-    const bool has_lease = tensor->leases && tensor->leases->storage == pin->storage;
-    lease *added = has_lease ? NULL : malloc(sizeof *added);
-    if (added) {
-        *added = (lease){pin->storage, tensor->leases};
-        tensor->leases = added;
-        tl_storage_lease(pin->storage);
+    lease *held = tensor->leases;
+    if (!held || held->storage != pin->storage) {
+        held = malloc(sizeof *held);
+        if (held) {
+            *held = (lease){pin->storage, tensor->leases, NULL};
+            tensor->leases = held;
+            tl_storage_lease(pin->storage);
+        }
     }
     tl_lock_release(&tensor->lock);
-    if (!has_lease && !added) return PyErr_NoMemory();
+    if (!held) return (lease *)PyErr_NoMemory();
     tl_storage_mark_leased(pin->storage);
-    return true;
+    return held;
+}
+
+bool tl_py_lease(tl_tensor *tensor, const tl_tensor *pin) {
+    return take_lease(tl_py_original(tensor), pin);
+}
+
+int64_t *tl_py_lease_with(tl_tensor *tensor, const tl_tensor *pin, const int64_t *numbers,
+                          int count) {
+    tensor = tl_py_original(tensor);
+    lease *held = take_lease(tensor, pin);
+    if (!held) return NULL;
+    TL_PY_LOCK(tensor);
+    if (!held->numbers) {
+        PyObject *created = PyDict_New(); /* which may run Python code that gets here first */
+        if (!created) return NULL;
+        if (held->numbers)
+            Py_DECREF(created);
+        else
+            held->numbers = created;
+    }
+    PyObject *copy =
+        PyBytes_FromStringAndSize((const char *)numbers, count * (Py_ssize_t)sizeof *numbers);
+    PyObject *kept = copy ? PyDict_SetDefault(held->numbers, copy, copy) : NULL;
+    Py_XDECREF(copy);
+    return kept ? (int64_t *)PyBytes_AS_STRING(kept) : NULL;
 }
 
 bool tl_py_check_writable(const tl_tensor *tensor) {

@@ -151,6 +151,11 @@ bool tl_py_swap_layouts(tl_tensor *snapshot, tl_tensor *view, int lost_flags);
 /* Keeps the addresses of `pin` from being reused for as long as the user's `tensor` lives. */
 bool tl_py_lease(tl_tensor *tensor, const tl_tensor *pin);
 
+/* The same, and returns a copy of `numbers` that lasts as long. Equal copies share their memory.
+ * Python code may run, once the lease is taken. */
+int64_t *tl_py_lease_with(tl_tensor *tensor, const tl_tensor *pin, const int64_t *numbers,
+                          int count);
+
 bool tl_py_check_writable(const tl_tensor *tensor);
 
 #endif
