@@ -6,13 +6,14 @@
 #include "core/lock.h"
 #include "core/platform.h"
 #include "core/regions.h"
+#include "kernels/kernels.h"
 
 enum { UNIT = 512, UNITS = TL_HUGE_PAGE / UNIT, WORDS = UNITS / 64 };
 
 enum { GROUPS = TL_FREE_THREADED ? 16 : 1 };
 
 typedef struct {
-    pthread_mutex_t lock;
+    _Alignas(2 * TL_CACHE_LINE) pthread_mutex_t lock; /* away from the group before */
     tl_list by_gap[UNITS + 1];
     uint64_t has_slabs[WORDS + 1]; /* which of those lists are not empty */
 } slab_group;
