@@ -18,6 +18,7 @@ import csv_files
 import distributed
 import files
 import large_files
+import loaders
 import other_formats
 import ragged_rows
 import scale_out
@@ -31,6 +32,7 @@ TOPICS = [
     copies,
     batches,
     ragged_rows,
+    loaders,
     arithmetic,
     files,
     large_files,
