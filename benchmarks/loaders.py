@@ -47,7 +47,9 @@ def _epoch(rows: int, width: int) -> list[Speed]:
     for library, starts in passes.items():
         calls = {name: lambda f=f: [None for _ in f()] for name, f in starts.items()}
         work = f"{rows:,} x {width} float32, for {library}"
-        speeds.append(Speed(work, race(calls, rounds=15), [*starts][1:], 1.5 * (library != "NumPy")))
+        speeds.append(
+            Speed(work, race(calls, rounds=15), [*starts][1:], 1.5 * (library != "NumPy"))
+        )
     return speeds
 
 
@@ -100,7 +102,9 @@ def stream(folder: Path) -> Speed:
         for name, batches in STREAMS.items():
             times[name] += run_script(STREAM.format(batches=batches), folder / "rows.tl")
     seconds = {name: statistics.median(each) for name, each in times.items()}
-    return Speed("an epoch of a cold file of 2 GB, shuffled by blocks", seconds, [*STREAMS][1:], 0.7)
+    return Speed(
+        "an epoch of a cold file of 2 GB, shuffled by blocks", seconds, [*STREAMS][1:], 0.7
+    )
 
 
 ROWS = {"epoch": epoch, "first-batch": first_batch, "stream": stream}

@@ -54,7 +54,9 @@ def train(folder: Path, run: str) -> None:
                 # A token sees only its own paragraph, and the first of each is not predicted.
                 visible = (rows[:, :, None] == rows[:, None, :]).tril()[:, None]
                 labels = tokens.masked_fill((rows < 0) | (positions == 0), -100)
-                output = model(tokens, position_ids=positions, attention_mask=visible, labels=labels)
+                output = model(
+                    tokens, position_ids=positions, attention_mask=visible, labels=labels
+                )
                 output.loss.backward()
                 optimizer.step()
                 optimizer.zero_grad()

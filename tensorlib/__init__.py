@@ -87,6 +87,7 @@ if TYPE_CHECKING:
     from ._ragged.building import ragged
     from ._ragged.container import Ragged
     from ._ragged.packing import Packed, pack
+    from ._shared import shared
     from ._views import expand_dims, moveaxis, shares_memory, split, unstack
     from .checkpoints.background import save_async
     from .checkpoints.numbered import Checkpoints
@@ -113,7 +114,7 @@ else:
     )  # fmt: skip
     _HOMES = {"save_async": [".checkpoints.background"], "Checkpoints": [".checkpoints.numbered"]}
     _HOMES |= {name: ["._ragged.packing"] for name in ("Packed", "Ragged", "pack", "ragged")}
-    _HOMES |= {"LazyRagged": [".io.lazy_ragged"]}
+    _HOMES |= {"LazyRagged": [".io.lazy_ragged"], "shared": ["._shared"]}
 
     def __getattr__(name: str) -> Any:
         """The names above are loaded on first use, so that importing the package stays quick."""
@@ -172,5 +173,5 @@ __all__ = [
     "tensor", "tensordot", "tile", "transpose", "tril", "triu", "true_divide", "trunc", "uint16",
     "uint32", "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     "unstack", "var", "vecdot", "verify", "where", "zeros", "zeros_like",
-    "LazyRagged", "Packed", "Ragged", "pack", "ragged",
+    "LazyRagged", "Packed", "Ragged", "pack", "ragged", "shared",
 ]  # fmt: skip

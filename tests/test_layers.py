@@ -19,10 +19,11 @@ from tensorlib.io.formats import NAMES
 PYTHON_LAYERS = [
     ["_core"],
     ["_config", "_dtypes", "_fork", "_seeds", "_threads"],
+    ["_sharing"],
     ["_ragged"],
     ["io", "_creation", "_guard", "_views"],
     ["_math", "_random"],
-    ["fft", "linalg"],
+    ["_shared", "fft", "linalg"],
     ["checkpoints", "cli", "dask", "data"],
     ["lightning", "torch"],
     ["__init__", "__main__"],

@@ -123,13 +123,14 @@ tl_status tl_storage_reserve(tl_storage *storage, int64_t nbytes, tl_storage **v
                              tl_error *error) {
     if (nbytes <= storage->nbytes) return TL_OK;
     if (tl_storage_is_bound(storage) || storage->pins || storage->loans > 1)
-        return tl_fail(error, TL_ERROR_BUFFER, "cannot grow a storage of %lld bytes to %lld: %s",
-                       (long long)storage->nbytes, (long long)nbytes,
-                       tl_storage_is_bound(storage)
-                           ? "its memory is foreign (it belongs to another object or to a mapped "
-                             "file). clone() gives a tensor that can grow"
-                           : "it is exported (to an ndarray, memoryview or DLPack consumer) or in "
-                             "use by another thread. Drop the exports first, or clone()");
+        return tl_fail(
+            error, TL_ERROR_BUFFER, "cannot grow a storage of %lld bytes to %lld: %s",
+            (long long)storage->nbytes, (long long)nbytes,
+            tl_storage_is_bound(storage)
+                ? "its memory is foreign (it belongs to another object or to a mapped "
+                  "file) or shared between processes. clone() gives a tensor that can grow"
+                : "it is exported (to an ndarray, memoryview or DLPack consumer) or in "
+                  "use by another thread. Drop the exports first, or clone()");
 
     int64_t roomy = storage->nbytes + storage->nbytes / 2;
     tl_storage *other = roomy > nbytes ? tl_storage_new(roomy, false, error) : NULL;

@@ -10,7 +10,7 @@
     X(errors) X(settings) X(dtypes) X(tensor) X(copying) X(ufuncs) \
     X(properties) X(views) X(reshape) X(indexing) X(take) X(join) X(shuffle) \
     X(copies) X(resize) X(create) X(convert) X(ndarray) X(buffer) X(dlpack) X(pickle) X(values) \
-    X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
+    X(shared) X(mapping) X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
     X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
     X(opcodes) X(csv) \
     X(ragged) X(int_rows) X(arrow)

@@ -2,11 +2,12 @@
 
 import cmath
 import operator
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, Literal, Self, final, overload
+from typing import Any, Literal, Self, SupportsIndex, final, overload
 
 import numpy as np
 
@@ -29,10 +30,11 @@ class Ragged:
     """
 
     __module__ = "tensorlib"  # stored pickles look it up there
-    __slots__ = ("__weakref__", "_offsets", "_values")
+    __slots__ = ("__weakref__", "_offsets", "_sliced_offsets", "_values")
 
     _values: Tensor
     _offsets: Tensor
+    _sliced_offsets: Tensor  # set in a slice, if it has a handle: a view of those of the whole
 
     def __init__(self, values: Any, offsets: Any) -> None:
         given = _core.operand(offsets)
@@ -87,6 +89,13 @@ class Ragged:
         """Of the values and the offsets."""
         return self._values.nbytes + self._offsets.nbytes
 
+    def is_shared(self) -> bool:
+        """Whether it lies in shared memory, where other processes can use it with no copy."""
+        return self._values.is_shared() and self._offsets_to_send().is_shared()
+
+    def _offsets_to_send(self) -> Tensor:
+        return getattr(self, "_sliced_offsets", self._offsets)
+
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
@@ -102,8 +111,14 @@ class Ragged:
         if isinstance(rows, int):
             return self._row(rows)
         if isinstance(rows, range):
-            return Ragged(self._values, self._offsets[rows.start : rows.stop + 1])
+            return self._slice(slice(rows.start, rows.stop + 1))
         return self.take(rows)
+
+    def _slice(self, offsets: slice) -> "Ragged":
+        part = Ragged(self._values, self._offsets[offsets])
+        if _core.locate(whole := self._offsets_to_send()):
+            part._sliced_offsets = whole[offsets]
+        return part
 
     def _row(self, row: int) -> Tensor:
         start, stop = self._offsets[row : row + 2].tolist()
@@ -187,6 +202,14 @@ class Ragged:
     def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> np.ndarray[Any, Any]:
         raise TypeError(NO_ARRAY)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if _core.locate(offsets := self._offsets_to_send()) or _core.locate(self._values):
+            from .._sharing.callers import sending_frame
+
+            if sending_frame(sys._getframe().f_back):
+                return _received, (self._values, offsets)
+        return super().__reduce_ex__(protocol)
+
     def __getstate__(self) -> dict[str, Any]:
         return {"values": self._values, "offsets": self._offsets}
 
@@ -196,6 +219,17 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged({summary(len(self), self._values)})"
+
+
+def _received(values: Any, offsets: Any) -> Any:
+    """From multiprocessing. The offsets are checked as rows are used, so this reads only one."""
+    for part in values, offsets:
+        if not isinstance(part, Tensor):  # it stands for one that could not be received
+            return part
+    start = int(offsets[0])
+    result = Ragged._of(values, offsets - start if start else offsets)
+    result._sliced_offsets = offsets
+    return result
 
 
 NO_ARRAY = "ragged rows are no array. Use their padded(), or their values for all rows end to end"

@@ -64,7 +64,11 @@ def batches(
     if isinstance(shuffle, str) and shuffle != "blocks":
         raise ValueError(f"shuffle is True, False or 'blocks', not {shuffle!r}")
     shuffle = "blocks" if isinstance(shuffle, str) else bool(shuffle)
-    given = {"seed": seed if shuffle else None, "block_size": block_size, "buffer_size": buffer_size}
+    given = {
+        "seed": seed if shuffle else None,
+        "block_size": block_size,
+        "buffer_size": buffer_size,
+    }
     if seed is None:  # the shards must agree on the order, and only a fixed seed can make them
         seed = generator_or_default(None).integers(2**63) if shuffle and world_size == 1 else 0
     size = at_least(1, "batch_size", batch_size)
@@ -112,7 +116,9 @@ def _buffer_size(
     return _BATCHES_SORTED_TOGETHER * sorted_batch
 
 
-def _ahead(function: Callable[[Any], Any], items: Iterable[Any], count: int) -> Generator[Any, None, None]:
+def _ahead(
+    function: Callable[[Any], Any], items: Iterable[Any], count: int
+) -> Generator[Any, None, None]:
     if count:
         yield from map_ahead(function, items, threads=1, ahead=count)
     else:
@@ -179,7 +185,9 @@ class Batches:
         sampler = self._sampler
         with (
             closing(_ahead(self._steps, sampler.begin_pass(), self._pools_ahead)) as stretches,
-            closing(_ahead(self._batch, chain.from_iterable(stretches), self._batches_ahead)) as made,
+            closing(
+                _ahead(self._batch, chain.from_iterable(stretches), self._batches_ahead)
+            ) as made,
         ):
             for batch, sampler.place in made:
                 yield batch

@@ -44,7 +44,9 @@ class Place(NamedTuple):
 class Stretch(NamedTuple):
     """One rank's part of some steps. Each takes a slice of the order, and ends at a place."""
 
-    share: Callable[[], Share]  # which may read lengths from a file, so it can run in the background
+    share: Callable[
+        [], Share
+    ]  # which may read lengths from a file, so it can run in the background
     steps: Iterator[tuple[slice, Place]]
 
 
@@ -81,7 +83,9 @@ class Sampler:
 
     def epoch_from(self, start: Place) -> "Epoch":
         s = self.settings
-        order = Order(s.rows, s.shuffle, f"{s.seed:x} {start.epoch}", s.block_size, self._lengths_of)
+        order = Order(
+            s.rows, s.shuffle, f"{s.seed:x} {start.epoch}", s.block_size, self._lengths_of
+        )
         return Epoch(s, self._rank, order, start)
 
 

@@ -152,10 +152,10 @@ class JoinedTable(Table):
             with parts_of(table, wholes):
                 table.verify(list(wholes))
 
-    def map(self, numbers: list[int] | None, /) -> list[Tensor | None]:
+    def map(self, numbers: list[int] | None, map_file: Any = None, /) -> list[Tensor | None]:
         infos = self._infos(numbers)
         plain = [info.number for info in infos if type(info.source) is not Joined]
-        mapped = dict(zip(plain, super().map(plain), strict=True))
+        mapped = dict(zip(plain, super().map(plain, map_file), strict=True))
         return [mapped.get(info.number) for info in infos]
 
     def _infos(self, numbers: list[int] | None) -> list[TensorInfo]:

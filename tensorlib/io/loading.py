@@ -4,9 +4,9 @@ import fcntl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from .._core import FormatError, Table, Tensor, empty
+from .._core import FormatError, Table, Tensor, broadcast_to, empty
 from . import objects, pending, trees
 from .casting import floating_dtype, to_cast
 from .contents import Contents, Node
@@ -21,6 +21,7 @@ from .remote.urls import StorageOptions, located
 from .restoring.matching import Restorer
 from .restoring.targets import Targets
 from .sinks import Spool
+from .sources import Source
 
 _MOST_READ_INSTEAD_OF_MAPPED = 8 << 20
 _OVERWRITTEN = "The target of into= is partly overwritten"
@@ -33,7 +34,7 @@ def load(
     into: Any = None,
     strict: bool = True,
     dtype: Any = None,
-    mmap: bool = False,
+    mmap: bool | Literal["r"] = False,
     framework: Framework = None,
     classes: Classes = None,
     storage_options: StorageOptions = None,
@@ -53,17 +54,20 @@ def load(
     one side has.
 
     ``mmap`` maps the file copy-on-write and checks only its index; if another program truncates the
-    file, touching such a tensor kills the process with SIGBUS.
+    file, touching such a tensor kills the process with SIGBUS. With ``mmap="r"`` the tensors are
+    read-only, and multiprocessing sends them as references to the file.
 
     ``storage_options`` go to fsspec, for a URL. From a file object it consumes exactly one .tl
     object, and raises EOFError after the last.
     """
     file, known = pending.after(located(file, storage_options)), by_name(classes)
+    if isinstance(mmap, str) and mmap not in ("r", "c"):
+        raise ValueError(f"mmap is True for copy-on-write or 'r' for read-only, not {mmap!r}")
     if mmap and (into is not None or dtype is not None):
-        raise ValueError("mmap=True reads nothing, so it cannot go with into= or dtype=")
+        raise ValueError(f"mmap={mmap!r} reads nothing, so it cannot go with into= or dtype=")
     if into is None:
         loader = _loader(keys, mmap, framework, dtype, known)
-        return objects.apply(loader, file, "load", needs_file=mmap)
+        return objects.apply(loader, file, "load", needs_file=bool(mmap))
     apply = partial(objects.apply, file=file, operation="load")
     return _restore(apply, into, strict, keys, framework, dtype, known)
 
@@ -105,13 +109,30 @@ def _verify(contents: Contents) -> bool:
     return contents.is_manifest
 
 
-def _mapped(table: Table, numbers: list[int] | None) -> list[Tensor]:
-    tensors: list[Any] = table.map(numbers)
+def _file_mapper() -> Callable[[Source], Tensor]:
+    """It maps a file once, however many sources lie in it."""
+    from .._sharing.files import map_file
+
+    mappings: dict[Any, Tensor] = {}
+
+    def map_source(source: Source) -> Tensor:
+        if source.data not in mappings:
+            path = None
+            with suppress(TypeError):
+                path = str(source.address())
+            mappings[source.data] = map_file(source.data.fileno(), path)
+        return mappings[source.data]
+
+    return map_source
+
+
+def _mapped(table: Table, numbers: list[int] | None, *, readonly: bool = False) -> list[Tensor]:
+    tensors: list[Any] = table.map(numbers, _file_mapper() if readonly else None)
     missing = [at for at, t in enumerate(tensors) if t is None]
     if missing:
         copies = _mapped_copies(table, [numbers[at] for at in missing] if numbers else missing)
         for at, copy in zip(missing, copies, strict=True):
-            tensors[at] = copy
+            tensors[at] = broadcast_to(copy, copy.shape) if readonly else copy
     return tensors
 
 
@@ -147,7 +168,7 @@ def _mapped_copies(table: Table, numbers: list[int]) -> list[Tensor]:
 
 def _loader(
     keys: Iterable[Any] | None,
-    mmap: bool,
+    mmap: bool | str,
     framework: Framework,
     dtype: Any,
     classes: dict[str, Any],
@@ -160,8 +181,11 @@ def _loader(
         nodes, numbers = (None, None) if wanted is None else _select(contents, wanted, classes)
         if cast is not None:
             tensors = _cast(contents, numbers, cast)
+        elif mmap:  # PyTorch has no read-only tensors, so it would be given copies of them
+            readonly = mmap == "r" and framework != "torch"
+            tensors = _mapped(contents.table, numbers, readonly=readonly)
         else:
-            tensors = _mapped(contents.table, numbers) if mmap else contents.table.read(numbers)
+            tensors = contents.table.read(numbers)
         leaves = _converted(contents, numbers, tensors, framework) if convert else tensors
         if nodes is None or numbers is None:
             tree = contents.build(contents.root, leaves)

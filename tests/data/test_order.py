@@ -31,6 +31,7 @@ def test_a_shuffle_has_each_row_once(shuffle, rows):
 
 def test_the_order_of_a_seed_never_changes():
     """A saved state stands for these."""
+
     def start(**options):
         return next(iter(tl.batches(tl.arange(5000), 4, seed=7, **options))).tolist()
 

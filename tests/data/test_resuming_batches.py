@@ -196,7 +196,10 @@ def test_the_generator_goes_on_from_its_state():
         tl.set_rng_state(state)
         assert tl.get_rng_state() == state
         assert generator.bit_generator.state["has_uint32"] == state["generator"]["has_uint32"]
-        assert [tl.randint(9, size=3, dtype=tl.int32).tolist(), tl.randn(300_000).tolist()] == expected
+        assert [
+            tl.randint(9, size=3, dtype=tl.int32).tolist(),
+            tl.randn(300_000).tolist(),
+        ] == expected
         generator = tl.manual_seed(1)
 
 

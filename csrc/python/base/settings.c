@@ -1,5 +1,6 @@
 /* The run-time settings and statistics: threads, the cache of freed memory, and tracemalloc. */
 #include "core/allocator.h"
+#include "core/arenas.h"
 #include "core/platform.h"
 #include "core/pool.h"
 #include "core/regions.h"
@@ -47,6 +48,7 @@ static PyObject *memory_stats(PyObject *module, PyObject *unused) {
 static PyObject *empty_cache(PyObject *module, PyObject *unused) {
     PyThreadState *thread = PyEval_SaveThread();
     tl_cache_empty();
+    tl_arenas_empty_cache();
     PyEval_RestoreThread(thread);
     Py_RETURN_NONE;
 }

@@ -2,27 +2,44 @@
  * pickles depend on that name and those arguments, so they can never change. */
 #include "core/copy.h"
 #include "python/base/copying.h"
+#include "python/base/hooks.h"
 #include "python/exchange/buffer.h"
 #include "python/exchange/ndarray.h"
+#include "python/exchange/shared.h"
 
 enum { OUT_OF_BAND_PROTOCOL = 5 };
 
-static PyObject *reduce_ex(tl_tensor *self, PyObject *argument) {
-    int64_t protocol;
-    if (!tl_py_integer(argument, &protocol)) return NULL;
-    tl_tensor *pin = tl_py_pin(self);
-    if (!pin) return NULL;
+static PyObject *reduce_to_values(tl_tensor *pin, int64_t protocol) {
     PyObject *data = protocol >= OUT_OF_BAND_PROTOCOL && tl_py_is_contiguous(pin)
                          ? PyPickleBuffer_FromObject((PyObject *)pin)
                          : tl_py_to_bytes(pin);
     PyObject *shape = data ? tl_py_tuple(pin->ndim, pin->dims) : NULL;
     PyObject *code = shape ? PyLong_FromLong(pin->dtype) : NULL;
     PyObject *arguments = code ? PyTuple_Pack(3, code, shape, data) : NULL;
-    PyObject *result = arguments ? PyTuple_Pack(2, self->state->from_pickle, arguments) : NULL;
+    PyObject *result = arguments ? PyTuple_Pack(2, pin->state->from_pickle, arguments) : NULL;
     Py_XDECREF(arguments);
     Py_XDECREF(code);
     Py_XDECREF(shape);
     Py_XDECREF(data);
+    return result;
+}
+
+/* None unless it has a handle, and multiprocessing is what pickles it. */
+static PyObject *reduce_to_handle(const tl_tensor *pin) {
+    if (!tl_py_has_handle(pin)) Py_RETURN_NONE;
+    PyObject *view = (PyObject *)tl_py_alias(pin);
+    if (view)
+        Py_SETREF(view, tl_py_call_hook(pin->state, "reduce_to_handle", NULL, &view, 1, NULL));
+    return view;
+}
+
+static PyObject *reduce_ex(tl_tensor *self, PyObject *argument) {
+    int64_t protocol;
+    if (!tl_py_integer(argument, &protocol)) return NULL;
+    tl_tensor *pin = tl_py_pin(self);
+    if (!pin) return NULL;
+    PyObject *result = reduce_to_handle(pin);
+    if (result == Py_None) Py_SETREF(result, reduce_to_values(pin, protocol));
     Py_DECREF(pin);
     return result;
 }

@@ -243,10 +243,13 @@ static PyObject *table_read_runs(table_object *self, PyObject *args) {
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *table_map(table_object *self, PyObject *list) {
+static PyObject *table_map(table_object *self, PyObject *args) {
+    PyObject *list, *map_file = Py_None;
+    if (!PyArg_ParseTuple(args, "O|O", &list, &map_file)) return NULL;
     int64_t count = 0, *numbers = parse_numbers(self, list, &count);
     PyObject *tensors =
-        numbers ? tl_py_map_rows(self->state, &self->table, self->sources, numbers, count) : NULL;
+        numbers ? tl_py_map_rows(self->state, &self->table, self->sources, numbers, count, map_file)
+                : NULL;
     PyMem_Free(numbers);
     return tensors;
 }
@@ -268,9 +271,10 @@ static bool init(PyObject *module, tl_py_state *state) {
          "count bytes. Only checksums of blocks are verified."},
         {"verify", TL_PY_ONEARG(table_verify),
          "verify($self, numbers, /)\n--\n\nCheck the listed tensors, or all."},
-        {"map", TL_PY_ONEARG(table_map),
-         "map($self, numbers, /)\n--\n\nThe listed tensors, or all, mapped copy-on-write. None "
-         "stands for one that cannot be used where it lies."},
+        {"map", TL_PY_CAST(table_map), METH_VARARGS,
+         "map($self, numbers, map_file=None, /)\n--\n\nThe listed tensors, or all, mapped "
+         "copy-on-write or within map_file(source). None stands for one that cannot be used where "
+         "it lies."},
         {0},
     };
     static PyGetSetDef properties[] = {

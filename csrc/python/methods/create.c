@@ -2,6 +2,7 @@
 #include "core/views.h"
 #include "python/base/copying.h"
 #include "python/exchange/convert.h"
+#include "python/exchange/shared.h"
 #include "python/methods/resize.h"
 
 typedef struct {
@@ -10,10 +11,11 @@ typedef struct {
     tl_shape shape;
     tl_dtype dtype; /* TL_NO_DTYPE if neither given nor implied */
     tl_tensor *out; /* borrowed; may be NULL */
+    bool is_shared;
 } request;
 
-/* `values` are the dtype, device, out and order. `like` is the tensor of a new_* method, or NULL.
- */
+/* `values` are the dtype, device, out, order and shared. `like` is the tensor of a new_* method,
+ * or NULL. */
 static bool parse_options(request *r, PyObject *const *values, const tl_tensor *like) {
     char order;
     r->dtype = TL_NO_DTYPE;
@@ -21,8 +23,15 @@ static bool parse_options(request *r, PyObject *const *values, const tl_tensor *
     if (!tl_py_dtype_argument(values[0], &r->dtype) || !tl_py_device_argument(values[1]) ||
         !tl_py_order_argument(r->function, values[3], "C", &order))
         return false;
+    const int is_shared = values[4] ? PyObject_IsTrue(values[4]) : 0;
+    if (is_shared < 0) return false;
+    r->is_shared = is_shared;
     if (like && r->dtype == TL_NO_DTYPE) r->dtype = like->dtype;
     if (!tl_py_given(values[2])) return true;
+    if (is_shared)
+        return tl_py_fail(
+            PyExc_TypeError,
+            "%s: shared=True makes a new tensor, so it cannot go with out=", r->function);
     if (!tl_py_is_tensor(r->state, values[2]))
         return PyErr_Format(PyExc_TypeError,
                             "%s: out must be a Tensor, not %R. asarray() wraps an array",
@@ -37,7 +46,8 @@ static bool parse_options(request *r, PyObject *const *values, const tl_tensor *
 
 static tl_tensor *allocate(const request *r, bool zeroed) {
     if (r->out) return tl_py_resize(r->out, &r->shape) ? (tl_tensor *)Py_NewRef(r->out) : NULL;
-    return tl_py_new(r->state, r->dtype, r->shape.ndim, r->shape.extents, zeroed);
+    return (r->is_shared ? tl_py_new_shared : tl_py_new)(r->state, r->dtype, r->shape.ndim,
+                                                         r->shape.extents, zeroed);
 }
 
 /* A failure leaves `out` as it was. */
@@ -65,8 +75,8 @@ static tl_tensor *filled(request *r, PyObject *fill_value) {
 static tl_tensor *create(tl_py_state *state, const char *function, const tl_tensor *like,
                          PyObject *fill, TL_PY_ARGS) {
     const tl_py_signature signature = {
-        function, 1, 0, {"shape", "dtype", "device", "out", "order"}};
-    PyObject *values[5], *reordered[TL_MAX_DIMS + 8], *dtype = NULL;
+        function, 1, 0, {"shape", "dtype", "device", "out", "order", "shared"}};
+    PyObject *values[6], *reordered[TL_MAX_DIMS + 8], *dtype = NULL;
     Py_ssize_t keywords = kwnames ? PyTuple_GET_SIZE(kwnames) : 0;
     /* A last positional argument that is no integer is the dtype. */
     if (nargs >= 2 && !PyIndex_Check(args[nargs - 1]) && nargs + keywords <= TL_MAX_DIMS + 8) {
@@ -92,8 +102,8 @@ static tl_tensor *create(tl_py_state *state, const char *function, const tl_tens
 static tl_tensor *create_full(tl_py_state *state, const char *function, const tl_tensor *like,
                               TL_PY_ARGS) {
     const tl_py_signature signature = {
-        function, 2, 3, {"shape", "fill_value", "dtype", "device", "out", "order"}};
-    PyObject *values[6];
+        function, 2, 3, {"shape", "fill_value", "dtype", "device", "out", "order", "shared"}};
+    PyObject *values[7];
     request r = {.state = state, .function = function};
     if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
         !tl_py_integers(values[0], &r.shape) || !parse_options(&r, values + 2, like))
@@ -135,19 +145,20 @@ static tl_tensor *new_full(tl_tensor *self, TL_PY_ARGS) {
 
 static PyMethodDef functions[] = {
     {"empty", TL_PY_FAST(empty),
-     "empty(shape, *more, dtype=None, device=None, out=None, order='C')\n--\n\nAn uninitialised "
-     "tensor, "
-     "float64 by default. With out, it is out.resize_(shape)."},
+     "empty(shape, *more, dtype=None, device=None, out=None, order='C', shared=False)\n--\n\nAn "
+     "uninitialised tensor, float64 by default. With out, it is out.resize_(shape). With shared, "
+     "other processes can use it."},
     {"zeros", TL_PY_FAST(zeros),
-     "zeros(shape, *more, dtype=None, device=None, out=None, order='C')\n--\n\nA tensor of zeros, "
-     "float64 "
-     "by default. With out, resizes and fills that."},
+     "zeros(shape, *more, dtype=None, device=None, out=None, order='C', shared=False)\n--\n\nA "
+     "tensor of zeros, "
+     "float64 by default. With out, resizes and fills that."},
     {"ones", TL_PY_FAST(ones),
-     "ones(shape, *more, dtype=None, device=None, out=None, order='C')\n--\n\nA tensor of ones, "
-     "float64 "
-     "by default. With out, resizes and fills that."},
+     "ones(shape, *more, dtype=None, device=None, out=None, order='C', shared=False)\n--\n\nA "
+     "tensor of ones, "
+     "float64 by default. With out, resizes and fills that."},
     {"full", TL_PY_FAST(full),
-     "full(shape, fill_value, dtype=None, *, device=None, out=None, order='C')\n--\n\nA tensor of "
+     "full(shape, fill_value, dtype=None, *, device=None, out=None, order='C', "
+     "shared=False)\n--\n\nA tensor of "
      "fill_value, by default in its dtype. With out, resizes and fills that."},
     {0},
 };
