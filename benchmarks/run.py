@@ -20,6 +20,7 @@ import files
 import large_files
 import loaders
 import other_formats
+import processes
 import ragged_rows
 import scale_out
 import sizes
@@ -40,6 +41,7 @@ TOPICS = [
     checkpoints,
     distributed,
     csv_files,
+    processes,
     scale_out,
     busy,
     sizes,
