@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import repeat
 from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
 
 from .. import _core
-from .._ragged import Ragged
+from .._ragged.building import ragged
+from .._ragged.container import Ragged
 from ..io.lazy import LazyTensor
 from ..io.lazy_ragged import LazyRagged
 from ..io.reader import Reader, _LazyList
@@ -18,7 +20,8 @@ from .members import ForeignArray, Member, Source
 # What marks an array that is in memory already, or a table of pandas, Polars or Arrow.
 _IN_MEMORY = ("__dlpack__", "iloc", "__arrow_c_stream__", "__arrow_c_array__")
 
-Build = Callable[[Iterator[Any]], Any]  # puts one value for each member into the data's structure
+# Takes the values of each member, batch after batch, and gives batches with the data's structure.
+Build = Callable[[Iterator[Iterator[Any]]], Iterator[Any]]
 
 
 def take_apart(data: Any, dtype: Any, pad: Any) -> tuple[list[Member], Build]:
@@ -46,14 +49,18 @@ def _structure(data: Any, path: str, dtype: Any, pad: Any, members: list[Member]
     keys = list(data) if isinstance(data, Mapping) else range(len(data))
     dtypes, pads = _spread("dtype", dtype, data, path), _spread("pad", pad, data, path)
     builds = [
-        _structure(data[key], f"{path}[{key!r}]", *options, members)
-        for key, *options in zip(keys, dtypes, pads, strict=True)
+        _structure(data[key], f"{path}[{key!r}]", its_dtype, its_pad, members)
+        for key, its_dtype, its_pad in zip(keys, dtypes, pads, strict=True)
     ]
-    make: Callable[[list[Any]], Any] = getattr(type(data), "_make", tuple)
+    make: Any = getattr(type(data), "_make", tuple)
     if isinstance(data, Mapping):
-        kind: Any = partial(Record, data.type_name) if isinstance(data, Record) else dict
-        return lambda values: kind(zip(keys, [build(values) for build in builds], strict=True))
-    return lambda values: make([build(values) for build in builds])
+        make = partial(Record, data.type_name) if isinstance(data, Record) else dict
+
+    def build(columns: Iterator[Iterator[Any]]) -> Iterator[Any]:
+        parts = zip(*[each(columns) for each in builds], strict=False) if builds else repeat(())
+        return map(make, map(zip, repeat(keys), parts) if isinstance(data, Mapping) else parts)
+
+    return build
 
 
 def _spread(name: str, option: Any, data: Any, path: str) -> list[Any]:
@@ -82,7 +89,7 @@ def _member(data: Any, path: str, dtype: Any, pad: Any) -> Member:
     for name, option in (("dtype", dtype), ("pad", pad)):
         if isinstance(option, Mapping | tuple | list):
             raise ValueError(f"batches: {path} is one array, but its {name} is {option!r}")
-    member = Member(source, path, None if dtype is None else _core.empty(0, dtype).dtype, pad)
+    member = Member(source, path, None if dtype is None else _core.dtype(dtype), pad)
     if pad is not None and isinstance(source, Ragged | LazyRagged):
         member.gather(np.arange(0))  # refuses a value that the dtype cannot hold
     return member
@@ -91,6 +98,8 @@ def _member(data: Any, path: str, dtype: Any, pad: Any) -> Member:
 def _source(data: Any, path: str) -> Source:
     if isinstance(data, LazyTensor | Ragged | LazyRagged):
         return data
+    if getattr(data, "is_nested", False) is True:  # PyTorch's
+        return ragged(data)
     shape, kind = getattr(data, "shape", ()), type(data).__name__
     if shape is None or not all(isinstance(extent, Integral) for extent in shape):
         raise TypeError(

@@ -26,8 +26,14 @@ class Part(NamedTuple):
         ), ...
 
 
-class Joined(Source):
+class Composite(Source):
     """What such a tensor's row has for a source. It has no bytes of its own."""
+
+    __slots__ = ()
+
+
+class Joined(Composite):
+    """Boxes that cover the tensor."""
 
     __slots__ = ("parts",)
 
@@ -44,6 +50,39 @@ class Joined(Source):
     def __reduce__(self) -> tuple[Any, ...]:
         labels = [info.source.label for _, info in self.parts]
         return _rejoined, (self.parts, self.size, labels)
+
+
+class Derived(Composite):
+    """Has its own way to find its elements. Each read notices by itself if a file has changed."""
+
+    is_checked_whole = False
+
+    def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
+        super().__init__(None, 0, _core.stored_nbytes(dtype, shape))
+        self.dtype, self.shape = dtype, shape
+
+    def info(self) -> TensorInfo:
+        return TensorInfo(self, 0, self.dtype, self.shape)
+
+    def read_slice(self, picks: list[Any], target: Tensor) -> None:
+        """As ``slices.read_slice``."""
+        raise NotImplementedError
+
+    def read_ranges(self, starts: Any, lengths: Any, target: Tensor) -> None:
+        """As ``slices.read_ranges``."""
+        raise NotImplementedError
+
+    def verify(self) -> None:
+        raise NotImplementedError
+
+
+def is_checked_whole(info: TensorInfo) -> bool:
+    """Whether it has a checksum that reading in parts cannot check."""
+    if isinstance(info.source, Derived):
+        return info.source.is_checked_whole
+    if type(info.source) is Joined:
+        return any(is_checked_whole(part.info) for part in info.source.parts)
+    return info.block_size is None and (info.checksum is not None or info.codec is not None)
 
 
 def _rejoined(parts: Sequence[Part], nbytes: int, labels: list[str]) -> Joined:
@@ -118,8 +157,8 @@ def cast(info: TensorInfo, dtype: Any) -> TensorInfo:
 
 
 def table_of(infos: Sequence[TensorInfo]) -> Table:
-    has_joined = Joined in map(type, map(attrgetter("source"), infos))  # no Python code for each
-    return (JoinedTable if has_joined else Table)(infos)
+    kinds = set(map(type, map(attrgetter("source"), infos)))  # no Python code for each
+    return (JoinedTable if any(issubclass(kind, Composite) for kind in kinds) else Table)(infos)
 
 
 class JoinedTable(Table):
@@ -134,10 +173,13 @@ class JoinedTable(Table):
         infos, targets = self._infos(numbers), list(targets)
         plain = []
         for info, target in zip(infos, targets, strict=True):
-            if type(info.source) is not Joined:
+            if not isinstance(info.source, Composite):
                 plain.append((info.number, target))
             elif target.shape != info.shape:
                 raise ValueError("a target does not fit its tensor")
+            elif isinstance(info.source, Derived) and target.size:
+                with about_row(info.number):
+                    info.source.read_slice([*map(range, info.shape)], target)
         for table, parts in _parts_by_table(infos).items():
             rows = [part.info.number for _, part in parts]
             with parts_of(table, {part.info.number: infos[at] for at, part in parts}):
@@ -146,7 +188,11 @@ class JoinedTable(Table):
 
     def verify(self, numbers: list[int] | None, /) -> None:
         infos = self._infos(numbers)
-        super().verify([info.number for info in infos if type(info.source) is not Joined])
+        super().verify([info.number for info in infos if not isinstance(info.source, Composite)])
+        for info in infos:
+            if isinstance(info.source, Derived):
+                with about_row(info.number):
+                    info.source.verify()
         for table, parts in _parts_by_table(infos).items():
             wholes = {part.info.number: infos[at] for at, part in parts}
             with parts_of(table, wholes):
@@ -154,7 +200,7 @@ class JoinedTable(Table):
 
     def map(self, numbers: list[int] | None, map_file: Any = None, /) -> list[Tensor | None]:
         infos = self._infos(numbers)
-        plain = [info.number for info in infos if type(info.source) is not Joined]
+        plain = [info.number for info in infos if not isinstance(info.source, Composite)]
         mapped = dict(zip(plain, super().map(plain, map_file), strict=True))
         return [mapped.get(info.number) for info in infos]
 
@@ -183,3 +229,14 @@ def parts_of(table: Table, wholes: dict[int, TensorInfo]) -> Iterator[None]:
         renamed: Any = FormatError(f"{table[error.row].source.label}{error}")
         renamed.row = wholes[error.row].number
         raise renamed from None
+
+
+@contextmanager
+def about_row(number: int) -> Iterator[None]:
+    """Puts damage to a row of any table down to this one."""
+    try:
+        yield
+    except FormatError as error:
+        if hasattr(error, "row"):
+            error.row = number
+        raise
