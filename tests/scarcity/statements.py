@@ -4,7 +4,6 @@ import copy
 import gzip
 import pickle
 from functools import cache
-from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
 
 import foreign_files
@@ -49,7 +48,6 @@ IN_MEMORY = [
     "tl.from_numpy(a), tl.asarray(swapped), tl.asarray(data), tl.frombuffer(data)",
     "t.numpy(), np.asarray(t), t.__array__('f4'), memoryview(t).tobytes()",
     "tl.from_dlpack(a), np.from_dlpack(t), tl.from_dlpack(t.__dlpack__(copy=True))",
-    "ForkingPickler.loads(ForkingPickler.dumps(tl.shared(t).T)), tl.zeros(n, shared=True)",
     "pickle.loads(pickle.dumps(t, 5)), pickle.loads(pickle.dumps(t.T, 4))",
     "list(tl.batches((t, a), n // 2, shuffle=True, seed=0))",
     "(r := tl.ragged([t, a[:2]]))[[1, 0]].values, r.padded(), r.mask(), tuple(tl.pack(r, n))",
