@@ -21,6 +21,7 @@ import free_threads
 import large_files
 import loaders
 import other_formats
+import processes
 import ragged_rows
 import scale_out
 import sizes
@@ -41,6 +42,7 @@ TOPICS = [
     checkpoints,
     distributed,
     csv_files,
+    processes,
     scale_out,
     busy,
     free_threads,

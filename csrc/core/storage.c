@@ -134,7 +134,7 @@ static tl_status check_movable_locked(const tl_storage *storage, int64_t nbytes,
                    (long long)storage->nbytes, (long long)nbytes,
                    tl_storage_is_bound(storage)
                        ? "its memory is foreign (it belongs to another object or to a mapped "
-                         "file). clone() gives a tensor that can grow"
+                         "file) or shared between processes. clone() gives a tensor that can grow"
                        : "it is exported (to an ndarray, memoryview or DLPack consumer) or in "
                          "use by another thread. Drop the exports first, or clone()");
 }
