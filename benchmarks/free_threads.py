@@ -25,7 +25,7 @@ STATEMENTS = [
     "t.numpy()",
     "t.resize_(6, 4).resize_(4, 6)",
 ]
-CALLS = 400_000
+CALLS = 2_000_000  # a system may take 30 ms to move a new thread to an idle core
 
 
 def _call(statement: str, number: int) -> None:
@@ -43,7 +43,7 @@ def _on_threads(statement: str, count: int) -> None:
 
 def _measure(statement: str) -> dict[str, float]:
     calls = {OURS: partial(_on_threads, statement, 2), ALONE: partial(_on_threads, statement, 1)}
-    return {name: seconds / CALLS for name, seconds in race(calls, rounds=7).items()}
+    return {name: seconds / CALLS for name, seconds in race(calls, rounds=5).items()}
 
 
 def threads(folder: Path) -> Speeds:
