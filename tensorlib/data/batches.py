@@ -1,7 +1,6 @@
 """batches: epochs of shuffled rows, one gather for each batch."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing
 from functools import partial
 from itertools import chain
 from operator import index
@@ -196,15 +195,19 @@ class Batches:
     def __iter__(self) -> Iterator[Any]:
         # A pass begins at its first batch: Lightning makes the iterator before it sets the epoch.
         sampler, epoch = self._sampler, self._sampler.begin_pass()
-        with closing(_ahead(self._prepare, epoch, self._pools_ahead)) as stretches:
-            if self._batches_ahead:
-                steps = chain.from_iterable(map(_each_step, stretches))
-                made = _ahead(lambda step: list(self._make(step)), steps, self._batches_ahead)
-            else:
-                made = _ahead(self._make, stretches, 0)
-            with closing(made):
-                for batch, sampler.reached in chain.from_iterable(made):
-                    yield batch
+        stretches = _ahead(self._prepare, epoch, self._pools_ahead)
+        if self._batches_ahead:
+            steps = chain.from_iterable(map(_each_step, stretches))
+            made = _ahead(lambda step: list(self._make(step)), steps, self._batches_ahead)
+        else:
+            made = _ahead(self._make, stretches, 0)
+        try:
+            for batch, sampler.reached in chain.from_iterable(made):
+                yield batch
+        except Exception:
+            # Or its traceback would keep the thread. A finally clause could swallow Ctrl-C.
+            stretches.close()
+            raise
         sampler.end_pass()
 
     def _prepare(self, stretch: Stretch) -> _Steps:

@@ -268,4 +268,4 @@ def checked_ranges(starts: Any, stops: Any, extent: int) -> tuple[Numbers, Numbe
 
 def _own_array(given: Any) -> np.ndarray[Any, Any]:
     """A copy, which no other thread can change once it is checked. A masked array is refused."""
-    return np.array(given if type(given) is list else _core.plain(given), order="C")
+    return np.array(_core.plain(given), order="C")
