@@ -118,6 +118,7 @@ else:
     _HOMES = {"save_async": [".checkpoints.background"], "Checkpoints": [".checkpoints.numbered"]}
     _HOMES |= {name: ["._ragged.packing"] for name in ("Packed", "Ragged", "pack", "ragged")}
     _HOMES |= {"LazyRagged": [".io.lazy_ragged"], "shared": ["._shared"]}
+    _HOMES |= {"open": [".io.reader"], "batches": [".data.batches"]}
 
     def __getattr__(name: str) -> Any:
         """The names above are loaded on first use, so that importing the package stays quick."""

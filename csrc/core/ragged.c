@@ -202,8 +202,9 @@ static tl_status copy_stretch(void *context, int64_t task, int thread, tl_error 
     const tl_run *runs = c->runs->items;
     int64_t done = task * c->per_task;
     const int64_t end = done + tl_min(c->count - done, c->per_task);
-    for (int64_t i = tl_runs_find(c->runs, done); i < c->runs->count && runs[i].to < end; i++) {
-        if (i + RUNS_AHEAD < c->runs->count) prefetch_run(c, &runs[i + RUNS_AHEAD]);
+    int64_t ahead = tl_runs_find(c->runs, done);
+    for (int64_t i = ahead; i < c->runs->count && runs[i].to < end; i++) {
+        while (ahead < tl_min(i + RUNS_AHEAD + 1, c->runs->count)) prefetch_run(c, &runs[ahead++]);
         if (!runs[i].length) continue;
         const int64_t start = tl_max(runs[i].to, done);
         fill_elements(c, done, start);

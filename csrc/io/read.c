@@ -285,10 +285,8 @@ static tl_status read_span(void *context, int64_t task, int thread, tl_error *er
 }
 
 /* Reads several spans in one call. If they lie apart, or that fails, each is read the usual way. */
-static tl_status read_direct(void *context, int64_t task, int thread, tl_error *error) {
-    const read_job *job = context;
-    const int64_t first = job->first + task * SPANS_PER_DIRECT_READ;
-    const int64_t end = tl_min(first + SPANS_PER_DIRECT_READ, job->end);
+static tl_status read_direct(read_job *job, int64_t first, int64_t end, int thread,
+                             tl_error *error) {
     int64_t low = INT64_MAX, high = 0;
     for (int64_t i = first; i < end; i++) {
         low = tl_min(low, tl_plan_span(job->plan, i)->start);
@@ -301,10 +299,27 @@ static tl_status read_direct(void *context, int64_t task, int thread, tl_error *
         loaded_span loaded = {job->plan, .span = tl_plan_span(job->plan, i)};
         if (bytes) loaded.bytes = bytes + (loaded.span->start - low);
         if (bytes ? load_checksums(job, scratch, &loaded, error) || serve_all(&loaded, error)
-                  : read_span(context, i - job->first, thread, error))
+                  : read_span(job, i - job->first, thread, error))
             return error->status;
     }
     return TL_OK;
+}
+
+static tl_status read_group_direct(void *context, int64_t task, int thread, tl_error *error) {
+    read_job *job = context;
+    const int64_t first = job->first + task * SPANS_PER_DIRECT_READ;
+    return read_direct(job, first, tl_min(first + SPANS_PER_DIRECT_READ, job->end), thread, error);
+}
+
+/* Each span is asked about, so it bypasses the page cache only the first time that it is read. */
+static tl_status read_one_direct(void *context, int64_t task, int thread, tl_error *error) {
+    read_job *job = context;
+    const tl_read_span *span = tl_plan_span(job->plan, job->first + task);
+    if (tl_file_is_cold(job->source->descriptor, job->source->start + span->end - 1))
+        return read_direct(job, job->first + task, job->first + task + 1, thread, error);
+    tl_file_prefetch(job->source->descriptor, job->source->start + span->start,
+                     span->end - span->start);
+    return read_span(job, task, thread, error);
 }
 
 /* The calling thread fetches many spans at once, and then all threads verify and deliver them. */
@@ -347,8 +362,11 @@ static tl_status read_file(read_job *job, const tl_job *tasks, tl_error *error) 
     return status;
 }
 
-static bool is_cold(const tl_plan *plan, int64_t span, const tl_source *source) {
-    return tl_file_is_cold(source->descriptor, source->start + tl_plan_span(plan, span)->start);
+/* It asks about the middle, since read_one_direct() leaves a page at the ends. */
+static bool is_cold(const tl_plan *plan, int64_t number, const tl_source *source) {
+    const tl_read_span *span = tl_plan_span(plan, number);
+    const int64_t middle = span->start + (span->end - span->start) / 2;
+    return tl_file_is_cold(source->descriptor, source->start + middle);
 }
 
 static bool has_cold_spans(const read_job *job) {
@@ -371,30 +389,47 @@ static void prefetch(const read_job *job) {
     }
 }
 
+static bool has_long_spans(const tl_plan *plan) {
+    return plan->nbytes >= tl_max(STREAM_BYTES, tl_plan_span_count(plan) * LONG_SPAN);
+}
+
+/* Takes over `job->direct`. Each task reads `spans` of them. */
+static tl_status read_bypassing_cache(read_job *job, tl_job tasks, int spans, tl_error *error) {
+    job->room += spans * job->largest + 3 * TL_DIRECT_ALIGNMENT;
+    tasks.task = spans > 1 ? read_group_direct : read_one_direct;
+    tasks.count = tl_ceil_div(tasks.count, spans);
+    tasks.threads = (int)tl_max(tl_min(BYTES_IN_FLIGHT / job->room, MAX_READERS), 2);
+    const tl_status status = read_file(job, &tasks, error);
+    close(job->direct);
+    return status;
+}
+
+static tl_status read_scattered(read_job *job, tl_job tasks, tl_error *error) {
+    if (!has_cold_spans(job)) return read_file(job, &tasks, error);
+    if (tasks.threads > 1 && has_long_spans(job->plan))
+        job->direct = tl_file_reopen_direct(job->source->descriptor);
+    if (job->direct >= 0) return read_bypassing_cache(job, tasks, 1, error);
+    prefetch(job);
+    return read_file(job, &tasks, error);
+}
+
 /* Copying from a mapping would be faster, but another program could then crash the load by
  * truncating the file. */
 static tl_status read_local(read_job *job, tl_job tasks, tl_error *error) {
     const int descriptor = job->source->descriptor;
     const int64_t extent =
         tl_plan_span(job->plan, job->end - 1)->end - tl_plan_span(job->plan, job->first)->start;
-    const bool is_scattered = job->plan->is_partial && extent / 2 > tasks.count * job->largest;
     job->room = job->largest;
-    if (is_scattered && has_cold_spans(job)) prefetch(job);
-    if (is_scattered || job->plan->nbytes < tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
+    if (job->plan->is_partial && extent / 2 > tasks.count * job->largest)
+        return read_scattered(job, tasks, error);
+    if (job->plan->nbytes < tl_max(STREAM_BYTES, tasks.count * LONG_SPAN))
         return read_file(job, &tasks, error);
     tl_file_expect_long_reads(descriptor);
     if (tasks.threads < 2 || job->plan->is_partial || job->plan->nbytes < DIRECT_BYTES ||
         !is_cold(job->plan, job->first + tasks.count / 2, job->source) ||
         (job->direct = tl_file_reopen_direct(descriptor)) < 0)
         return read_file(job, &tasks, error);
-
-    job->room += SPANS_PER_DIRECT_READ * job->largest + 3 * TL_DIRECT_ALIGNMENT;
-    tasks.task = read_direct;
-    tasks.count = tl_ceil_div(tasks.count, SPANS_PER_DIRECT_READ);
-    tasks.threads = (int)tl_max(tl_min(BYTES_IN_FLIGHT / job->room, MAX_READERS), 2);
-    const tl_status status = read_file(job, &tasks, error);
-    close(job->direct);
-    return status;
+    return read_bypassing_cache(job, tasks, SPANS_PER_DIRECT_READ, error);
 }
 
 static tl_status read_opened(const tl_plan *plan, int64_t first, int64_t end,
@@ -468,8 +503,12 @@ static bool has_cold_files(const tl_plan *plan, const tl_file_spans *files, int6
 
 tl_status tl_read_files(const tl_plan *plan, const tl_file_spans *files, int64_t count,
                         tl_interrupt *interrupt, tl_error *error) {
-    if (count == 1)
-        return tl_read(plan, files->first, files->end, &files->source, interrupt, error);
+    if (count == 1 || files[count - 1].end - files->first >= count * 2 * FEW_SPANS) {
+        for (const tl_file_spans *file = files; file < files + count; file++)
+            if (tl_read(plan, file->first, file->end, &file->source, interrupt, error))
+                return error->status;
+        return TL_OK; /* each had enough for all the threads */
+    }
     tl_job tasks = {read_one_file, &(files_job){plan, files}, count, 1, interrupt};
     tasks.threads = (int)tl_min(tl_threads_for(files[count - 1].end - files->first), MAX_READERS);
     if (tasks.threads > 1 && has_cold_files(plan, files, count)) tasks.threads = MAX_READERS;

@@ -6,7 +6,6 @@ had exactly the positions before some point, so any other number of ranks can go
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from operator import index
@@ -19,8 +18,7 @@ from .order import Numbers, Order, Pool, Share, Shuffle
 _ROWS_AT_ONCE = 1 << 14  # whose numbers are worked out together, where there are no pools
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """All that the order of an epoch depends on."""
 
     rows: int

@@ -1,6 +1,5 @@
 """A loader's state, as a dict of plain values, and the checks before one is taken up."""
 
-import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -11,8 +10,7 @@ from .order import Pool
 from .sampler import Place, Settings
 
 _VERSION = 1  # of the order that the numbers stand for
-_SETTINGS = [field.name for field in dataclasses.fields(Settings)]
-_TYPES: dict[str, Any] = dict.fromkeys([*_SETTINGS, "version", "epoch", "position"], int) | {
+_TYPES: dict[str, Any] = dict.fromkeys([*Settings._fields, "version", "epoch", "position"], int) | {
     "shuffle": bool | str,
     "pool": list | tuple,
     "arrays": list | tuple,
@@ -28,7 +26,7 @@ def state_of(settings: Settings, place: Place, members: list[Member]) -> dict[st
         "epoch": place.epoch,
         "position": place.position,
         "pool": list(place.pool or Pool(0, 0, 0, 0)),
-        **vars(settings),
+        **settings._asdict(),
         "arrays": [description for description, _ in fingerprints],
         "sums": [list(sums) for _, sums in fingerprints],
     }
@@ -40,7 +38,7 @@ def resumed(
     """``defaults`` names the settings that the caller left open. They are taken from the state."""
     _check_types(state)
     changes = {name: state[name] for name in defaults}
-    for name, value in vars(settings).items():
+    for name, value in settings._asdict().items():
         if name not in (*defaults, "batch_size", "world_size") and state[name] != value:
             raise _other(f"{name}={state[name]!r}, but this loader has {name}={value!r}")
     size, ranks = state["batch_size"], state["world_size"]
@@ -61,7 +59,7 @@ def resumed(
         is_sound &= min(pool.lanes, pool.batch_size, settings.buffer_size) > 0
     if not is_sound:
         raise ValueError("load_state_dict: the state is damaged: its numbers do not fit together")
-    return dataclasses.replace(settings, **changes), place
+    return settings._replace(**changes), place
 
 
 def check_data(state: Mapping[str, Any], members: list[Member]) -> None:
