@@ -48,7 +48,7 @@ def _epoch(rows: int, width: int) -> list[Speed]:
         calls = {name: lambda f=f: [None for _ in f()] for name, f in starts.items()}
         work = f"{rows:,} x {width} float32, for {library}"
         speeds.append(
-            Speed(work, race(calls, rounds=15), [*starts][1:], 1.5 * (library != "NumPy"))
+            Speed(work, race(calls, rounds=15), [*starts][1:], 1.5)
         )
     return speeds
 

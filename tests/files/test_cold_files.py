@@ -76,3 +76,21 @@ def test_a_file_is_cached_by_its_second_load():
     assert not is_cached("a.tl", 12_000_000)
     tl.load("a.tl")
     assert is_cached("a.tl", 6_000_000)
+
+
+def test_long_ranges_are_read_right_and_cached_by_the_second_time():
+    tl.save(VALUES, "a.tl")
+    starts = np.arange(7, 9_900_000, 300_001)[::-1]
+    expected = np.concatenate([VALUES[start : start + 100_000] for start in starts])
+    forget("a.tl")
+    lazy, offset = tl.open("a.tl").root, 4 * int(starts[3] + 20_000)
+    for _ in range(2):
+        assert np.array_equal(lazy.read_ranges(starts, starts + 100_000), expected)
+    assert not hasattr(os, "RWF_NOWAIT") or is_cached("a.tl", offset)
+
+    data = bytearray(Path("a.tl").read_bytes())
+    data[offset] ^= 1
+    Path("b.tl").write_bytes(data)
+    forget("b.tl")
+    with pytest.raises(tl.FormatError, match="checksum mismatch"):
+        tl.open("b.tl").root.read_ranges(starts, starts + 100_000)
