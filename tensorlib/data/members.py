@@ -1,9 +1,10 @@
 """One array of a dataset, and how a batch gets its rows."""
 
 import math
+import zlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,13 @@ from .order import Numbers
 Gather = Callable[[Any], Any]
 
 _SAMPLED_ROWS = 8
+_TOLERANCE = 1e-3  # floats that are computed anew on another machine may round differently
+_LARGEST = 1e100  # so that sums are finite, and JSON can hold them
+
+
+class Checksum(NamedTuple):
+    value: float
+    tolerance: float
 
 
 class ForeignArray:
@@ -24,10 +32,11 @@ class ForeignArray:
 
     def __init__(self, array: Any, path: str) -> None:
         self._array, self._path, self.shape = array, path, tuple(array.shape)
-        if self.shape and isinstance(dtype := getattr(array, "dtype", None), np.dtype):
+        self.dtype = dtype = getattr(array, "dtype", None)
+        if self.shape and isinstance(dtype, np.dtype):
             # This refuses a mask, and a dtype that no tensor can hold.
             _core.operand(array[:0] if isinstance(array, np.ndarray) else np.empty(0, dtype))
-        self.nbytes = math.prod(self.shape) * getattr(getattr(array, "dtype", None), "itemsize", 8)
+        self.nbytes = math.prod(self.shape) * getattr(dtype, "itemsize", 8)
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -61,10 +70,11 @@ class Member:
         self.source, self.path, self._dtype, self._pad = source, path, dtype, pad
         self.is_stored = not isinstance(source, Tensor | Ragged)
         self.is_thread_safe = not isinstance(source, ForeignArray)  # nothing says that it is
-        self.nbytes = (source.values if isinstance(source, Ragged | LazyRagged) else source).nbytes
+        self._values = source.values if isinstance(source, Ragged | LazyRagged) else source
+        self.nbytes = self._values.nbytes
         self.gives_ragged = isinstance(source, Ragged | LazyRagged) and pad is None
         self.gather = _gather_of(source, dtype, pad)
-        self._fingerprint: tuple[str, list[float]] | None = None
+        self._checksums: list[Checksum] | None = None
 
     def __len__(self) -> int:
         return len(self.source)
@@ -77,17 +87,19 @@ class Member:
         starts, stops = rows[np.append(0, ends + 1)], rows[np.append(ends, -1)] + 1
         return Member(self.source.read_ranges(starts, stops), self.path, self._dtype, self._pad)
 
-    def fingerprint(self) -> tuple[str, list[float]]:
-        """A description, and the sums of a few rows, by which a state knows its data again."""
-        if self._fingerprint is None or not self.is_stored:  # memory may have changed
+    def description(self) -> str:
+        is_ragged = isinstance(self.source, Ragged | LazyRagged)
+        dtype = getattr(self._values.dtype, "name", self._values.dtype)
+        return f"{self.path}: {'ragged ' * is_ragged}{dtype} {self._values.shape[1:]}"
+
+    def checksums(self) -> list[Checksum]:
+        """Of a few rows, by which a state knows its data again."""
+        if self._checksums is None or not self.is_stored:  # memory may have changed
             count = min(len(self), _SAMPLED_ROWS)
             numbers = [(2 * i + 1) * len(self) // (2 * count) for i in range(count)]
             rows = _gather_of(self.source, None, None)(np.array(numbers, np.int64))
-            is_ragged = isinstance(rows, Ragged)
-            shape = (rows.values if is_ragged else rows).shape[1:]
-            description = f"{self.path}: {'ragged ' * is_ragged}{rows.dtype} {shape}"
-            self._fingerprint = description, [_sum_of(rows[i]) for i in range(count)]
-        return self._fingerprint
+            self._checksums = [_checksum(rows[i].numpy()) for i in range(count)]
+        return self._checksums
 
 
 def _gather_of(source: Source, dtype: Any, pad: Any) -> Gather:
@@ -105,12 +117,15 @@ def _take(source: Tensor, dtype: Any, rows: Any) -> Tensor:
     return taken
 
 
-def _sum_of(row: Tensor) -> float:
-    """Of the finite values' magnitudes. It is finite too, so that JSON can hold it."""
-    values = row.numpy()
+def _checksum(row: np.ndarray[Any, Any]) -> Checksum:
+    """Floats are summed with random weights, since plain sums of large rows are all alike."""
+    if row.dtype.kind in "biu":
+        return Checksum(zlib.crc32(row.tobytes()), 0)
     with np.errstate(all="ignore"):
-        values = np.abs(values if values.dtype.kind == "c" else values.astype(np.float64))
-        return min(float(values.sum(where=np.isfinite(values), dtype=np.float64)), 1e308)
+        values = row.astype(complex if row.dtype.kind == "c" else float).ravel().view(float)
+        values = np.nan_to_num(values, posinf=0, neginf=0).clip(-_LARGEST, _LARGEST)
+        weights = np.random.RandomState(0).uniform(-1, 1, len(values))  # NumPy keeps this stream
+        return Checksum(float(values @ weights), _TOLERANCE * float(np.linalg.norm(values)))
 
 
 def lengths_of(members: list[Member]) -> Callable[[Numbers], Numbers]:

@@ -3,9 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
-
-from .members import Member
+from .members import Checksum, Member
 from .order import Pool
 from .sampler import Place, Settings
 
@@ -16,20 +14,26 @@ _TYPES: dict[str, Any] = dict.fromkeys([*Settings._fields, "version", "epoch", "
     "arrays": list | tuple,
     "sums": list | tuple,
 }
-_TOLERANCE = 1e-3  # data that is computed anew on another machine may round differently
 
 
 def state_of(settings: Settings, place: Place, members: list[Member]) -> dict[str, Any]:
-    fingerprints = [member.fingerprint() for member in members]
     return {
         "version": _VERSION,
         "epoch": place.epoch,
         "position": place.position,
         "pool": list(place.pool or Pool(0, 0, 0, 0)),
         **settings._asdict(),
-        "arrays": [description for description, _ in fingerprints],
-        "sums": [list(sums) for _, sums in fingerprints],
+        "arrays": [member.description() for member in members],
+        "sums": list(map(_sums_if_readable, members)),
     }
+
+
+def _sums_if_readable(member: Member) -> list[float]:
+    """A run needs its place most when its files have failed, or an error has closed them."""
+    try:
+        return [checksum.value for checksum in member.checksums()]
+    except Exception:
+        return []
 
 
 def resumed(
@@ -63,18 +67,20 @@ def resumed(
 
 
 def check_data(state: Mapping[str, Any], members: list[Member]) -> None:
-    fingerprints = [member.fingerprint() for member in members]
-    arrays = [description for description, _ in fingerprints]
+    arrays = [member.description() for member in members]
     if sorted(state["arrays"], key=str) != sorted(arrays):
         raise _other(f"the arrays {state['arrays']}, but this loader has {arrays}")
-    saved = dict(zip(state["arrays"], state["sums"], strict=False))
-    for member, (description, sums) in zip(members, fingerprints, strict=True):
-        before = saved.get(description, ())
-        if len(before) != len(sums) or not np.allclose(before, sums, _TOLERANCE, 0):
+    saved = dict(zip(state["arrays"], state["sums"], strict=True))
+    for member, description in zip(members, arrays, strict=True):
+        if not all(map(_matches, saved[description], member.checksums())):
             raise _other(
                 f"other values in {member.path}. Are its files the same, and in the same order? "
                 "If it was changed on purpose, pass strict=False"
             )
+
+
+def _matches(saved: float, checksum: Checksum) -> bool:
+    return isinstance(saved, int | float) and abs(saved - checksum.value) <= checksum.tolerance
 
 
 def _check_types(state: Mapping[str, Any]) -> None:
@@ -88,7 +94,8 @@ def _check_types(state: Mapping[str, Any]) -> None:
         if is_sound and name == "pool":
             is_sound = [type(n) is int and n >= 0 for n in state[name]] == [True] * 4
         if is_sound and name == "sums":
-            is_sound = all(isinstance(sums, list | tuple) for sums in state[name])
+            is_sound = len(state[name]) == len(state["arrays"])
+            is_sound &= all(isinstance(sums, list | tuple) for sums in state[name])
         if not is_sound:
             raise ValueError(
                 f"load_state_dict: this is no state of batches(): it has {name}={value!r}"

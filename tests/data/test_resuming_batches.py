@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 
 import numpy as np
@@ -145,6 +146,36 @@ def test_a_state_from_other_data_or_settings_is_refused(changes, words):
     with pytest.raises(ValueError, match=words):
         other.load_state_dict(first.state_dict())
     assert other.state_dict() == before
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32", "complex64"])
+def test_other_rows_with_like_sums_are_refused(dtype):
+    one_hot = np.eye(10)[np.arange(40) % 10]
+    images = np.random.default_rng(0).integers(1000, 1100, (2, 2, 50_000))
+    for ours, theirs in [(one_hot, one_hot[:, ::-1]), (X, -X), images]:
+        state = tl.batches(theirs.astype(dtype), 2).state_dict()
+        with pytest.raises(ValueError, match="other values"):
+            tl.batches(ours.astype(dtype), 2).load_state_dict(state)
+
+
+@pytest.mark.parametrize("failure", ["closed", "removed"])
+def test_there_is_a_state_when_the_files_can_no_longer_be_read(failure):
+    names = ["a.tl", "b.tl"]
+    tl.save(tl.arange(4), "a.tl")
+    tl.save(tl.arange(4, 8), "b.tl")
+    files = tl.open(names)
+    loader = tl.batches(files, 4, prefetch=0)
+    batches = iter(loader)
+    next(batches)
+    files.close() if failure == "closed" else os.remove("b.tl")
+    with pytest.raises(ValueError, match=failure):
+        next(batches)
+    tl.save({"loader": loader}, "state.tl")
+
+    tl.save(tl.arange(4, 8), "b.tl")
+    resumed = tl.batches(tl.open(names), 4)
+    tl.load("state.tl", into={"loader": resumed})
+    assert [batch.tolist() for batch in resumed] == [[4, 5, 6, 7]]
 
 
 def test_data_may_round_differently_or_be_changed_on_purpose():
