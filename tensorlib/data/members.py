@@ -27,6 +27,14 @@ class Checksum(NamedTuple):
     tolerance: float
 
 
+def not_a_tensor(path: str, error: TypeError | ValueError) -> Exception:
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(
+        f"batches: {path} is not a tensor: {str(error).rstrip('.')}. "
+        "For a list or a column whose rows differ in length, pass ragged() of it"
+    )
+
+
 class ForeignArray:
     """An array of another library, such as h5py, Zarr or Dask, that is read as it is indexed."""
 
@@ -51,7 +59,11 @@ class ForeignArray:
         is_run = not wanted.size or wanted[-1] - start + 1 == wanted.size
         part = self._array[slice(start, start + wanted.size) if is_run else wanted]
         # Dask would drop a mask if it were left to convert itself.
-        values = _core.operand(part.compute() if hasattr(part, "compute") else part)
+        part = part.compute() if hasattr(part, "compute") else part
+        try:
+            values = _core.operand(part)
+        except (TypeError, ValueError) as error:
+            raise not_a_tensor(self._path, error) from None
         if values.shape != (wanted.size, *self.shape[1:]):
             raise ValueError(
                 f"batches: {self._path} has shape {self.shape}, "

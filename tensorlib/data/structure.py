@@ -15,7 +15,7 @@ from ..io.lazy import LazyTensor
 from ..io.lazy_ragged import LazyRagged
 from ..io.reader import Reader, _LazyList
 from ..io.records import Record
-from .members import ForeignArray, Member, Source
+from .members import ForeignArray, Member, Source, not_a_tensor
 
 # What marks an array that is in memory already, or a table of pandas, Polars or Arrow.
 _IN_MEMORY = ("__dlpack__", "iloc", "__arrow_c_stream__", "__arrow_c_array__")
@@ -82,8 +82,8 @@ def _spread(name: str, option: Any, data: Any, path: str) -> list[Any]:
 def _member(data: Any, path: str, dtype: Any, pad: Any) -> Member:
     try:
         source = _source(data, path)
-    except TypeError as error:
-        raise TypeError(f"batches: {path} is not a tensor: {error}") from None
+    except (TypeError, ValueError) as error:
+        raise not_a_tensor(path, error) from None
     if not isinstance(source, Ragged | LazyRagged) and not source.shape:
         raise ValueError(f"batches: {path} is 0-d, so it has no rows")
     for name, option in (("dtype", dtype), ("pad", pad)):
@@ -91,7 +91,9 @@ def _member(data: Any, path: str, dtype: Any, pad: Any) -> Member:
             raise ValueError(f"batches: {path} is one array, but its {name} is {option!r}")
     member = Member(source, path, None if dtype is None else _core.dtype(dtype), pad)
     if pad is not None and isinstance(source, Ragged | LazyRagged):
-        member.gather(np.arange(0))  # refuses a value that the dtype cannot hold
+        no_rows = member.gather(np.arange(0))  # refuses a value that the dtype cannot hold
+        if isinstance(pad, bool) and no_rows.dtype != bool:
+            raise TypeError(f"batches: pad is the number to fill rows with, or None, not {pad}")
     return member
 
 
@@ -110,8 +112,7 @@ def _source(data: Any, path: str) -> Source:
         if (isinstance(data, list) and path == "data") or not _holds_only_numbers(data):
             raise TypeError(
                 f"a {kind} could hold rows, members or parts of one array. "
-                "Pass asarray() of it for rows of numbers, ragged() for rows of different lengths, "
-                "tuple() for members, concat() for parts"
+                "Pass asarray() of it for rows of numbers, tuple() for members, concat() for parts"
             )
     elif not _converts_cheaply(data):
         if not hasattr(data, "shape"):
