@@ -12,8 +12,7 @@ from .._ragged.container import NO_ARRAY, Ragged, parse_rows, summary
 from .lazy import LazyTensor, StoredRows
 from .records import Record
 from .reducing import ragged_record
-
-_Numbers = np.ndarray[Any, np.dtype[np.int64]]
+from .slices import Numbers, checked_ranges, row_numbers, rows_in
 
 _ROWS_AT_ONCE = 1 << 18  # when all are looked up
 _BYTES_AT_ONCE = 4 << 20  # when they are iterated over
@@ -86,38 +85,30 @@ class LazyRagged:
 
     def read_ranges(self, starts: Any, stops: Any, *, dtype: Any = None) -> Ragged:
         """The rows from each start to its stop, one range after another, cast to ``dtype``."""
-        starts, stops = _integers(starts).astype(np.int64), _integers(stops).astype(np.int64)
-        if starts.shape != stops.shape:
-            raise ValueError(f"read_ranges: there are {len(starts)} starts and {len(stops)} stops")
-        for at in _faults(starts, stops, len(self))[:1]:
-            raise IndexError(
-                f"read_ranges: {starts[at]} to {stops[at]} is no range within {len(self)} rows"
-            )
-        counts = stops - starts
-        rows = np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())
-        return self._read(rows, dtype)
+        return self._read(rows_in(*checked_ranges(starts, stops, len(self))), dtype)
 
     def lengths_of(self, rows: Any) -> Tensor:
         """Of the rows with these numbers. It reads none of their values."""
         starts, stops = self._bounds(self._row_numbers(rows))
         return _core.adopt(stops - starts)
 
-    def _bounds(self, rows: _Numbers) -> tuple[_Numbers, _Numbers]:
+    def _bounds(self, rows: Numbers) -> tuple[Numbers, Numbers]:
         """Where each row starts and stops in the values. Only this reads the offsets."""
         firsts, lasts, run_of_row = _merged(rows, rows + 1)
         offsets = self._offsets.read_ranges(firsts, lasts + 1).numpy()
         places = np.arange(len(rows)) + run_of_row
         starts, stops = offsets[places], offsets[places + 1]
-        for at in _faults(starts, stops, len(self._values))[:1]:
+        is_wrong = (starts < 0) | (stops < starts) | (stops > len(self._values))
+        for at in np.flatnonzero(is_wrong)[:1]:
             raise self._damage(f"row {rows[at]} runs from {starts[at]} to {stops[at]}")
         return starts, stops
 
-    def _read(self, rows: _Numbers, dtype: Any) -> Ragged:
+    def _read(self, rows: Numbers, dtype: Any) -> Ragged:
         starts, stops = self._bounds(rows)
         values = self._values.read_ranges(*_merged(starts, stops)[:2], dtype=dtype)
         return Ragged._of(values[...], offsets_of(stops - starts))
 
-    def _all_lengths(self) -> Iterator[tuple[int, _Numbers]]:
+    def _all_lengths(self) -> Iterator[tuple[int, Numbers]]:
         """A part at a time, each with the number of its first row."""
         total = 0
         for first in range(0, len(self), _ROWS_AT_ONCE):
@@ -127,12 +118,11 @@ class LazyRagged:
         if total != len(self._values):
             raise self._damage(f"its rows have {total} elements")
 
-    def _row_numbers(self, rows: Any) -> _Numbers:
-        numbers, count = _integers(rows), len(self)
-        for extreme in (int(numbers.min()), int(numbers.max())) if numbers.size else ():
-            if not -count <= extreme < count:
-                raise IndexError(f"row {extreme} is out of range for {count} rows")
-        return numbers.astype(np.int64) % max(count, 1)
+    def _row_numbers(self, rows: Any) -> Numbers:
+        numbers = row_numbers(rows, len(self))
+        if numbers.ndim != 1:
+            raise IndexError(f"rows are picked by a vector, not by shape {numbers.shape}")
+        return numbers
 
     def _damage(self, fact: str) -> FormatError:
         return FormatError(
@@ -158,22 +148,7 @@ class LazyRagged:
         return f"LazyRagged({summary(len(self), self._values)})"
 
 
-def _integers(given: Any) -> np.ndarray[Any, Any]:
-    numbers = _core.operand(given).numpy()
-    if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
-        raise IndexError(
-            f"rows are picked by a vector of integers, not by shape {numbers.shape} of "
-            f"{numbers.dtype}"
-        )
-    return numbers
-
-
-def _faults(starts: _Numbers, stops: _Numbers, end: int) -> np.ndarray[Any, Any]:
-    """Which ranges run backwards, or do not lie between 0 and ``end``."""
-    return np.flatnonzero((starts < 0) | (stops < starts) | (stops > end))
-
-
-def _merged(starts: _Numbers, stops: _Numbers) -> tuple[_Numbers, _Numbers, _Numbers]:
+def _merged(starts: Numbers, stops: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     """Joins each range that starts where the one before stops. Also tells which each went into."""
     is_border = np.ones(len(starts) + 1, bool)
     is_border[1:-1] = starts[1:] != stops[:-1]

@@ -79,9 +79,11 @@ def test_an_open_file_refuses_bad_rows_and_use_after_closing(r):
         for index in (3, [-4], [0.5], [[0]], [True], (0, 0)):
             with pytest.raises(IndexError):
                 lazy[index]
-        for start, stop in ((2, 1), (-1, 1), (0, 4)):
-            with pytest.raises(IndexError, match="no range"):
+        for start, stop in ((-1, 1), (0, 4)):
+            with pytest.raises(IndexError, match="out of bounds"):
                 lazy.read_ranges([start], [stop])
+        with pytest.raises(ValueError, match="ends before it starts"):
+            lazy.read_ranges([2], [1])
     with pytest.raises(ValueError, match="closed"):
         lazy[0]
 
