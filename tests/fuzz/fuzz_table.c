@@ -90,12 +90,14 @@ typedef struct {
 } target;
 
 /* In C or Fortran order. Integers are cast, since those casts give the same on every path. */
-static tl_array new_target(target *t, tl_dtype dtype, int ndim, const int64_t *shape) {
+static tl_array new_target(target *t, tl_dtype dtype, int ndim, const int64_t *shape,
+                           bool any_order) {
     const uint8_t choices = tl_cursor_byte(&input);
     t->stored_dtype = dtype;
     if (choices & 1 && tl_is_integer(dtype)) dtype = choices & 2 ? TL_INT16 : TL_FLOAT64;
     require(!tl_layout_contiguous(&t->layout, dtype, ndim, shape, &error));
-    for (int64_t axis = 0, stride = tl_itemsize(dtype); choices & 4 && axis < ndim; axis++) {
+    for (int64_t axis = 0, stride = tl_itemsize(dtype); any_order && choices & 4 && axis < ndim;
+         axis++) {
         t->layout.strides[axis] = stride;
         stride *= tl_max(shape[axis], 1);
     }
@@ -165,7 +167,7 @@ static void read_rows(const tl_table *table, const tl_source *source, bool is_so
         tl_layout layout;
         tl_row_layout(table, row, &layout);
         target *t = &targets[count++];
-        const tl_array array = new_target(t, row->dtype, row->ndim, layout.shape);
+        const tl_array array = new_target(t, row->dtype, row->ndim, layout.shape, true);
         if (row->nbytes)
             read_plainly(t->expected, first_element(table, row), row, row->ndim, layout.shape,
                          layout.strides);
@@ -187,7 +189,7 @@ static void read_slice(const tl_table *table, const tl_source *source, bool is_s
     }
     target t;
     tl_plan plan = {.table = table};
-    const tl_array array = new_target(&t, row->dtype, 3, shape);
+    const tl_array array = new_target(&t, row->dtype, 3, shape, true);
     const char *first = first_element(table, row);
     bool ok = first && !tl_plan_runs(&plan, n, starts, shape[0], 2, strides, &array, &error);
     if (!ok) tl_plan_free(&plan);
@@ -197,6 +199,52 @@ static void read_slice(const tl_table *table, const tl_source *source, bool is_s
     if (ok) {
         ok = run(&plan, source);
         require(ok || !is_sound);
+    }
+    compare_and_free(&t, ok);
+}
+
+/* Slices of any rows, end to end. Each may continue the one before, or not fit at all. */
+static void read_ranges(const tl_table *table, const tl_source *source, bool is_sound) {
+    const int64_t n = tl_cursor_byte(&input) % tl_table_count(table);
+    const tl_row *model = tl_table_row(table, n);
+    if (!model->ndim || !model->nbytes) return;
+    tl_layout layout;
+    tl_row_layout(table, model, &layout);
+    const int64_t row_bytes = model->nbytes / layout.shape[0];
+    layout.shape[0] = 1 + tl_cursor_byte(&input) % 64;
+    if (row_bytes * layout.shape[0] > DATA_BYTES) return;
+
+    target t;
+    tl_plan plan = {.table = table};
+    const tl_array array = new_target(&t, model->dtype, model->ndim, layout.shape, false);
+    tl_slice slice = {.row = n};
+    bool ok = true;
+    while (slice.place < array.shape[0]) {
+        const uint8_t choices = tl_cursor_byte(&input);
+        if (choices & 1) slice.row = number();
+        slice.start = choices & 2 ? number() : slice.stop;
+        slice.stop = choices & 4 ? number() : tl_min(slice.start, INT64_MAX - 1) + 1;
+        if (choices >= 248) { /* a place that cannot be right */
+            slice.place = choices & 1 ? -1 : array.shape[0] + 1;
+            require(tl_plan_slice(&plan, slice, &array, &error));
+            ok = false;
+            break;
+        }
+        ok = !tl_plan_slice(&plan, slice, &array, &error);
+        const tl_row *row = ok ? tl_table_row(table, slice.row) : NULL;
+        ok = ok && row->dtype == model->dtype && first_element(table, row);
+        if (!ok) break;
+        const int64_t count = slice.stop - slice.start, stride = tl_itemsize(row->dtype);
+        read_plainly(t.expected + slice.place * row_bytes,
+                     first_element(table, row) + slice.start * row_bytes, row, 1,
+                     &(int64_t){count * row_bytes / stride}, &stride);
+        slice.place += count;
+    }
+    if (ok) {
+        ok = run(&plan, source);
+        require(ok || !is_sound);
+    } else {
+        tl_plan_free(&plan);
     }
     compare_and_free(&t, ok);
 }
@@ -220,6 +268,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (int round = 0; round < 2 && tl_table_count(&table); round++) {
         read_rows(&table, &source, is_sound);
         read_slice(&table, &source, is_sound);
+        read_ranges(&table, &source, is_sound);
     }
     tl_table_free(&table);
     return 0;
