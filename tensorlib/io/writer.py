@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from .. import _core
 from .._ragged.building import ragged
 from .._ragged.container import Ragged
+from .._ragged.packing import Packed
 from . import formats
 from .compression import Zstd
 from .files import Path, Writable
@@ -69,6 +70,8 @@ class Writer:
         if is_ragged(batch) or isinstance(batch, LazyRagged):
             self._change(self._extend_ragged, _plain(key), ragged(batch))
             return
+        if isinstance(batch, Packed):  # as a tuple, its three fields would become three rows
+            raise TypeError(f"cannot append a Packed to {key!r}. Append each field to its own key")
         try:
             rows = _core.source(batch)[...]
         except (TypeError, ValueError) as error:

@@ -260,3 +260,12 @@ def test_the_command_lists_compares_and_converts_it(r, capsys):
     assert main(["convert", "b.tl", "c.safetensors", "--flatten"]) == 0
     flat = tl.load("c.safetensors")
     assert tl.Ragged(flat["data.r.values"], flat["data.r.offsets"]).tolist() == r.tolist()
+
+
+def test_the_fields_of_a_packed_are_not_appended_as_rows():
+    packed = tl.pack([[1, 2], [3]], 2)
+    with tl.Writer("a.tl") as writer:
+        with pytest.raises(TypeError, match="each field"):
+            writer.append("values", packed)
+        writer.append("values", packed.values)
+    assert tl.load("a.tl")["values"].tolist() == [[1, 2], [3, 0]]
