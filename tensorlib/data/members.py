@@ -91,6 +91,9 @@ class Member:
     def __len__(self) -> int:
         return len(self.source)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Member, (self.source, self.path, self._dtype, self._pad)
+
     def buffered(self, rows: Numbers) -> "Member":
         """A member that has only these rows, in memory. Each run of them is one read."""
         if isinstance(self.source, Tensor | Ragged) or not len(rows):
@@ -145,10 +148,14 @@ def lengths_of(members: list[Member]) -> Callable[[Numbers], Numbers]:
     sources = [m.source for m in members if isinstance(m.source, Ragged | LazyRagged)]
     if not sources:
         raise ValueError("batches: by_length=True needs a Ragged in the data")
+    return partial(_total_lengths, sources)
 
-    def of_one(source: Ragged | LazyRagged, rows: Numbers) -> Any:
+
+def _total_lengths(sources: list[Ragged | LazyRagged], rows: Numbers) -> Numbers:
+    total = np.zeros(len(rows), np.int64)
+    for source in sources:
         if isinstance(source, LazyRagged):
-            return source.lengths_of(rows)
-        return source.offsets[rows + 1] - source.offsets[rows]
-
-    return lambda rows: np.add.reduce([np.asarray(of_one(source, rows)) for source in sources])
+            total += source.lengths_of(rows).numpy()
+        else:
+            total += (source.offsets[rows + 1] - source.offsets[rows]).numpy()
+    return total

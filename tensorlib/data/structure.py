@@ -55,12 +55,14 @@ def _structure(data: Any, path: str, dtype: Any, pad: Any, members: list[Member]
     make: Any = getattr(type(data), "_make", tuple)
     if isinstance(data, Mapping):
         make = partial(Record, data.type_name) if isinstance(data, Record) else dict
+    return partial(_build, make, keys if isinstance(data, Mapping) else None, builds)
 
-    def build(columns: Iterator[Iterator[Any]]) -> Iterator[Any]:
-        parts = zip(*[each(columns) for each in builds], strict=False) if builds else repeat(())
-        return map(make, map(zip, repeat(keys), parts) if isinstance(data, Mapping) else parts)
 
-    return build
+def _build(
+    make: Any, keys: Any, builds: list[Build], columns: Iterator[Iterator[Any]]
+) -> Iterator[Any]:
+    parts = zip(*[build(columns) for build in builds], strict=False) if builds else repeat(())
+    return map(make, parts if keys is None else map(zip, repeat(keys), parts))
 
 
 def _spread(name: str, option: Any, data: Any, path: str) -> list[Any]:

@@ -1,5 +1,6 @@
 """Hands loaded tensors to NumPy, PyTorch or JAX."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
@@ -21,10 +22,14 @@ def converter(framework: Framework) -> Callable[[Tensor], Any] | None:
         return Tensor.numpy
     if framework not in ("torch", "jax"):
         raise ValueError(f"framework is None, 'numpy', 'torch' or 'jax', not {framework!r}")
-    library = __import__(framework)
-    if framework == "jax":
-        return to_jax
-    return lambda t: library.from_dlpack(t.__dlpack__(max_version=(1, 0)))  # twice as fast as of t
+    __import__(framework)
+    return to_jax if framework == "jax" else _to_torch
+
+
+def _to_torch(t: Tensor) -> Any:
+    torch = sys.modules.get("torch") or __import__("torch")
+    capsule = t.__dlpack__(max_version=(1, 0))  # PyTorch takes it twice as fast as it takes t
+    return torch.from_dlpack(capsule)
 
 
 def convert_ragged(rows: "Ragged", framework: Framework) -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pickle
 import os
 import random
 
@@ -240,3 +241,18 @@ def test_a_damaged_generator_state_changes_nothing(damage):
     with pytest.raises(ValueError, match="get_rng_state"):
         tl.set_rng_state(state | damage)
     assert tl.get_rng_state() == state
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_loader_pickles_with_its_place(stored):
+    data = {"x": (X,), "r": tl.ragged([[i] * i for i in range(20)])}
+    tl.save(data, "a.tl")
+    options = {"by_length": True, "pad": 0, "dtype": tl.float32, "framework": "numpy"}
+    loader = tl.batches(tl.open("a.tl") if stored else data, 4, shuffle="blocks", **options)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    copy = pickle.loads(pickle.dumps(loader))
+    ours, theirs = (
+        [(b["x"][0].tolist(), b["r"].tolist()) for b in each] for each in (loader, copy)
+    )
+    assert ours == theirs and len(ours) == 4
