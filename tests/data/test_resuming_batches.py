@@ -2,8 +2,8 @@
 
 import itertools
 import json
-import pickle
 import os
+import pickle
 import random
 
 import numpy as np
