@@ -47,9 +47,7 @@ def _epoch(rows: int, width: int) -> list[Speed]:
     for library, starts in passes.items():
         calls = {name: lambda f=f: [None for _ in f()] for name, f in starts.items()}
         work = f"{rows:,} x {width} float32, for {library}"
-        speeds.append(
-            Speed(work, race(calls, rounds=15), [*starts][1:], 1.5)
-        )
+        speeds.append(Speed(work, race(calls, rounds=15), [*starts][1:], 1.5))
     return speeds
 
 

@@ -74,24 +74,32 @@ if TYPE_CHECKING:
     from . import fft, linalg
     from ._creation import arange, empty_like, eye, full_like, linspace, ones_like, zeros_like
     from ._guard import copy_guard
+    from ._math.diagonals import diag, tril, triu
     from ._math.dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
-    from ._math.elementwise import allclose, array_equal, clip, imag, real, round
+    from ._math.elementwise import (
+        allclose, array_equal, clip, imag, isclose, nan_to_num, real, round,
+    )  # fmt: skip
+    from ._math.indexing import copyto, gather, put_along_axis, take_along_axis
     from ._math.inspection import __array_api_version__, __array_namespace_info__
     from ._math.manipulation import (
-        broadcast_arrays, broadcast_shapes, flip, matrix_transpose, meshgrid, permute_dims, repeat,
-        reshape, roll, squeeze, take_along_axis, tile, tril, triu, transpose,
+        ascontiguousarray, broadcast_arrays, broadcast_shapes, column_stack, flip, hstack,
+        matrix_transpose, permute_dims, reshape, squeeze, transpose, vstack,
     )  # fmt: skip
-    from ._math.products import matmul, tensordot, vecdot
+    from ._math.padding import pad
+    from ._math.products import einsum, matmul, outer, tensordot, vecdot
+    from ._math.repeating import meshgrid, repeat, roll, tile
     from ._math.searching import (
-        argsort, count_nonzero, isin, nonzero, searchsorted, sort, unique_all, unique_counts,
-        unique_inverse, unique_values, where,
+        argpartition, argsort, count_nonzero, isin, nonzero, partition, searchsorted, sort, topk,
+        unique, unique_all, unique_counts, unique_inverse, unique_values, where,
     )  # fmt: skip
-    from ._math.statistics import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
+    from ._math.statistics import (
+        bincount, cumprod, cumsum, cumulative_prod, cumulative_sum, diff, median,
+    )  # fmt: skip
     from ._ragged.building import ragged
     from ._ragged.container import Ragged
     from ._ragged.packing import Packed, pack
     from ._shared import shared
-    from ._views import expand_dims, moveaxis, shares_memory, split, unstack
+    from ._views import array_split, chunk, expand_dims, moveaxis, shares_memory, split, unstack
     from .checkpoints.background import save_async
     from .checkpoints.numbered import Checkpoints
     from .data.batches import Batches, batches
@@ -113,7 +121,8 @@ else:
         "._creation", "._guard", "._views", ".io.loading", ".io.reader", ".io.writer",
         ".data.batches", "._math.dtypes", "._math.elementwise",
         "._math.inspection", "._math.manipulation", "._math.products", "._math.searching",
-        "._math.statistics", ".io.csv.reading",
+        "._math.statistics", "._math.diagonals", "._math.indexing", "._math.padding",
+        "._math.repeating", ".io.csv.reading",
     )  # fmt: skip
     _HOMES = {"save_async": [".checkpoints.background"], "Checkpoints": [".checkpoints.numbered"]}
     _HOMES |= {name: ["._ragged.packing"] for name in ("Packed", "Ragged", "pack", "ragged")}
@@ -178,4 +187,7 @@ __all__ = [
     "uint32", "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     "unstack", "var", "vecdot", "verify", "where", "zeros", "zeros_like",
     "LazyRagged", "Packed", "Ragged", "pack", "ragged", "shared",
+    "argpartition", "array_split", "ascontiguousarray", "bincount", "chunk", "column_stack",
+    "copyto", "diag", "einsum", "gather", "hstack", "isclose", "median", "nan_to_num", "outer",
+    "pad", "partition", "put_along_axis", "topk", "unique", "vstack",
 ]  # fmt: skip

@@ -49,11 +49,36 @@ def split(
         if sections < 1 or extent % sections:
             raise ValueError(
                 f"cannot split axis {axis} of shape {t.shape} into {sections} equal parts. "
-                "A list of indices makes unequal ones"
+                "array_split, or a list of indices, makes unequal ones"
             )
         cuts = [extent // sections * part for part in range(1, sections)]
     before = (slice(None),) * axis
     return [t[(*before, slice(start, stop))] for start, stop in pairwise([0, *cuts, extent])]
+
+
+def array_split(
+    x: Any, /, indices_or_sections: SupportsIndex | Sequence[SupportsIndex], axis: int = 0
+) -> list[Tensor]:
+    """As ``split``, but if the parts cannot be equal, the first ones are longer by 1."""
+    t = _core.asarray(x)
+    cuts = _core.plain(indices_or_sections)
+    if np.ndim(cuts) == 0:
+        sections = index(cuts)
+        if sections < 1:
+            raise ValueError(f"array_split needs at least 1 part, not {sections}")
+        length, longer = divmod(t.shape[normalize_axis_index(axis, t.ndim)], sections)
+        cuts = [length * part + min(part, longer) for part in range(1, sections)]
+    return split(t, cuts, axis)
+
+
+def chunk(input: Any, /, chunks: SupportsIndex, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of at most ``chunks`` parts. All but the last have the same length."""
+    t, count = _core.asarray(input), index(chunks)
+    if count < 1:
+        raise ValueError(f"chunk needs at least 1 part, not {count}")
+    extent = t.shape[normalize_axis_index(dim, t.ndim)]
+    length = -(-extent // count)
+    return tuple(split(t, list(range(length, extent, length)) if extent else count, dim))
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:

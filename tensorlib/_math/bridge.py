@@ -18,6 +18,19 @@ def view(x: Any) -> Array:
     return _core.operand(x).numpy()
 
 
+def flat(x: Any) -> Tensor:
+    """The elements in C order, to be read. A copy made here is not one for ``copy_guard``."""
+    t = _core.operand(x)
+    return t if t.ndim == 1 else t.contiguous().ravel()
+
+
+def writable(name: str, x: Any) -> Tensor:
+    """A tensor over the memory of ``x``, which is about to be changed."""
+    if isinstance(x, list | tuple | int | float | complex | np.generic):
+        raise TypeError(f"{name} writes to a tensor or an array, not to a {type(x).__name__}")
+    return _core.target(x)
+
+
 def require_math(x: Any) -> None:
     if isinstance(x, Tensor) and is_storage_only(x.dtype):
         raise TypeError(f"{x.dtype} can be stored, viewed and cast only. Use float() first")

@@ -9,7 +9,9 @@ import numpy as np
 
 from .. import _core
 from .._core import Tensor
-from .bridge import computed, numbers
+from .._dtypes import is_bfloat16
+from .bridge import computed, numbers, writable
+from .dtypes import finfo
 
 if TYPE_CHECKING:
     from .._core import _Out
@@ -61,12 +63,36 @@ def round(x: Any, /, decimals: SupportsIndex = 0, out: _Out = None) -> Tensor:
     return _core.deliver("round", computed(np.round, (t,), decimals), out)
 
 
+def nan_to_num(
+    x: Any, /, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Tensor:
+    """NaN and infinities replaced: by default by 0, and by the dtype's largest and lowest."""
+    t = _core.operand(x) if copy else writable("nan_to_num", x)
+    if is_bfloat16(t.dtype):  # float32's limits would round to infinity
+        posinf = finfo(t).max if posinf is None else posinf
+        neginf = finfo(t).min if neginf is None else neginf
+    result = computed(np.nan_to_num, (t,), True, nan, posinf, neginf)
+    return result if copy else t.copy_(result)
+
+
+def nan_to_num_method(
+    self: Tensor, /, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Tensor:
+    """Only PyTorch has the method, and there the first argument is ``nan``."""
+    return nan_to_num(self, True, 0.0 if nan is None else nan, posinf, neginf)
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+    """True where ``abs(a - b) <= atol + rtol * abs(b)``."""
+    first, second = (x if type(x) in (int, float, complex) else numbers(x) for x in (a, b))
+    return _core.adopt(np.isclose(first, second, _core.plain(rtol), _core.plain(atol), equal_nan))
+
+
 def allclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """True if ``abs(a - b) <= atol + rtol * abs(b)`` everywhere."""
-    operands = [x if type(x) in (int, float, complex) else numbers(x) for x in (a, b)]
-    return np.allclose(operands[0], operands[1], _core.plain(rtol), _core.plain(atol), equal_nan)
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:

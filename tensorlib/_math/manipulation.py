@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._core import Tensor
-from .bridge import positions, view
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable
 
-    from .._core import _Order, _Shape
+    from .._core import _Casting, _DType, _Order, _Shape
 
 
 def reshape(x: Any, /, shape: _Shape, order: _Order = "C", *, copy: bool | None = None) -> Tensor:
@@ -65,52 +61,31 @@ def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
     return tuple(t[...] if t.shape == shape else _core.broadcast_to(t, shape) for t in tensors)
 
 
-def meshgrid(
-    *arrays: Any, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
-) -> tuple[Tensor, ...]:
-    """A grid of coordinates for each of the vectors."""
-    vectors = [view(x if copy else _core.asarray(x)) for x in arrays]
-    grids = np.meshgrid(*vectors, copy=False, sparse=True, indexing=indexing)
-    tensors = tuple(map(_core.from_numpy, grids)) if sparse else broadcast_arrays(*grids)
-    return tuple(t.clone() for t in tensors) if copy else tensors
+def ascontiguousarray(x: Any, /, dtype: _DType = None) -> Tensor:
+    """A contiguous tensor of at least one axis: the same memory if possible, else a copy."""
+    if isinstance(x, list | tuple | int | float | complex):
+        t = _core.tensor(x, dtype)
+    else:
+        t = _core.operand(x)
+        wanted = t.dtype if dtype is None else _core.dtype(dtype)
+        t = _core.asarray(x) if t.is_contiguous() and wanted == t.dtype else t.astype(wanted)
+    return t if t.ndim else t.view(1)
 
 
-def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
-    """Each element repeated along an axis, or in C order: all as often, or each its own count."""
-    return _core.adopt(np.repeat(view(x), positions(repeats), axis))
+def hstack(tup: Iterable[Any], *, dtype: _DType = None, casting: _Casting = "same_kind") -> Tensor:
+    """Joined along axis 1, or end to end if they are vectors or numbers."""
+    parts = [t if t.ndim else t.view(1) for t in map(_core.operand, tup)]
+    axis = 1 if parts and parts[0].ndim > 1 else 0
+    return _core.concat(parts, axis, dtype=dtype, casting=casting)
 
 
-def roll(x: Any, /, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:
-    """The elements moved round along some axes, or in C order."""
-    return _core.adopt(np.roll(view(x), _core.plain(shift), axis))
+def vstack(tup: Iterable[Any], *, dtype: _DType = None, casting: _Casting = "same_kind") -> Tensor:
+    """Joined along axis 0. A vector counts as a row."""
+    parts = [t if t.ndim > 1 else t.view(1, t.size) for t in map(_core.operand, tup)]
+    return _core.concat(parts, dtype=dtype, casting=casting)
 
 
-def tile(x: Any, /, reps: int | Sequence[int]) -> Tensor:
-    """The whole tensor repeated along each axis."""
-    return _core.adopt(np.tile(view(x), _core.plain(reps)))
-
-
-def tril(x: Any, /, k: int = 0) -> Tensor:
-    """A copy with zeros above diagonal ``k`` of the last two axes."""
-    return _core.adopt(np.tril(view(x), k))
-
-
-def triu(x: Any, /, k: int = 0) -> Tensor:
-    """A copy with zeros below diagonal ``k`` of the last two axes."""
-    return _core.adopt(np.triu(view(x), k))
-
-
-def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
-    """From each line along an axis, the elements at that line's own positions."""
-    t, chosen = _core.operand(x), _core.operand(indices)
-    if chosen.dtype.kind not in "iu":
-        raise IndexError(f"take_along_axis: indices must be integers, not {chosen.dtype}")
-    if chosen.ndim != (1 if axis is None else t.ndim):
-        raise ValueError(f"take_along_axis: indices of shape {chosen.shape} do not suit {t.shape}")
-    if axis is None:
-        return t.take(chosen)
-    along = normalize_axis_index(axis, t.ndim)
-    others = [0 if i == along else extent for i, extent in enumerate(t.shape)]
-    index: list[Any] = list(np.indices(others, sparse=True))
-    index[along] = chosen
-    return t[tuple(index)]
+def column_stack(tup: Iterable[Any]) -> Tensor:
+    """Joined along axis 1. A vector counts as a column."""
+    parts = [t if t.ndim > 1 else t.view(t.size, 1) for t in map(_core.operand, tup)]
+    return _core.concat(parts, 1)

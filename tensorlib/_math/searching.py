@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from operator import index
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _core
 from .._core import Tensor
 from .bridge import Array, compute, computed, numbers, positions
 from .dtypes import result_type
+from .indexing import take_along_axis
 
 if TYPE_CHECKING:
     from .._core import _Out, _Shape
@@ -99,6 +102,71 @@ def argsort(
         return _core.adopt(np.argsort(a, axis, method))
     order = np.flip(np.argsort(np.flip(a, axis), axis, method), axis)
     return _core.adopt(order.shape[axis or 0] - 1 - order)
+
+
+def partition(x: Any, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+    """A copy with element ``kth`` where a sort would put it, and no greater one before it."""
+    return computed(np.partition, (x,), kth, axis, kind)
+
+
+def partition_in_place(
+    self: Tensor, /, kth: Any, axis: int = -1, kind: str = "introselect"
+) -> None:
+    self.copy_(partition(self, kth, index(axis), kind))
+
+
+def argpartition(x: Any, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+    """The positions that would partition ``x``."""
+    return computed(np.argpartition, (x,), kth, axis, kind)
+
+
+class TopkResult(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def topk(
+    input: Any, /, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> TopkResult:
+    """The ``k`` largest or smallest elements along ``dim``, and their positions. NaN is largest."""
+    t, count = _core.operand(input), index(k)
+    if t.dtype.kind == "c":
+        raise TypeError("topk: complex numbers have no order")
+    a = np.atleast_1d(numbers(t))
+    along = normalize_axis_index(dim, a.ndim)
+    extent = a.shape[along]
+    if not 0 <= count <= extent:
+        raise ValueError(f"topk: cannot take {count} along axis {along} of shape {t.shape}")
+    if t.ndim == 0:
+        return TopkResult(t.clone(), _core.zeros((), np.int64))
+    first, kth = (extent - count, extent - count) if largest else (0, count - 1)
+    order = np.argpartition(a, kth, along) if count else np.empty(a.shape, np.int64)
+    chosen = _core.from_numpy(order).narrow(along, first, count).clone()
+    if sorted:
+        ranks = argsort(take_along_axis(a, chosen, along), along, descending=largest, stable=False)
+        chosen = take_along_axis(chosen, ranks, along)
+    return TopkResult(take_along_axis(t, chosen, along), chosen)
+
+
+def unique(
+    x: Any,
+    /,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """The distinct values or slices, always sorted. With any ``return_`` flag, a tuple."""
+    flags = return_index, return_inverse, return_counts
+    return compute(np.unique, (x,), *flags, axis, equal_nan=equal_nan)
+
+
+def unique_method(self: Tensor, /, **options: Any) -> Any:
+    """Takes keywords only, since PyTorch's method has its flags in another order."""
+    return unique(self, **options)
 
 
 class UniqueAllResult(NamedTuple):

@@ -1,4 +1,4 @@
-"""Running sums and differences, and the reductions that the extension leaves to NumPy."""
+"""Running sums, differences, counts, and the reductions that the extension leaves to NumPy."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _core
 from .._core import Tensor
-from .bridge import Array, computed, numbers
+from .bridge import Array, computed, numbers, positions
 from .dtypes import isdtype, result_type
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._core import _DType, _Out
+    from .._core import _DType, _Out, _Shape
 
 
 def reduce(x: Tensor, name: str, options: dict[str, Any]) -> Tensor:
@@ -122,3 +122,23 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     parts = [_core.operand(part) for part in (prepend, t, append) if part is not None]
     whole = _core.concat([part if part.ndim else part.expand(edge) for part in parts], along)
     return computed(np.diff, (whole if n else t,), n, axis)
+
+
+def median(
+    x: Any,
+    /,
+    axis: _Shape | None = None,
+    out: _Out = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Tensor:
+    """The middle element, or the mean of the middle two. ``x`` is never overwritten."""
+    return _core.deliver("median", computed(np.median, (x,), axis, keepdims=keepdims), out)
+
+
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights."""
+    bins = positions(x)
+    if bins.dtype == np.int64 and bins.size and bins.max() == 2**63 - 1:
+        raise ValueError("bincount: a value is too large to count up to")  # NumPy would overflow
+    return _core.adopt(np.bincount(bins, None if weights is None else numbers(weights), minlength))

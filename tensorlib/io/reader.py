@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Self
 
 from .._core import FormatError
@@ -16,6 +17,7 @@ from .trees import has_plain_keys
 
 # Scanning for a key builds nothing, but takes as long as a fraction of listing them all.
 _SCANS_BEFORE_LISTING = 8
+_KEYS_IN_REPR = 20
 
 
 def open(
@@ -81,6 +83,10 @@ class Reader:
         """The keys and values of a saved dict."""
         return self.root.items()
 
+    def get(self, key: Any, default: Any = None) -> Any:
+        """The value of a saved dict's key, or ``default`` if it has no such key."""
+        return self.root.get(key, default)
+
     def __getitem__(self, key: Any) -> Any:
         return self.root[key]
 
@@ -107,7 +113,19 @@ class Reader:
         return _stored(self._handle, self._handle.contents.root, rows)
 
     def __repr__(self) -> str:
-        return f"<tensorlib.Reader of {self._handle.name!r}{', closed' if self.closed else ''}>"
+        state = ", closed" if self.closed else _first_keys(self._root)
+        return f"<tensorlib.Reader of {self._handle.name!r}{state}>"
+
+
+def _first_keys(value: Any) -> str:
+    """The end of a repr. It is empty if there are no keys, or the file is closed or damaged."""
+    with suppress(ValueError, OSError):
+        if isinstance(value, Mapping) and value:
+            shown = [repr(key) for key in islice(value, _KEYS_IN_REPR)]
+            shown = [text if len(text) <= 100 else f"{text[:97]}..." for text in shown]
+            rest = len(value) - len(shown)
+            return f": {', '.join(shown)}{f' and {rest} more' if rest else ''}"
+    return ""
 
 
 class _Leaves:
@@ -215,7 +233,7 @@ class _LazyDict(_Container, Mapping[Key, Any]):
         return iter(self._children())
 
     def __repr__(self) -> str:
-        return f"<lazy dict of {self._length} keys>"
+        return f"<lazy dict of {self._length} keys{_first_keys(self)}>"
 
 
 class _LazyList(_Container, Sequence[Any]):

@@ -131,9 +131,22 @@ ARRAYS = {
     "fill_value",
     "start",
     "stop",
+    "dst",
+    "src",
+    "values",
 }
-POSITIONS = {"indices", "index", "repeats", "reps", "shift", "indices_or_sections"}
+POSITIONS = {
+    "indices",
+    "index",
+    "repeats",
+    "reps",
+    "shift",
+    "indices_or_sections",
+    "pad_width",
+    "kth",
+}
 OTHERS = {"dtype": "f4", "shape": (2, 2), "n": 2, "low": 5, "dim": 0, "source": 0, "destination": 1}
+OTHERS |= {"axis": None, "chunks": 2, "k": 1}
 
 
 def calls_of_every_function():

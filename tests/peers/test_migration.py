@@ -100,6 +100,7 @@ DIFFERENCES = {
     "max(x, y)": ("lib.max(x, i[0, 2])", "lib.maximum(x, i[0, 2])"),
     "x.max(0)": ("x.max(0)", "x.max(0), x.argmax(0)"),
     "x.std()": ("x.std()", "x.std(correction=1)"),
+    "x.median()": ("lib.median(x)", "lib.sort(x, None)[(x.size - 1) // 2]"),
     "nonzero(x)": ("lib.nonzero(x)", "lib.stack(lib.nonzero(x), 1)"),
     "x / y": ("(i / 2).itemsize, (i * 0.5).itemsize", "[(i.float() / 2).itemsize] * 2"),
 }

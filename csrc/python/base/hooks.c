@@ -19,6 +19,28 @@ PyObject *tl_py_call_hook(tl_py_state *state, const char *name, PyObject *self, 
     X(cumsum, "cumsum", "axis=None, dtype=None, out=None", "Running sums.") \
     X(dot, "dot", "b, out=None", "The product that numpy.dot gives.") \
     X(round, "round", "decimals=0, out=None", "The elements rounded, with ties to even.") \
+    X(argpartition, "argpartition", "kth, axis=-1, kind='introselect'", \
+      "The positions that would partition it.") \
+    X(bincount, "bincount", "weights=None, minlength=0", "How often each number occurs.") \
+    X(chunk, "chunk", "chunks, dim=0", "Views of at most that many parts.") \
+    X(diag, "diag", "k=0", "A matrix from its diagonal, or a diagonal from its matrix.") \
+    X(gather, "gather", "dim, index, *, out=None", "Elements along dim, in index's shape.") \
+    X(index_add_, "index_add_", "dim, index, source, *, alpha=1", \
+      "Adds source's slices to those that index names. Repeats add up.") \
+    X(isclose, "isclose", "b, rtol=1e-05, atol=1e-08, equal_nan=False", \
+      "True where the elements are close.") \
+    X(masked_fill_, "masked_fill_", "mask, value", "Sets the elements where mask is true.") \
+    X(median, "median", "axis=None, out=None, overwrite_input=False, keepdims=False", \
+      "The middle element, or the mean of the middle two.") \
+    X(nan_to_num_method, "nan_to_num", "nan=0.0, posinf=None, neginf=None", \
+      "A copy with NaN and infinities replaced.") \
+    X(outer, "outer", "b, out=None", "The product of each element with each of b.") \
+    X(partition_in_place, "partition", "kth, axis=-1, kind='introselect'", \
+      "Partitions in place, around element kth.") \
+    X(topk, "topk", "k, dim=-1, largest=True, sorted=True", \
+      "The k largest elements, and their positions.") \
+    X(unique_method, "unique", "**options", \
+      "The distinct values. The keywords are tensorlib.unique's.") \
     X(to_device, "to_device", "device, stream=None", "This tensor: the only device is 'cpu'.") \
     X(arrow_array, "__arrow_array__", "type=None", "For pyarrow.array().") \
     X(array_namespace, "__array_namespace__", "*, api_version=None", "tensorlib itself.") \
