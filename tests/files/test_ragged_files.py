@@ -79,9 +79,11 @@ def test_an_open_file_refuses_bad_rows_and_use_after_closing(r):
         for index in (3, [-4], [0.5], [[0]], [True], (0, 0)):
             with pytest.raises(IndexError):
                 lazy[index]
-        for start, stop in ((2, 1), (-1, 1), (0, 4)):
-            with pytest.raises(IndexError, match="no range"):
+        for start, stop in ((-1, 1), (0, 4)):
+            with pytest.raises(IndexError, match="out of bounds"):
                 lazy.read_ranges([start], [stop])
+        with pytest.raises(ValueError, match="ends before it starts"):
+            lazy.read_ranges([2], [1])
     with pytest.raises(ValueError, match="closed"):
         lazy[0]
 
@@ -258,3 +260,12 @@ def test_the_command_lists_compares_and_converts_it(r, capsys):
     assert main(["convert", "b.tl", "c.safetensors", "--flatten"]) == 0
     flat = tl.load("c.safetensors")
     assert tl.Ragged(flat["data.r.values"], flat["data.r.offsets"]).tolist() == r.tolist()
+
+
+def test_the_fields_of_a_packed_are_not_appended_as_rows():
+    packed = tl.pack([[1, 2], [3]], 2)
+    with tl.Writer("a.tl") as writer:
+        with pytest.raises(TypeError, match="each field"):
+            writer.append("values", packed)
+        writer.append("values", packed.values)
+    assert tl.load("a.tl")["values"].tolist() == [[1, 2], [3, 0]]
