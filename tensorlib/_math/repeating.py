@@ -77,7 +77,8 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
         if t.ndim < 64 and _suits_the_loop(t, run, repeats):
             copies = t.unsqueeze(along + 1).expand(*before, extent, repeats, *after).clone()
             return copies.view(*before, extent * repeats, *after)
-    if t.size >= max(_WORTH_A_GATHER, 8 * extent):
+    is_numpy_quick = run == 1 and type(repeats) is int
+    if not is_numpy_quick and t.size >= max(_WORTH_A_GATHER, 8 * extent):
         return t.take(np.arange(extent).repeat(repeats), along)
     return _core.adopt(t.numpy().repeat(repeats, along))
 

@@ -49,7 +49,7 @@ def numpy_torch_ours(numpy, pytorch, *ours):
             "lib.take_along_axis(x, i, 0)", "lib.gather(x, 0, i)", "lib.take_along_axis(x, i, 0)"
         ),
         numpy_torch_ours("lib.concatenate([x, x], axis=1)", "lib.cat([x, x], dim=1)"),
-        numpy_torch_ours("lib.split(x, 4)", "x.chunk(4)", "lib.split(x, 4)"),
+        numpy_torch_ours("lib.split(x, 4)", "x.chunk(4)"),
         numpy_torch_ours("lib.unstack(x)", "x.unbind()", "lib.unstack(x)"),
         numpy_torch_ours("lib.tile(x, (2, 1))", "x.repeat(2, 1)", "lib.tile(x, (2, 1))"),
         numpy_torch_ours("lib.repeat(x, 2)", "x.repeat_interleave(2)", "lib.repeat(x, 2)"),
@@ -59,7 +59,7 @@ def numpy_torch_ours(numpy, pytorch, *ours):
         ),
         numpy_torch_ours("x.clip(2, 5)", "x.clamp(2, 5)", "x.clip(2, 5)"),
         numpy_torch_ours("lib.sort(x)", "x.sort().values", "lib.sort(x)"),
-        numpy_torch_ours("lib.unique(x)", "x.unique()", "lib.unique_values(x)"),
+        numpy_torch_ours("lib.unique(x)", "x.unique()"),
         numpy_torch_ours(
             "lib.linalg.pinv(x, rtol=None)", "lib.linalg.pinv(x)", "lib.linalg.pinv(x)"
         ),
@@ -82,7 +82,8 @@ SHARES = "np.shares_memory(np.asarray({}), np.asarray(x))"
         ("np.asarray(x.T + 1).flags.c_contiguous", False, False, True),
         (SHARES.format("x[1, 2]"), False, True, False),
         (SHARES.format("x[1, 2, ...]"), True, True, True),
-        ("len(lib.__dict__.get('unique', tl.unique_values)(x * nan))", 1, 16, 16),
+        ("len(lib.unique(x * nan))", 1, 16, 1),
+        ("len(tl.unique_values(x * nan))", 16, 16, 16),
         ("np.iscomplexobj(np.asarray(lib.linalg.eig(x + x.T)[0]))", False, True, True),
     ],
 )
