@@ -49,7 +49,7 @@ def numpy_torch_ours(numpy, pytorch, *ours):
             "lib.take_along_axis(x, i, 0)", "lib.gather(x, 0, i)", "lib.take_along_axis(x, i, 0)"
         ),
         numpy_torch_ours("lib.concatenate([x, x], axis=1)", "lib.cat([x, x], dim=1)"),
-        numpy_torch_ours("lib.split(x, 4)", "x.chunk(4)", "lib.split(x, 4)"),
+        numpy_torch_ours("lib.split(x, 4)", "x.chunk(4)"),
         numpy_torch_ours("lib.unstack(x)", "x.unbind()", "lib.unstack(x)"),
         numpy_torch_ours("lib.tile(x, (2, 1))", "x.repeat(2, 1)", "lib.tile(x, (2, 1))"),
         numpy_torch_ours("lib.repeat(x, 2)", "x.repeat_interleave(2)", "lib.repeat(x, 2)"),
@@ -59,7 +59,7 @@ def numpy_torch_ours(numpy, pytorch, *ours):
         ),
         numpy_torch_ours("x.clip(2, 5)", "x.clamp(2, 5)", "x.clip(2, 5)"),
         numpy_torch_ours("lib.sort(x)", "x.sort().values", "lib.sort(x)"),
-        numpy_torch_ours("lib.unique(x)", "x.unique()", "lib.unique_values(x)"),
+        numpy_torch_ours("lib.unique(x)", "x.unique()"),
         numpy_torch_ours(
             "lib.linalg.pinv(x, rtol=None)", "lib.linalg.pinv(x)", "lib.linalg.pinv(x)"
         ),
@@ -82,7 +82,8 @@ SHARES = "np.shares_memory(np.asarray({}), np.asarray(x))"
         ("np.asarray(x.T + 1).flags.c_contiguous", False, False, True),
         (SHARES.format("x[1, 2]"), False, True, False),
         (SHARES.format("x[1, 2, ...]"), True, True, True),
-        ("len(lib.__dict__.get('unique', tl.unique_values)(x * nan))", 1, 16, 16),
+        ("len(lib.unique(x * nan))", 1, 16, 1),
+        ("len(tl.unique_values(x * nan))", 16, 16, 16),
         ("np.iscomplexobj(np.asarray(lib.linalg.eig(x + x.T)[0]))", False, True, True),
     ],
 )
@@ -100,6 +101,7 @@ DIFFERENCES = {
     "max(x, y)": ("lib.max(x, i[0, 2])", "lib.maximum(x, i[0, 2])"),
     "x.max(0)": ("x.max(0)", "x.max(0), x.argmax(0)"),
     "x.std()": ("x.std()", "x.std(correction=1)"),
+    "x.median()": ("lib.median(x)", "lib.sort(x, None)[(x.size - 1) // 2]"),
     "nonzero(x)": ("lib.nonzero(x)", "lib.stack(lib.nonzero(x), 1)"),
     "x / y": ("(i / 2).itemsize, (i * 0.5).itemsize", "[(i.float() / 2).itemsize] * 2"),
 }
