@@ -6,12 +6,15 @@ import io
 import os
 import pickle
 import signal
+import sys
 import time
 import traceback
 from argparse import Namespace
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import small_calls
@@ -212,6 +215,35 @@ def round_trip(s):
     s.adopt(result)
 
 
+def hand_over(value):
+    return ForkingPickler.loads(ForkingPickler.dumps(value))
+
+
+@action(3, claim="read")
+def share(s):
+    """The family's other steps then meet shared memory too."""
+    received = hand_over(tl.shared(s.t) if sys.platform == "linux" else s.t)
+    s.member.check(received)
+    s.adopt(received)
+
+
+@action(3, claim="read")
+def use_as_ragged(s):
+    t, mark = s.t, s.member.mark
+    rows = tl.Ragged(t, [0, len(t) // 3, len(t)])
+    result = s.one_of(
+        lambda: rows.padded(mark),
+        lambda: rows.padded(mark, side="left", out=tl.empty(0, t.dtype)),
+        lambda: rows[[1, 0, 1]].values,
+        lambda: tl.pack(rows, len(t) + 1, value=mark)[0],
+        lambda: hand_over(rows[1:]).values,
+        lambda: tl.loads(tl.dumps(rows)).values,
+        lambda: tl.ragged(SimpleNamespace(__arrow_c_array__=rows.__arrow_c_array__)).values,
+    )
+    s.member.check(result)
+    s.adopt(result)
+
+
 @action(8, claim="read")
 def compute(s):
     t = s.t
@@ -325,12 +357,16 @@ def load(s):
 def map_file(s):
     s.member = None
     try:
-        tree = tl.load(s.path(), mmap=True)
+        tree = tl.load(s.path(), mmap=s.rng.choice([True, "r"]))
     except ValueError as error:
         if "compressed" not in str(error):
             raise
     else:
         s.shared.left_for_later.append(lambda: check_file(tree))
+        try:
+            check_file(hand_over(tree))
+        except tl.FormatError as error:
+            assert "has changed or been replaced" in str(error)
 
 
 @action()

@@ -28,6 +28,7 @@ from shared import BusyError, Shared
 from support import FREE_THREADED
 
 import tensorlib as tl
+from tensorlib._ragged import container
 
 # What a call may raise because its tensor is not as it was. FormatError is never among them.
 REFUSALS = (ValueError, IndexError, BufferError, RuntimeWarning)
@@ -116,6 +117,8 @@ def import_everything():
 
 def resources():
     gc.collect()
+    container._item.cache_clear()  # the last values that rows were padded with
+    tl.empty_cache()  # which closes an arena unless some of it is still in use
     return {
         "descriptors": sorted(os.listdir("/proc/self/fd")),
         "bytes in tensors": tl.memory_stats()["allocated"],
