@@ -15,7 +15,7 @@ from ..io.lazy import LazyTensor
 from ..io.lazy_ragged import LazyRagged
 from ..io.reader import Reader, _LazyList
 from ..io.records import Record
-from .members import ForeignArray, Member, Source
+from .members import ForeignArray, Member, Source, not_a_tensor
 
 # What marks an array that is in memory already, or a table of pandas, Polars or Arrow.
 _IN_MEMORY = ("__dlpack__", "iloc", "__arrow_c_stream__", "__arrow_c_array__")
@@ -55,12 +55,14 @@ def _structure(data: Any, path: str, dtype: Any, pad: Any, members: list[Member]
     make: Any = getattr(type(data), "_make", tuple)
     if isinstance(data, Mapping):
         make = partial(Record, data.type_name) if isinstance(data, Record) else dict
+    return partial(_build, make, keys if isinstance(data, Mapping) else None, builds)
 
-    def build(columns: Iterator[Iterator[Any]]) -> Iterator[Any]:
-        parts = zip(*[each(columns) for each in builds], strict=False) if builds else repeat(())
-        return map(make, map(zip, repeat(keys), parts) if isinstance(data, Mapping) else parts)
 
-    return build
+def _build(
+    make: Any, keys: Any, builds: list[Build], columns: Iterator[Iterator[Any]]
+) -> Iterator[Any]:
+    parts = zip(*[build(columns) for build in builds], strict=False) if builds else repeat(())
+    return map(make, parts if keys is None else map(zip, repeat(keys), parts))
 
 
 def _spread(name: str, option: Any, data: Any, path: str) -> list[Any]:
@@ -82,8 +84,8 @@ def _spread(name: str, option: Any, data: Any, path: str) -> list[Any]:
 def _member(data: Any, path: str, dtype: Any, pad: Any) -> Member:
     try:
         source = _source(data, path)
-    except TypeError as error:
-        raise TypeError(f"batches: {path} is not a tensor: {error}") from None
+    except (TypeError, ValueError) as error:
+        raise not_a_tensor(path, error) from None
     if not isinstance(source, Ragged | LazyRagged) and not source.shape:
         raise ValueError(f"batches: {path} is 0-d, so it has no rows")
     for name, option in (("dtype", dtype), ("pad", pad)):
@@ -91,7 +93,9 @@ def _member(data: Any, path: str, dtype: Any, pad: Any) -> Member:
             raise ValueError(f"batches: {path} is one array, but its {name} is {option!r}")
     member = Member(source, path, None if dtype is None else _core.dtype(dtype), pad)
     if pad is not None and isinstance(source, Ragged | LazyRagged):
-        member.gather(np.arange(0))  # refuses a value that the dtype cannot hold
+        no_rows = member.gather(np.arange(0))  # refuses a value that the dtype cannot hold
+        if isinstance(pad, bool) and no_rows.dtype != bool:
+            raise TypeError(f"batches: pad is the number to fill rows with, or None, not {pad}")
     return member
 
 
@@ -110,8 +114,7 @@ def _source(data: Any, path: str) -> Source:
         if (isinstance(data, list) and path == "data") or not _holds_only_numbers(data):
             raise TypeError(
                 f"a {kind} could hold rows, members or parts of one array. "
-                "Pass asarray() of it for rows of numbers, ragged() for rows of different lengths, "
-                "tuple() for members, concat() for parts"
+                "Pass asarray() of it for rows of numbers, tuple() for members, concat() for parts"
             )
     elif not _converts_cheaply(data):
         if not hasattr(data, "shape"):
