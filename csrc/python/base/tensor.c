@@ -207,6 +207,12 @@ tl_tensor *tl_py_pin(const tl_tensor *tensor) {
     return duplicate(tensor, tensor->state->pin_type, tl_storage_pin);
 }
 
+tl_tensor *tl_py_pin_argument(const tl_py_state *state, PyObject *object) {
+    if (tl_py_is_tensor(state, object)) return tl_py_pin((tl_tensor *)object);
+    return tl_py_fail(PyExc_TypeError, "this takes a tensorlib.Tensor, not %.100s",
+                      Py_TYPE(object)->tp_name);
+}
+
 /* Where some bytes lie within a storage, or -1. */
 static int64_t offset_in(const tl_storage *storage, const char *start, int64_t nbytes) {
     const int64_t room = storage->nbytes; /* before the address, in case it is growing */

@@ -130,6 +130,9 @@ tl_tensor *tl_py_alias(const tl_tensor *tensor);
 
 tl_tensor *tl_py_pin(const tl_tensor *tensor);
 
+/* The same for an argument that should be a tensor. Raises TypeError if it is not. */
+tl_tensor *tl_py_pin_argument(const tl_py_state *state, PyObject *object);
+
 /* A tensor whose element 0 is at `data`; `layout`'s offset is ignored. If those bytes lie within
  * `ours` (which may be NULL), it is a view of that storage. Otherwise `owner` keeps them alive.
  * The caller has no further duty to `owner` either way, even on failure. */

@@ -5,13 +5,6 @@
  * may keep the table for as long as the process lives. */
 static PyObject *_Atomic table_module;
 
-static tl_tensor *pin_object(PyObject *object) {
-    if (!tl_py_is_tensor(PyModule_GetState(table_module), object))
-        return tl_py_fail(PyExc_TypeError, "this DLPack table takes a tensorlib.Tensor, not %.100s",
-                          Py_TYPE(object)->tp_name);
-    return tl_py_pin((tl_tensor *)object);
-}
-
 static const char *obstacle_to_allocating(const dl_tensor *prototype) {
     if (prototype->device_type != DL_CPU || prototype->device_id != 0)
         return "tensorlib allocates only on the CPU, which is DLPack device (1, 0)";
@@ -47,7 +40,7 @@ static int allocate(dl_tensor *prototype, dl_versioned **out, void *error_contex
 }
 
 static int managed_from_object(void *object, dl_versioned **out) {
-    tl_tensor *pin = pin_object(object);
+    tl_tensor *pin = tl_py_pin_argument(PyModule_GetState(table_module), object);
     *out = pin && tl_py_check_dlpack_export(pin, true) ? tl_py_export_dlpack(pin) : NULL;
     Py_XDECREF(pin);
     return *out ? 0 : -1;
@@ -63,7 +56,7 @@ static int managed_to_object(dl_versioned *managed, void **object) {
 /* The borrower never says when it is done, and may let other threads resize the tensor meanwhile.
  * So the memory is leased, along with a copy of the shape and strides. */
 static int borrow_from_object(void *object, dl_tensor *out) {
-    tl_tensor *pin = pin_object(object);
+    tl_tensor *pin = tl_py_pin_argument(PyModule_GetState(table_module), object);
     int64_t dims[2 * TL_MAX_DIMS], *kept = NULL;
     if (pin && tl_py_check_dlpack_export(pin, false)) {
         const tl_array array = tl_py_array(pin);

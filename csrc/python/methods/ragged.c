@@ -11,13 +11,8 @@ typedef struct {
     tl_runs runs;
 } selection;
 
-static tl_tensor *pin_of(tl_py_state *state, PyObject *object) {
-    if (tl_py_is_tensor(state, object)) return tl_py_pin((tl_tensor *)object);
-    return tl_py_fail(PyExc_TypeError, "expected a tensor, not a %.100s", Py_TYPE(object)->tp_name);
-}
-
 static tl_tensor *pin_offsets(tl_py_state *state, PyObject *object) {
-    tl_tensor *pin = pin_of(state, object);
+    tl_tensor *pin = tl_py_pin_argument(state, object);
     if (!pin) return NULL;
     const tl_array array = tl_py_array(pin);
     if (array.dtype == TL_INT64 && array.ndim == 1 && array.shape[0] && tl_array_is_aligned(&array))
@@ -53,7 +48,7 @@ static bool locate(selection *s, const tl_tensor *offsets, const tl_tensor *rows
 static bool select_rows(selection *s, PyObject *values, PyObject *offsets, PyObject *rows) {
     tl_tensor *picked = rows == Py_None ? NULL : pin_rows(s->state, rows);
     tl_tensor *all = picked || rows == Py_None ? pin_offsets(s->state, offsets) : NULL;
-    s->values = all ? pin_of(s->state, values) : NULL;
+    s->values = all ? tl_py_pin_argument(s->state, values) : NULL;
     const bool ok = s->values && locate(s, all, picked);
     Py_XDECREF(all);
     Py_XDECREF(picked);
@@ -178,7 +173,7 @@ static bool parse_fitting(fitting *f, tl_py_state *state, PyObject *length, PyOb
             return tl_py_fail(PyExc_ValueError, "%s: length must be at least %d, not %lld",
                               f->function, f->may_split, (long long)f->length);
     }
-    f->fill = parse_overflow(f, overflow) ? pin_of(state, fill) : NULL;
+    f->fill = parse_overflow(f, overflow) ? tl_py_pin_argument(state, fill) : NULL;
     if (f->fill && f->fill->ndim)
         Py_SETREF(f->fill, tl_py_fail(PyExc_ValueError, "%s: value is one number", f->function));
     return f->fill;
