@@ -94,4 +94,4 @@ def test_cibuildwheel_reads_its_configuration():
     command = [sys.executable, "-m", "cibuildwheel", "--print-build-identifiers"]
     builds = run(*command, "--platform", "linux", "--archs", "x86_64,aarch64", ROOT).split()
     assert {"cp311-manylinux_x86_64", "cp314-manylinux_aarch64"} <= set(builds)
-    assert not [build for build in builds if build.split("-")[0].endswith("t")]
+    assert "cp314t-musllinux_x86_64" in builds
