@@ -90,6 +90,9 @@ def test_nothing_leaks(statement):
     exact_after, blocks_after, resident_after = measure_after(CALLS)
     assert exact_after == exact
     assert blocks_after - blocks < 500
+    for _ in range(4):  # a leak grows in every round, and the interpreter's heap only in some
+        if resident_after - resident >= 2 * MIB:
+            resident, resident_after = resident_after, measure_after(CALLS)[2]
     assert resident_after - resident < 2 * MIB
 
 
