@@ -15,7 +15,8 @@ enum { TASK_BYTES = 2 << 20, STEP_BYTES = 64 << 20 };
 
 tl_status tl_check_room_to_share(int64_t nbytes, tl_error *error) {
     static _Atomic int64_t unchecked;
-    if ((unchecked += nbytes) < MOST_UNCHECKED) return TL_OK;
+    unchecked += nbytes;
+    if (unchecked < MOST_UNCHECKED) return TL_OK;
     const int64_t page_tables = nbytes / 256, left = tl_available_memory();
     if (nbytes + page_tables + MEMORY_MARGIN > left) {
         unchecked = MOST_UNCHECKED;
