@@ -30,7 +30,9 @@ PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 demo: .venv/built
 	$(BIN)/python examples/tour.py
 
-test: .venv/built build/plain/core-tests
+# It builds on all cores, also without -j.
+test:
+	@$(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS)) .venv/built build/plain/core-tests
 	build/plain/core-tests
 	$(PYTEST)
 
