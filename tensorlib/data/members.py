@@ -13,7 +13,7 @@ from .._core import Tensor
 from .._ragged.container import Ragged
 from ..io.lazy import LazyTensor
 from ..io.lazy_ragged import LazyRagged
-from .order import Numbers
+from ..io.slices import Numbers, merged_ranges
 
 Gather = Callable[[Any], Any]
 
@@ -98,8 +98,7 @@ class Member:
         """A member that has only these rows, in memory. Each run of them is one read."""
         if isinstance(self.source, Tensor | Ragged) or not len(rows):
             return self
-        ends = np.flatnonzero(np.diff(rows) != 1)
-        starts, stops = rows[np.append(0, ends + 1)], rows[np.append(ends, -1)] + 1
+        starts, stops, _ = merged_ranges(rows, rows + 1)
         return Member(self.source.read_ranges(starts, stops), self.path, self._dtype, self._pad)
 
     def description(self) -> str:

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import _core
+from ..io.slices import Numbers
 
-Numbers = np.ndarray[Any, np.dtype[np.int64]]
 Shuffle = bool | Literal["blocks"]
 
 _STRIDES_TRIED = 128

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from .order import Numbers, Order, Pool, Share, Shuffle
+from ..io.slices import Numbers
+from .order import Order, Pool, Share, Shuffle
 
 _ROWS_AT_ONCE = 1 << 14  # whose numbers are worked out together, where there are no pools
 
@@ -43,9 +44,7 @@ class Place(NamedTuple):
 class Stretch(NamedTuple):
     """One rank's part of some steps. Each takes a slice of the order, and ends at a place."""
 
-    share: Callable[
-        [], Share
-    ]  # which may read lengths from a file, so it can run in the background
+    share: Callable[[], Share]  # it may read lengths from a file, so the loader chooses the thread
     cuts: list[slice]
     places: list[tuple[int, int, Pool | None]]
 

@@ -12,7 +12,7 @@ from .._ragged.container import NO_ARRAY, Ragged, parse_rows, summary
 from .lazy import LazyTensor, StoredRows
 from .records import Record
 from .reducing import ragged_record
-from .slices import Numbers, checked_ranges, row_numbers, rows_in
+from .slices import Numbers, checked_ranges, merged_ranges, row_numbers, rows_in
 
 _ROWS_AT_ONCE = 1 << 18  # when all are looked up
 _BYTES_AT_ONCE = 4 << 20  # when they are iterated over
@@ -94,7 +94,7 @@ class LazyRagged:
 
     def _bounds(self, rows: Numbers) -> tuple[Numbers, Numbers]:
         """Where each row starts and stops in the values. Only this reads the offsets."""
-        firsts, lasts, run_of_row = _merged(rows, rows + 1)
+        firsts, lasts, run_of_row = merged_ranges(rows, rows + 1)
         offsets = self._offsets.read_ranges(firsts, lasts + 1).numpy()
         places = np.arange(len(rows)) + run_of_row
         starts, stops = offsets[places], offsets[places + 1]
@@ -105,7 +105,7 @@ class LazyRagged:
 
     def _read(self, rows: Numbers, dtype: Any) -> Ragged:
         starts, stops = self._bounds(rows)
-        values = self._values.read_ranges(*_merged(starts, stops)[:2], dtype=dtype)
+        values = self._values.read_ranges(*merged_ranges(starts, stops)[:2], dtype=dtype)
         return Ragged._of(values[...], offsets_of(stops - starts))
 
     def _all_lengths(self) -> Iterator[tuple[int, Numbers]]:
@@ -146,10 +146,3 @@ class LazyRagged:
 
     def __repr__(self) -> str:
         return f"LazyRagged({summary(len(self), self._values)})"
-
-
-def _merged(starts: Numbers, stops: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-    """Joins each range that starts where the one before stops. Also tells which each went into."""
-    is_border = np.ones(len(starts) + 1, bool)
-    is_border[1:-1] = starts[1:] != stops[:-1]
-    return starts[is_border[:-1]], stops[is_border[1:]], np.cumsum(is_border[:-1]) - 1

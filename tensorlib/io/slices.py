@@ -102,6 +102,13 @@ def rows_in(starts: Numbers, lengths: Numbers) -> Numbers:
     return rows + np.arange(len(rows))
 
 
+def merged_ranges(starts: Numbers, stops: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+    """Joins each range that starts where the one before stops. Also tells which each went into."""
+    is_border = np.ones(len(starts) + 1, bool)
+    is_border[1:-1] = starts[1:] != stops[:-1]
+    return starts[is_border[:-1]], stops[is_border[1:]], np.cumsum(is_border[:-1]) - 1
+
+
 def as_numbers(along: Picks) -> Numbers:
     return np.arange(along.start, along.stop, along.step) if isinstance(along, range) else along
 
