@@ -50,12 +50,12 @@ def map_ahead(
     meanwhile) the consumer does all the work.
     """
     workers, pending = _Workers(threads), deque[_Task]()
+    tasks = map(partial(workers.submit, function), items)
     try:
         try:
-            for item in items:
-                pending.append(workers.submit(partial(function, item)))
-                if len(pending) > ahead:
-                    yield workers.result(pending.popleft())
+            pending.extend(islice(tasks, ahead))
+            for _ in map(pending.append, tasks):
+                yield workers.result(pending.popleft())
             while pending:
                 yield workers.result(pending.popleft())
         finally:
@@ -91,10 +91,10 @@ class _Workers:
         self._tasks = SimpleQueue[_Task | None]()
         self._threads: list[Thread] = []
         self._to_start = 0 if sys.is_finalizing() else count
-        self._is_stopped = self._has_ended = False
+        self._is_stopped = self._is_left = False
 
-    def submit(self, call: Callable[[], Any]) -> _Task:
-        task = _Task(call)
+    def submit(self, function: Callable[[Any], Any], item: Any) -> _Task:
+        task = _Task(partial(function, item))
         if (self._threads or self._to_start) and not self._is_stopped and self._is_ours():
             self._tasks.put(task)
             if self._to_start:
@@ -121,7 +121,7 @@ class _Workers:
             for thread in self._threads:
                 if thread is not current_thread():  # the garbage collector may call from any
                     thread.join()
-            self._has_ended = True
+        self._is_left = True
 
     def _is_ours(self) -> bool:
         """A forked child has none of the threads, and must touch none of their locks."""
@@ -136,7 +136,7 @@ class _Workers:
                 # Freeing a Thread runs a callback, which would swallow Ctrl-C on the main thread.
                 # Without the GIL, that is where `old` itself is freed, since it was made there.
                 for old in _started.copy():
-                    if old._has_ended:
+                    if old._is_left and not any(map(Thread.is_alive, old._threads)):
                         old._threads.clear()
                         _started.discard(old)
                 _started.add(self)

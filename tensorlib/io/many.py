@@ -48,10 +48,14 @@ class ManyContents(Contents):
                 except RecursionError:
                     raise FormatError(f"{name}: its tree is too deep, or holds itself") from None
                 formats.add(contents.format)
-                metadata = {k: v for k, v in metadata.items() if contents.metadata.get(k) == v}
+                metadata = _in_common(metadata, contents.metadata)
         assert merger is not None
         format = formats.pop() if len(formats) == 1 else "mixed"
         super().__init__(format, Source(None, 0, 0, self.name), merger.tree(), metadata=metadata)
+
+
+def _in_common(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in first.items() if second.get(key) == value}
 
 
 def _located(files: Any, storage_options: StorageOptions, operation: str) -> list[Any]:

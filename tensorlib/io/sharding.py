@@ -282,7 +282,9 @@ def _write_shards(
     """Local shards get their names together at the end, so that a kill leaves none behind."""
     old_shard = min(index.shards(), default=None)
     with ExitStack() as unnamed:
-        for count, (name, shard) in enumerate(shards.items(), 1):
+        for count, (name, shard) in enumerate(shards.items()):
+            if count % _MOST_OPEN_SHARDS == 0:
+                unnamed.close()
             place = index.beside(name)
             if isinstance(place, Url):
                 with (upload := UrlSink(place, durable)):
@@ -292,8 +294,6 @@ def _write_shards(
             unnamed.enter_context(sink)
             write(shard, sink)
             sink.settle()
-            if count % _MOST_OPEN_SHARDS == 0:
-                unnamed.close()
 
 
 class _ShardSink(PathSink):

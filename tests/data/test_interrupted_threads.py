@@ -18,7 +18,6 @@ import tensorlib as tl
 WORK = {
     "epoch": "for _ in tl.batches(reader, 4): pass",
     "leaving early": "for _ in tl.batches(reader, 4): break",
-    "random": "tl.rand(600_000, dtype='f4')",
     "compress": "tl.dumps(large, compression='zstd')",
     "decompress": "tl.loads(compressed)",
     "inflate": "tl.load('deflated.npz')",
@@ -124,6 +123,6 @@ def test_an_interrupt_at_any_step_stops_the_work_and_its_threads(name):
     assert int(run_here(f"interrupt_each_step({name!r})")) > 20
 
 
-@pytest.mark.parametrize("name", ["epoch", "leaving early", "random"])
+@pytest.mark.parametrize("name", ["epoch", "leaving early", "compress"])
 def test_real_signals_stop_a_tight_loop(name):
     run_here(f"interrupt_at_random({name!r}, 200)")

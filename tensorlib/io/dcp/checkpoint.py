@@ -73,10 +73,10 @@ class Checkpoint:
 
     def verify_archives(self, file: str, chunks: list[Chunk]) -> None:
         """Checks what PyTorch keeps beside each chunk's elements."""
+        spans = [chunk.span for chunk in chunks if chunk.span and chunk.shape is not None]
         with self._opening(file) as source:
-            for chunk in chunks:
-                if chunk.span and chunk.shape is not None:
-                    read_archive(source.part(*chunk.span)).verify_rest()
+            for span in spans:
+                read_archive(source.part(*span)).verify_rest()
 
     @contextmanager
     def _opening(self, file: str) -> Iterator[Source]:

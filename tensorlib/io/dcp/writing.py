@@ -50,18 +50,22 @@ def commit(folder: str, index: Index, older: set[str]) -> None:
     """Then removes the shards of the checkpoint that it replaced, and those in ``older``."""
     check_chunks(index)
     with _locked(folder):
-        for file in index.file_sizes:
-            if not os.path.exists(os.path.join(folder, file)):
-                raise FileNotFoundError(
-                    f"{folder}: the shard {file} is missing. All ranks must see the same folder, "
-                    "and one save to it must end before the next begins"
-                )
+        _check_shards_exist(folder, index)
         older = older | _committed_shards(folder)
         path, metadata = os.path.join(folder, DCP_INDEX), {manifest.MARK: manifest.VERSION}
         save(manifest.as_tree(index), path, metadata=metadata, durable=True)
         for file in older - index.file_sizes.keys():
             with suppress(OSError):  # the save has succeeded
                 os.unlink(os.path.join(folder, file))
+
+
+def _check_shards_exist(folder: str, index: Index) -> None:
+    for file in index.file_sizes:
+        if not os.path.exists(os.path.join(folder, file)):
+            raise FileNotFoundError(
+                f"{folder}: the shard {file} is missing. All ranks must see the same folder, "
+                "and one save to it must end before the next begins"
+            )
 
 
 def _committed_shards(folder: str) -> set[str]:

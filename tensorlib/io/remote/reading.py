@@ -198,8 +198,9 @@ class RemoteFile:
         replies: dict[Span, bytes] = {}
 
         def get_the_rest() -> None:
+            rest = [request for request in requests if request not in replies]
             try:
-                self._client.fetch([r for r in requests if r not in replies], self._found, replies)
+                self._client.fetch(rest, self._found, replies)
             finally:
                 self._fetches += 1
 
