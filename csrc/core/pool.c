@@ -1,8 +1,10 @@
 #include "core/pool.h"
 
 #include <fenv.h>
+#include <sched.h>
 #include <stdatomic.h>
 
+#include "core/affinity.h"
 #include "core/layout.h"
 #include "core/list.h"
 #include "core/platform.h"
@@ -14,6 +16,9 @@ static const int64_t WAKE_NS = 50000;
 /* After a job a worker spins for 0.2 ms before it sleeps, to outlast the Python and the system
  * calls between a loop's jobs. */
 static const int64_t LINGER_NS = 200000;
+/* A worker that another thread has kept off its core stops lingering for this many times as long,
+ * up to a limit. Finding that out then costs it 3% of its time. */
+static const int64_t CROWDED_FACTOR = 32, MOST_CROWDED_NS = 200000000;
 /* Looking for Ctrl-C takes the GIL, so it is done only this often. */
 static const int64_t POLL_NS = 20000000;
 
@@ -44,14 +49,20 @@ typedef struct {
     tl_error *error;
 } running_job;
 
+typedef struct {
+    pthread_t thread;
+    const running_job *helping; /* guarded by the pool's lock */
+} worker;
+
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t job_posted, helper_left;
     tl_list open_jobs; /* those that can take another thread */
     _Atomic int jobs_posted;
-    _Atomic int threads; /* 0 until first needed */
+    _Atomic int threads;    /* 0 until first needed */
+    _Atomic int caller_cpu; /* of the last job */
     int started;
-    pthread_t workers[TL_MAX_THREADS];
+    worker workers[TL_MAX_THREADS];
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
           .job_posted = PTHREAD_COND_INITIALIZER,
           .helper_left = PTHREAD_COND_INITIALIZER};
@@ -100,15 +111,11 @@ static bool run_one_task(running_job *run, int thread, int *emptied) {
     return false;
 }
 
-static void spin_while_equal(const _Atomic int *value, int seen, int64_t most_ns) {
-    int64_t deadline = tl_monotonic_ns() + most_ns;
-    while (*value == seen && tl_monotonic_ns() < deadline) tl_spin_pause();
-}
-
-static void help_locked(running_job *run) {
+static void help_locked(worker *self, running_job *run) {
     int thread = run->threads_joined++;
     if (run->threads_joined == run->job->threads) close_job_locked(run);
     run->helpers++;
+    self->helping = run;
     pthread_mutex_unlock(&pool.lock);
 
     fesetenv(&run->environment);
@@ -116,36 +123,61 @@ static void help_locked(running_job *run) {
     int raised = fetestexcept(FE_ALL_EXCEPT);
 
     lock_pool();
+    self->helping = NULL;
     close_job_locked(run);
     run->raised_flags |= raised;
     if (--run->helpers == 0) pthread_cond_broadcast(&pool.helper_left);
 }
 
-static void *work(void *unused) {
+/* Spins for the next job, but gives way to any thread that wants the core. Returns whether one has
+ * wanted it of late. */
+static bool linger(int seen, int64_t *crowded_until) {
+    const int64_t start = tl_monotonic_ns();
+    if (start < *crowded_until) return true;
+    for (int64_t now = start; pool.jobs_posted == seen && now < start + LINGER_NS;) {
+        const int64_t before = now;
+        sched_yield();
+        now = tl_monotonic_ns();
+        if (now - before > LINGER_NS)
+            *crowded_until = now + tl_min(CROWDED_FACTOR * (now - before), MOST_CROWDED_NS);
+    }
+    return start < *crowded_until;
+}
+
+static void sleep_until_posted(void *seen) {
     lock_pool();
+    if (pool.jobs_posted == *(int *)seen && !stop_requested)
+        pthread_cond_wait(&pool.job_posted, &pool.lock);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+static void *work(void *self) {
+    int64_t crowded_until = 0;
     while (!stop_requested) {
-        if (pool.open_jobs.last && tl_scratch_reserve()) {
-            help_locked(TL_LINKED(pool.open_jobs.last, running_job, link));
-            continue;
-        }
+        const bool can_help = tl_scratch_reserve();
+        lock_pool();
+        while (can_help && pool.open_jobs.last && !stop_requested)
+            help_locked(self, TL_LINKED(pool.open_jobs.last, running_job, link));
         int seen = pool.jobs_posted;
         pthread_mutex_unlock(&pool.lock);
-        spin_while_equal(&pool.jobs_posted, seen, LINGER_NS);
-        lock_pool();
-        if (pool.jobs_posted == seen && !stop_requested)
-            pthread_cond_wait(&pool.job_posted, &pool.lock);
+        /* With no core idle, as when PyTorch's workers spin, the system tends to wake a thread on
+         * the core of its waker. There it could only take turns with the caller. */
+        if (linger(seen, &crowded_until))
+            tl_wait_away_from(pool.caller_cpu, sleep_until_posted, &seen);
+        else if (pool.jobs_posted == seen)
+            sleep_until_posted(&seen);
     }
-    pthread_mutex_unlock(&pool.lock);
-    return unused;
+    return NULL;
 }
 
 /* A worker that cannot be started, or has no scratch space, is no error: the caller does its share.
  */
 static void post(running_job *run, int helpers) {
     fegetenv(&run->environment);
+    atomic_store_explicit(&pool.caller_cpu, tl_current_cpu(), memory_order_relaxed);
     lock_pool();
     while (!stop_requested && pool.started < helpers &&
-           tl_thread_start(&pool.workers[pool.started], work, NULL))
+           tl_thread_start(&pool.workers[pool.started].thread, work, &pool.workers[pool.started]))
         pool.started++;
     tl_list_push(&pool.open_jobs, &run->link);
     run->listed = true;
@@ -154,11 +186,19 @@ static void post(running_job *run, int helpers) {
     for (int i = 0; i < helpers; i++) pthread_cond_signal(&pool.job_posted);
 }
 
+/* The caller is about to sleep, so a helper that has lost its core in mid-task can have this one.
+ */
+static void offer_core_locked(const running_job *run) {
+    for (int i = 0; i < pool.started; i++)
+        if (pool.workers[i].helping == run && tl_offer_cpu(pool.workers[i].thread)) return;
+}
+
 static void wait_for_helpers(running_job *run) {
-    int helpers = run->helpers;
-    if (helpers) spin_while_equal(&run->helpers, helpers, WAKE_NS);
+    const int64_t deadline = tl_monotonic_ns() + WAKE_NS;
+    while (run->helpers && tl_monotonic_ns() < deadline) tl_spin_pause();
     lock_pool();
     close_job_locked(run);
+    if (run->helpers) offer_core_locked(run);
     while (run->helpers) pthread_cond_wait(&pool.helper_left, &pool.lock);
     pthread_mutex_unlock(&pool.lock);
     const int missing = run->raised_flags & ~fetestexcept(FE_ALL_EXCEPT);
@@ -241,7 +281,7 @@ static void stop_workers(void) {
     pthread_cond_broadcast(&pool.job_posted);
     int started = pool.started;
     pthread_mutex_unlock(&pool.lock);
-    for (int i = 0; i < started; i++) pthread_join(pool.workers[i], NULL);
+    for (int i = 0; i < started; i++) pthread_join(pool.workers[i].thread, NULL);
     lock_pool();
     pool.started = 0;
 }

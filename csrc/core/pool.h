@@ -32,7 +32,7 @@ typedef struct {
  *
  * Each thread starts on a share of consecutive tasks, and then helps with the others. So it reads
  * in sequence, and meets in its cache what it made in the last job. A thread that has lost its core
- * holds up one task at most. */
+ * holds up one task at most, and is then offered the caller's core. */
 tl_status tl_pool_run(const tl_job *job, tl_error *error);
 
 /* The same, but tasks start in order. */
