@@ -20,6 +20,10 @@ FREE := build/free-venv
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 
+# The tests start hundreds of interpreters, which would each compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+COMPILE := -m compileall -q tensorlib tests
+
 .PHONY: demo test test-all test-arm test-installs test-s3 lint format sanitize fuzz clean
 .PHONY: bench sweep stress stress-asan stress-tsan stress-plain package-asan package-tsan
 .PHONY: test-musl check-macos lint-python lint-c lint-workflows c-programs
@@ -34,6 +38,7 @@ demo: .venv/built
 test:
 	@$(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS)) .venv/built build/plain/core-tests
 	build/plain/core-tests
+	$(BIN)/python $(COMPILE)
 	$(PYTEST)
 
 test-all: test .venv/has-peers
@@ -132,6 +137,7 @@ FREE_PRELOAD = $(call PRELOAD,$(1)) PYTHONMALLOC=default PYTHONPATH=$(CURDIR)/bu
 
 test-free-threaded: $(FREE)/built package-free-tsan
 	$(FREE)/bin/python -c "import sys, tensorlib; assert not sys._is_gil_enabled()"
+	$(FREE)/bin/python $(COMPILE)
 	$(FREE)/bin/pytest -q --numprocesses=auto --maxprocesses=4
 	$(FREE_STRESS) --seed=1 --steps=250
 	$(call FREE_PRELOAD,tsan) TSAN_OPTIONS="halt_on_error=1 ignore_interceptors_accesses=1" \
@@ -208,11 +214,11 @@ build/tools/%/ready: requirements/%.txt
 	touch $@
 
 # The C core and its tests, built several ways, each in a folder of its own.
-FLAGS_plain := -O3
-FLAGS_asan := -O1 -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all
-FLAGS_tsan := -O1 -fPIC -fsanitize=thread
+FLAGS_plain := -O3 -g1
+FLAGS_asan := -O1 -g1 -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all
+FLAGS_tsan := -O1 -g1 -fPIC -fsanitize=thread
 FLAGS_arm := -O3 -static -DEMULATED
-FLAGS_musl := -O1 -g0 -static
+FLAGS_musl := -O1 -static
 FLAGS_macos := -O0 -g0 -fno-sanitize=undefined -Werror
 build/arm/%: CC := aarch64-linux-gnu-gcc
 build/musl/%: CC := musl-gcc
@@ -221,7 +227,7 @@ build/macos/%: CC := build/tools/zig/bin/python-zig cc -target aarch64-macos.11.
 define VARIANT
 build/$(1)/%.o: %.c $$(HEADERS)
 	@mkdir -p $$(@D)
-	@$$(CC) $$(C_FLAGS) $$(WARNINGS) -g $$(FLAGS_$(1)) $$(INCLUDES) -c $$< -o $$@
+	@$$(CC) $$(C_FLAGS) $$(WARNINGS) $$(FLAGS_$(1)) $$(INCLUDES) -c $$< -o $$@
 
 build/$(1)/core-tests: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) $$(C_TESTS))
 	@$$(CC) $$(FLAGS_$(1)) $$^ -o $$@ -pthread -lm
@@ -263,7 +269,7 @@ build/$(1)/_core.so: $$(patsubst %.c,build/$(1)/%.o,$$(CORE) $$(BINDING))
 	@$$(CC) $$(FLAGS_$(1)) -shared $$^ -o $$@ -pthread -lm
 
 package-$(1): build/$(1)/_core.so
-	@rm -rf build/$(1)/site && mkdir build/$(1)/site && cp -R tensorlib build/$(1)/site
+	@rm -rf build/$(1)/site && mkdir build/$(1)/site && cp -Rp tensorlib build/$(1)/site
 	@rm -f build/$(1)/site/tensorlib/*.so && cp $$< build/$(1)/site/tensorlib
 endef
 $(foreach variant,asan tsan,$(eval $(call SANITIZED_PACKAGE,$(variant),.venv)))

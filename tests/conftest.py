@@ -1,3 +1,5 @@
+import gc
+import os
 import random
 import subprocess
 from pathlib import Path
@@ -18,6 +20,12 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--sanitized") and "asan" not in tl.__file__:
         raise pytest.UsageError(f"--sanitized, but tensorlib comes from {tl.__file__}")
+    # Its threads would spin for a while in each of the many processes that the tests start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would walk through thousands of tests
 
 
 def pytest_ignore_collect(collection_path, config):

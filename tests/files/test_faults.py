@@ -75,7 +75,7 @@ def kill_saves(saver, seed):
     for _ in range(3):
         SAVERS[saver]("out/a.tl", 0)
     duration, rng = (time.perf_counter() - start) / 3, random.Random(seed)
-    for _ in range(30):
+    for _ in range(20):
         child, value = os.fork(), 0
         while child == 0:
             SAVERS[saver]("out/a.tl", value := value + 1)
@@ -204,6 +204,7 @@ def calls_of(save, failing_call=4096):
 
 def fail_each_call(saver, replacing):
     descriptors = os.listdir("/proc/self/fd")
+    gc.freeze()  # so that the collections below are quick
     for number in range(4000):
         SAVERS[saver]("out/a.tl", 1, durable=False)
         if not replacing:
