@@ -1,9 +1,11 @@
 #include "core/copy.h"
 
 #include <fenv.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/copy_tiles.h"
+#include "kernels/kernels.h"
 
 enum { SMALL_BYTES = 64 << 10 }; /* less is not worth planning */
 
@@ -12,7 +14,7 @@ tl_status tl_copy_part(const tl_array *target, const tl_array *source, int64_t w
     tl_copy_plan plan = tl_plan_copy(target->dtype, source->dtype, whole_nbytes);
     tl_loop loop;
     tl_loop_init(&loop, (tl_array[]){*target, *source}, 2);
-    return tl_loop_run(&loop, tl_copy_tiling(&loop, &plan), &plan, interrupt, error);
+    return tl_loop_run(&loop, tl_copy_arranging(&loop, &plan), &plan, interrupt, error);
 }
 
 static tl_status copy_separate(const tl_array *target, const tl_array *source,
@@ -46,20 +48,28 @@ static tl_status copy_through_buffer(const tl_array *target, tl_array source,
     return status;
 }
 
-static bool is_small_and_plain(const tl_array *target, const tl_array *source, int64_t nbytes) {
-    return nbytes < SMALL_BYTES && target->dtype == source->dtype &&
-           tl_array_nbytes(source) == nbytes && tl_array_is_contiguous(target) &&
-           tl_array_is_contiguous(source);
+/* Returns false, with nothing done, unless one call of a kernel does it. */
+static bool copy_at_once(const tl_array *target, const tl_array *source, int64_t nbytes) {
+    if (nbytes >= SMALL_BYTES || target->dtype != source->dtype || !tl_array_is_contiguous(target))
+        return false;
+    const bool is_apart = llabs((intptr_t)target->data - (intptr_t)source->data) >= nbytes;
+    const int size = tl_itemsize(target->dtype);
+    if (source->ndim == 0 && is_apart)
+        tl_kernels.fill(target->data, source->data, nbytes / size, size, false);
+    else if (tl_array_nbytes(source) != nbytes || !tl_array_is_contiguous(source))
+        return false;
+    else if (is_apart)
+        tl_kernels.copy(target->data, source->data, nbytes);
+    else
+        memmove(target->data, source->data, (size_t)nbytes);
+    return true;
 }
 
 tl_status tl_copy(const tl_array *target, const tl_array *source, tl_interrupt *interrupt,
                   tl_error *error) {
     const int64_t nbytes = tl_array_nbytes(target);
     if (nbytes == 0 || tl_array_is_same_view(target, source)) return TL_OK;
-    if (is_small_and_plain(target, source, nbytes)) {
-        memmove(target->data, source->data, (size_t)nbytes);
-        return TL_OK;
-    }
+    if (copy_at_once(target, source, nbytes)) return TL_OK;
     /* A lone value is cast once, not once for each element. */
     _Alignas(TL_MAX_ITEMSIZE) char item[TL_MAX_ITEMSIZE];
     if (source->ndim == 0 && source->dtype != target->dtype) {
@@ -95,7 +105,7 @@ static int64_t copy_box(char *to, const tl_array *source, int64_t first, int64_t
 void tl_copy_range(char *to, const tl_array *source, int64_t first, int64_t count) {
     const int itemsize = tl_itemsize(source->dtype);
     if (tl_array_is_contiguous(source)) {
-        memcpy(to, source->data + first * itemsize, (size_t)(count * itemsize));
+        tl_kernels.copy(to, source->data + first * itemsize, count * itemsize);
         return;
     }
     for (int64_t done = 0; done < count;)

@@ -7,20 +7,32 @@
 
 enum {
     TL_TILE_BYTES = 16 << 10, /* a staged tile stays in the first-level cache */
-    /* A result this large would only push other data out of the cache, so it is written with
-     * streaming stores. */
-    TL_STREAM_BYTES = 8 << 20
+    /* Writes that jump from row to row wait for each line to be read, so for them streaming stores
+     * pay from this size on, even if the result would fit in the cache. */
+    TL_STREAM_ACROSS_BYTES = 8 << 20
 };
+
+/* A result this large would be gone from the cache before it is used, so it is written with
+ * streaming stores. Set once, at start-up. */
+extern int64_t tl_stream_bytes;
+void tl_streaming_init(void);
 
 typedef struct {
     tl_dtype to, from;
     int to_size, from_size;
-    bool stream; /* needs tl_kernels.fence(), which the loop calls */
+    bool stream;        /* needs tl_kernels.fence(), which the loop calls */
+    bool stream_across; /* what `stream` should be for a transpose */
+    int run; /* each element of a tile is this many adjacent items, such as a pixel's colours */
 } tl_copy_plan;
 
 static inline tl_copy_plan tl_plan_copy(tl_dtype to, tl_dtype from, int64_t target_nbytes) {
-    return (tl_copy_plan){to, from, tl_itemsize(to), tl_itemsize(from),
-                          target_nbytes >= TL_STREAM_BYTES};
+    return (tl_copy_plan){.to = to,
+                          .from = from,
+                          .to_size = tl_itemsize(to),
+                          .from_size = tl_itemsize(from),
+                          .stream = target_nbytes >= tl_stream_bytes,
+                          .stream_across = target_nbytes >= TL_STREAM_ACROSS_BYTES,
+                          .run = 1};
 }
 
 void tl_cast_item(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype);
@@ -34,7 +46,14 @@ void tl_copy_line(const tl_copy_plan *plan, char *to, int64_t to_stride, const c
 tl_tile_function tl_copy_tile, tl_transpose_tile;
 
 /* Cuts a loop into the tiles that suit its source, and returns the function for them. */
-tl_tile_function *tl_copy_tiling(tl_loop *loop, const tl_copy_plan *plan);
+tl_tile_function *tl_copy_tiling(tl_loop *loop, tl_copy_plan *plan);
+
+/* For a loop of only a target and a source. It first rearranges the axes to suit the kernels. */
+tl_tile_function *tl_copy_arranging(tl_loop *loop, tl_copy_plan *plan);
+
+/* True if math on an operand of `size` bytes an element is quicker after tl_copy_tile() has packed
+ * it: inner loops are slow on short rows, and use vectors only on contiguous ones. */
+bool tl_gains_from_packing(const tl_loop *loop, int operand, int size);
 
 /* Reading stalls while a staged block streams out, unless a later one has been asked for. `left`
  * is the number of bytes from `block` to the end of its line. */

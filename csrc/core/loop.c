@@ -23,14 +23,16 @@ static tl_axis broadcast_axis(const tl_array *operands, int count, int axis) {
     return result;
 }
 
+void tl_loop_reverse(tl_loop *loop, tl_axis *axis) {
+    for (int i = 0; i < loop->operands; i++) {
+        loop->data[i] += (axis->extent - 1) * axis->strides[i];
+        axis->strides[i] = -axis->strides[i];
+    }
+}
+
 /* Adds an axis so that the target's strides stay positive and in descending order. */
 static void insert_axis(tl_loop *loop, tl_axis axis) {
-    if (axis.strides[0] <= 0) {
-        for (int i = 0; i < loop->operands; i++) {
-            loop->data[i] += (axis.extent - 1) * axis.strides[i];
-            axis.strides[i] = -axis.strides[i];
-        }
-    }
+    if (axis.strides[0] <= 0) tl_loop_reverse(loop, &axis);
     if (axis.strides[0] == 0) return; /* of many writes to one place only the last counts */
     int position = loop->ndim++;
     for (; position > 0 && loop->axes[position - 1].strides[0] < axis.strides[0]; position--)
@@ -86,6 +88,17 @@ void tl_loop_weigh(tl_loop *loop, int cost) {
                                                   : tl_ceil_div(task_elements, loop->tile_columns);
 }
 
+void tl_loop_drop_columns(tl_loop *loop) {
+    const int extent = (int)columns_of(loop)->extent;
+    loop->ndim--;
+    tl_loop_weigh(loop, extent);
+}
+
+void tl_loop_lengthen_tiles(tl_loop *loop) {
+    if (loop->tile_rows < rows_of(loop)->extent)
+        loop->tile_rows = tl_ceil_div(TL_TASK_BYTES, loop->tile_columns * loop->bytes_per_element);
+}
+
 bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements) {
     tl_axis *rows = rows_of(loop), *columns = columns_of(loop), *closest = columns;
     for (tl_axis *axis = loop->axes; axis < columns; axis++) {
@@ -98,7 +111,9 @@ bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements) {
     for (; closest < rows; closest++) closest[0] = closest[1];
     *rows = chosen;
     loop->down_first = true; /* reads gain more from being sequential than writes do */
-    loop->bytes_per_element += traffic(rows, operand) - traffic(columns, operand);
+    loop->bytes_per_element =
+        tl_max(loop->bytes_per_element + traffic(rows, operand) - traffic(columns, operand),
+               traffic(columns, 0) + traffic(rows, operand));
 
     int64_t side = INT64_C(1) << __builtin_ctzll((uint64_t)tile_elements) / 2;
     if (columns->extent < side) {

@@ -34,6 +34,15 @@ void tl_loop_init(tl_loop *loop, const tl_array *operands, int count);
 /* Makes tasks smaller, for work that takes `cost` times as long as moving its elements. */
 void tl_loop_weigh(tl_loop *loop, int cost);
 
+/* Takes the columns out of a loop of three axes or more. Each row is then one element. */
+void tl_loop_drop_columns(tl_loop *loop);
+
+/* Walks an axis from its other end. */
+void tl_loop_reverse(tl_loop *loop, tl_axis *axis);
+
+/* Makes tiles as large as tasks, for a function that needs no help with short rows. */
+void tl_loop_lengthen_tiles(tl_loop *loop);
+
 /* If an operand is closest in memory along another axis than the columns, makes that axis the rows,
  * sets tiles of about `tile_elements` that are near square, and returns true. */
 bool tl_loop_tile_across(tl_loop *loop, int operand, int64_t tile_elements);

@@ -152,10 +152,13 @@ static tl_status map_apart(const tl_function *function, const tl_array *operands
     for (int i = 0; i < count; i++) {
         const tl_copy_plan *copy = &plan.copy[i];
         if (copy->to != copy->from || copy->stream) plan.stage[i] = tl_copy_tile;
+        if (!is_across && tl_gains_from_packing(&loop, i, i ? copy->from_size : copy->to_size))
+            plan.stage[i] = tl_copy_tile;
         if (i && is_across && rows->strides[i] == copy->from_size && columns->strides[i])
             plan.stage[i] = tl_transpose_tile;
         is_staged |= plan.stage[i] != NULL;
     }
+    if (is_staged && !is_across) tl_loop_lengthen_tiles(&loop);
     const int64_t block_bytes = plan.copy[0].stream ? STREAMED_BLOCK_BYTES : BLOCK_BYTES;
     plan.block_elements = tl_max((is_across ? TL_TILE_BYTES : block_bytes) / widest, 256);
     const bool has_long_rows = !is_across && columns->extent >= plan.block_elements;

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -59,6 +60,18 @@ int64_t tl_available_memory(void) {
 #endif
     return tl_usable_memory() / 100 * percent;
 #endif
+}
+
+/* sysconf() adds up caches that belong to different groups of cores. */
+int64_t tl_processor_cache_nbytes(void) {
+    char kibibytes[32] = "";
+#ifdef __linux__
+    FILE *file = fopen("/sys/devices/system/cpu/cpu0/cache/index3/size", "re");
+    if (!file) return 0;
+    if (!fgets(kibibytes, sizeof kibibytes, file)) kibibytes[0] = 0;
+    fclose(file);
+#endif
+    return strtoll(kibibytes, NULL, 10) * 1024;
 }
 
 static void advise_whole_pages(char *start, int64_t size, int advice) {

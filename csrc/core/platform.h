@@ -17,6 +17,9 @@ int64_t tl_usable_memory(void);
 /* How much of that memory is not in use now. */
 int64_t tl_available_memory(void);
 
+/* The size of the third-level cache that one core can use, or 0 if that is not known. */
+int64_t tl_processor_cache_nbytes(void);
+
 /* Maps zeroed pages; huge and aligned to TL_HUGE_PAGE if `size` allows. NULL if there are none. */
 char *tl_pages_map(int64_t size);
 void tl_pages_unmap(char *start, int64_t size);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "core/copy_tiles.h"
 #include "core/pool.h"
 #include "core/regions.h"
 #include "core/scratch.h"
@@ -59,6 +60,7 @@ tl_status tl_runtime_init(tl_error *error) {
 
     if (tl_scratch_init(error)) return error->status;
     tl_regions_init();
+    tl_streaming_init();
     int failure = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     if (failure) return tl_fail_os(error, failure);
     ready = true;

@@ -27,6 +27,15 @@ enum { TL_CACHE_LINE = 64 };
     default: loop(__VA_ARGS__, 16); break;                                                         \
     }
 
+/* Rows and columns of items, which may have any size. The strides are in bytes. */
+typedef struct {
+    char *to;
+    const char *from;
+    int64_t rows, to_row, from_row;
+    int64_t columns, to_column, from_column;
+    int64_t size;
+} tl_grid;
+
 /* `scatter` skips a run that has this offset. */
 #define TL_SUPERSEDED INT64_MIN
 
@@ -75,6 +84,8 @@ enum { TL_SUM_LANES = 16, TL_SUM_ROUND = 4 * TL_SUM_LANES };
 typedef struct {
     const char *name;
 
+    void (*copy)(char *to, const char *from, int64_t nbytes);
+
     /* memcpy that bypasses the cache. Other threads see the bytes only after `fence`. */
     void (*stream)(char *to, const char *from, int64_t nbytes);
     void (*fence)(void);
@@ -84,6 +95,9 @@ typedef struct {
 
     void (*copy_strided)(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                          int64_t count, int itemsize);
+
+    /* May read, but does not use, bytes that lie between the source's items. */
+    void (*copy_grid)(const tl_grid *grid);
 
     /* Copy runs of any length, from and to places that lie `offsets` further on. */
     void (*gather)(const tl_indexed_runs *runs);

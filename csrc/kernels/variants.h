@@ -4,7 +4,9 @@
 
 #include "kernels/kernels.h"
 
+void tl_copy_portable(char *to, const char *from, int64_t nbytes);
 void tl_fill_portable(char *to, const char *item, int64_t count, int itemsize, bool stream);
+void tl_copy_grid_portable(const tl_grid *grid);
 void tl_transpose_portable(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                            int64_t rows, int64_t columns, int itemsize);
 

@@ -9,7 +9,7 @@
 /* clang-format off */
 #define EACH_FAMILY(X) \
     X(errors) X(settings) X(dtypes) X(tensor) X(copying) X(ufuncs) \
-    X(properties) X(views) X(reshape) X(indexing) X(take) X(join) X(shuffle) \
+    X(properties) X(views) X(reshape) X(indexing) X(take) X(join) X(moves) X(shuffle) \
     X(copies) X(resize) X(create) X(convert) X(ndarray) X(buffer) X(dlpack) X(pickle) X(values) \
     X(dlpack_table) X(shared) X(mapping) \
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \

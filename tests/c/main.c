@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "check.h"
+#include "core/copy_tiles.h"
 #include "core/pool.h"
 #include "core/regions.h"
 #include "core/runtime.h"
@@ -56,6 +57,7 @@ int main(void) {
         random_state = SEED;
         tl_pool_set_threads(4);
         tl_cache_empty();
+        tl_stream_bytes = TL_STREAM_ACROSS_BYTES; /* whatever cache this processor has */
         tests[current].run();
     }
     printf("core, with %s kernels: %d passed, 0 failed\n", tl_kernels.name, test_count);

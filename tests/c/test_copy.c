@@ -4,6 +4,9 @@
 
 #include "check.h"
 #include "core/copy.h"
+#include "core/copy_tiles.h"
+#include "core/pool.h"
+#include "core/repeat.h"
 #include "core/views.h"
 
 static int64_t offset_of(const tl_layout *layout, int64_t element) {
@@ -50,6 +53,7 @@ TEST(copies_between_any_two_layouts_put_each_element_in_its_place) {
         tl_error error;
         random_shape(&to, round % 10 ? 3000 : 300000);
         from = to;
+        tl_stream_bytes = round % 3 ? INT64_MAX : 0;
         char *target = random_block(scatter(&to)), *source = random_block(scatter(&from));
         tl_array to_array = tl_array_at(target, &to), from_array = tl_array_at(source, &from);
         CHECK(!tl_copy(&to_array, &from_array, NULL, &error));
@@ -59,6 +63,52 @@ TEST(copies_between_any_two_layouts_put_each_element_in_its_place) {
         free(target);
         free(source);
     }
+}
+
+TEST(casts_between_any_two_layouts_put_each_element_in_its_place) {
+    for (int round = 0; round < 600; round++) {
+        tl_layout to, from;
+        tl_error error;
+        random_shape(&to, round % 10 ? 3000 : 100000);
+        from = to;
+        from.dtype = round % 2 ? TL_INT8 : TL_INT32;
+        tl_stream_bytes = round % 3 ? INT64_MAX : 0;
+        char *target = random_block(scatter(&to)), *source = random_block(scatter(&from));
+        if (from.ndim && !random_below(3)) from.strides[random_below(from.ndim)] = 0;
+        tl_array to_array = tl_array_at(target, &to), from_array = tl_array_at(source, &from);
+        CHECK(!tl_copy(&to_array, &from_array, NULL, &error));
+        for (int64_t i = 0; i < tl_count(to.ndim, to.shape); i++) {
+            char item[TL_MAX_ITEMSIZE];
+            tl_cast_item(item, to.dtype, source + offset_of(&from, i), from.dtype);
+            CHECK(!memcmp(target + offset_of(&to, i), item, (size_t)tl_itemsize(to.dtype)));
+        }
+        free(target);
+        free(source);
+    }
+}
+
+TEST(counts_that_change_after_they_are_added_up_write_nothing_outside_the_target) {
+    enum { EXTENT = 20000, GUARD = 64 };
+    const int64_t extent = EXTENT, stride = 1;
+    int64_t *counts = (int64_t *)random_block(EXTENT * sizeof *counts);
+    for (int i = 0; i < EXTENT; i++) counts[i] = 1;
+    tl_repeats repeats;
+    tl_error error;
+    CHECK(!tl_repeats_init(&repeats, counts, EXTENT, &error));
+    for (int i = 0; i < EXTENT; i++) counts[i] = random_below(20) - 2;
+    char *source = random_block(EXTENT), *target = random_block(EXTENT + GUARD), guard[GUARD];
+    memcpy(guard, target + EXTENT, GUARD);
+    const tl_move move = {{target, TL_UINT8, 1, &extent, &stride},
+                          {source, TL_UINT8, 1, &extent, &stride},
+                          NULL,
+                          &error};
+    tl_pool_set_threads(1); /* the tasks' parts may now overlap */
+    CHECK(!tl_move_repeated_by(&move, 0, &repeats));
+    CHECK(!memcmp(guard, target + EXTENT, GUARD));
+    free(repeats.starts);
+    free(counts);
+    free(source);
+    free(target);
 }
 
 TEST(any_range_of_elements_can_be_packed) {

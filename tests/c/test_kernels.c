@@ -60,6 +60,49 @@ KERNEL_TEST(streaming_copies_agree) {
     }
 }
 
+KERNEL_TEST(plain_copies_agree) {
+    for (int64_t nbytes = 0; nbytes < 700; nbytes++) {
+        int64_t skip = random_below(64);
+        char *source = random_block(nbytes);
+        targets t = new_targets(skip + nbytes);
+        for (int v = 0; v < 2; v++) variants[v].copy(t.of[v] + skip, source, nbytes);
+        CHECK(memcmp(t.of[1] + skip, source, (size_t)nbytes) == 0);
+        check_same_and_free(t, source);
+    }
+}
+
+/* The source has no byte to spare, so that a sanitizer sees any read beyond it. */
+static void check_grid(tl_grid g) {
+    const int64_t down = (g.rows - 1) * g.from_row, across = (g.columns - 1) * g.from_column;
+    char *source = random_block(llabs(down) + llabs(across) + g.size);
+    g.from = source - tl_min(down, 0) - tl_min(across, 0);
+    targets t = new_targets((g.rows - 1) * g.to_row + (g.columns - 1) * g.to_column + g.size);
+    for (int64_t row = 0; row < g.rows; row++)
+        for (int64_t column = 0; column < g.columns; column++)
+            memcpy(t.of[0] + row * g.to_row + column * g.to_column,
+                   g.from + row * g.from_row + column * g.from_column, (size_t)g.size);
+    g.to = t.of[1];
+    variants[1].copy_grid(&g);
+    check_same_and_free(t, source);
+}
+
+KERNEL_TEST(grids_put_items_of_any_size_in_their_places) {
+    for (int round = 0; round < 8000; round++) {
+        const bool has_short_rows = round % 2;
+        tl_grid g = {.rows = 1 + random_below(has_short_rows ? 300 : 4),
+                     .columns = 1 + random_below(has_short_rows ? 6 : 300),
+                     .size = 1 + random_below(round % 16 < 2    ? 80
+                                              : random_below(2) ? 4
+                                                                : 16)};
+        const int64_t unit = random_below(4) ? g.size : 1;
+        g.from_column = (random_below(9) - 4) * unit;
+        g.from_row = (random_below(17) - 8) * unit;
+        g.to_column = g.size + !random_below(8);
+        g.to_row = g.columns * g.to_column + !random_below(4);
+        check_grid(g);
+    }
+}
+
 KERNEL_TEST(feistel_rounds_agree) {
     for (int count = 0; count < 100; count++) {
         const uint32_t side = 1 + (uint32_t)random_below(count % 2 ? 100 : UINT32_MAX);

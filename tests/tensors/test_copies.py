@@ -106,7 +106,7 @@ def test_a_cast_that_raises_leaves_its_target_alone():
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16"])
 @pytest.mark.parametrize("mebibytes", [1, 9])
 def test_large_copies_in_any_axis_order(rng, threads, dtype, mebibytes):
-    """Large enough for threads and bands, then for streaming stores. The extents divide nothing."""
+    """Enough for threads and bands, then for streamed transposes. The extents divide nothing."""
     count = (mebibytes << 20) // np.dtype(dtype).itemsize
     flat = np.random.default_rng(0).integers(0, 255, count, np.uint8).astype(dtype)
     for shape, axes in [
