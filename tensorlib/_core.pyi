@@ -627,6 +627,42 @@ def set_cache_limit(nbytes: SupportsIndex) -> None: ...
 def cache_limit() -> int: ...
 def make_immortal(namespace: dict[str, Any], /) -> None: ...
 
+# Random numbers
+def rand(
+    *shape: _Shape | _DType,
+    dtype: _DType = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+    generator: np.random.Generator | None = None,
+) -> Tensor: ...
+def randn(
+    *shape: _Shape | _DType,
+    dtype: _DType = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+    generator: np.random.Generator | None = None,
+) -> Tensor: ...
+def randint(
+    low: SupportsIndex,
+    high: SupportsIndex | None = None,
+    size: _Shape | None = None,
+    dtype: _DType = None,
+    *,
+    device: _Device = None,
+    out: Tensor | None = None,
+    generator: np.random.Generator | None = None,
+) -> Tensor: ...
+def randperm(
+    n: SupportsIndex,
+    *,
+    dtype: _DType = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+    generator: np.random.Generator | None = None,
+) -> Tensor: ...
+def set_generator_hook(hook: Callable[[Any], np.random.Generator], /) -> None: ...
+def cache_default_generator(generator: np.random.Generator | None, /) -> None: ...
+
 # Files
 @final
 class TensorInfo:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
+from . import _core
+
 if TYPE_CHECKING:
     from numpy.random import Generator
 
@@ -32,15 +34,20 @@ class _Stream:
         self.restart(seed, key)
 
     def restart(self, seed: int | None, key: tuple[int, ...] = ()) -> None:
+        _core.cache_default_generator(None)
         self.seed, self._key, self._children = seed, key, 0
         self._generator: Generator | None = None
 
     def generator(self) -> Generator:
-        generator = self._generator
-        if generator is None:
-            with _lock:
-                generator = self._generator = self._generator or new_generator(self.seed, self._key)
-        return generator
+        with _lock:
+            generator = self._generator = self._generator or new_generator(self.seed, self._key)
+            return generator
+
+    def is_settled(self) -> bool:
+        """False while the process may still get its parent's stream, or a DataLoader's seed."""
+        is_being_spawned = getattr(_current_process(), "_inheriting", False)
+        may_become_worker = self.seed is None and self._key and "torch.utils.data" in sys.modules
+        return not is_being_spawned and not may_become_worker
 
     def next_child(self) -> tuple[int | None, tuple[int, ...]]:
         with _lock:
@@ -78,14 +85,18 @@ _own = _Stream()
 _forked_child: tuple[int | None, tuple[int, ...]] = (None, ())
 
 
+def _current_process() -> Any:
+    current_process = getattr(sys.modules.get("multiprocessing"), "current_process", None)
+    return current_process and current_process()
+
+
 def _inherited_settings() -> dict[str, Any]:
     """What multiprocessing hands down to a child. It has no public way to add to that.
 
     A spawned child gets them only after it has imported the main script. So a ``manual_seed`` at
     the top of that script does not give all children one stream.
     """
-    current_process = getattr(sys.modules.get("multiprocessing"), "current_process", None)
-    return current_process()._config if current_process else {}
+    return getattr(_current_process(), "_config", {})
 
 
 def _current() -> _Stream:
@@ -129,9 +140,19 @@ def set_rng_state(state: Mapping[str, Any]) -> None:
         _handed_down().restore(state)
 
 
+def _default_generator() -> Generator:
+    """Finding it takes longer than a small draw, so the extension keeps it until a restart."""
+    with _lock:
+        stream = _current()
+        generator = stream.generator()
+        if stream.is_settled():
+            _core.cache_default_generator(generator)
+        return generator
+
+
 def generator_or_default(generator: Generator | None) -> Generator:
     if generator is None:
-        return _current().generator()
+        return _default_generator()
     if not isinstance(generator, np.random.Generator):
         raise TypeError(
             f"generator must be a numpy.random.Generator, not {type(generator).__name__}. "
@@ -151,6 +172,7 @@ def _after_fork_in_child() -> None:
     _lock.release()
 
 
+_core.set_generator_hook(generator_or_default)
 os.register_at_fork(
     before=_before_fork, after_in_parent=_lock.release, after_in_child=_after_fork_in_child
 )

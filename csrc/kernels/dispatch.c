@@ -25,6 +25,7 @@ static bool add_portable(tl_kernel_table *table) {
     INSTALL(fold_portable);
     INSTALL(half_portable);
     INSTALL(shuffle_portable);
+    INSTALL(random_portable);
     INSTALL(crc32c_portable);
     return true;
 }
@@ -44,6 +45,7 @@ static bool add_avx2(tl_kernel_table *table) {
     INSTALL(fold_avx2);
     INSTALL(half_avx2);
     INSTALL(shuffle_avx2);
+    INSTALL(random_avx2);
     INSTALL(crc32c_avx2);
     INSTALL(crc32_avx2);
     return true;

@@ -119,6 +119,8 @@ typedef struct {
     void (*feistel_round)(uint32_t *moved, const uint32_t *fixed, int count, uint64_t key,
                           uint32_t side);
 
+    const struct tl_random_kernels *random; /* see random.h */
+
     /* Reads delimited text for as long as its cells are plain numbers. */
     void (*read_numbers)(tl_number_scan *scan, const tl_number_format *format);
 

@@ -14,7 +14,7 @@
     X(dlpack_table) X(shared) X(mapping) \
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
     X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
-    X(opcodes) X(csv) \
+    X(opcodes) X(csv) X(random) \
     X(ragged) X(int_rows) X(arrow)
 /* clang-format on */
 
