@@ -15,7 +15,10 @@ enum {
     MOST_SHUFFLED = 96 << 10, /* a longer permutation is dealt into buckets first */
     BUCKETS = 256,            /* one random byte picks one */
     LEAST_DEALT = 32 << 10,   /* numbers in a part, which one task deals */
-    MOST_PARTS = 64
+    MOST_PARTS = 64,
+    /* An integer takes half a word, unless so many of those are biased that most chunks have one.
+     */
+    MOST_DROPPED = (1 << 30) / CHUNK
 };
 
 /* Where words come from: the caller's generator if there is one, or else the lanes. */
@@ -52,43 +55,42 @@ tl_random_key tl_random_key_from(tl_generator generator) {
     return key;
 }
 
-__attribute__((noinline)) static uint64_t another_word(source *from) {
-    tl_random_words words;
-    draw_words(from, &words, 1);
-    return words.whole[0];
-}
-
-/* Lemire's method. The few words that would make it biased are replaced. */
-TL_ALWAYS_INLINE uint64_t below(uint64_t range, uint64_t word, source *from) {
-    __uint128_t product = (__uint128_t)word * range;
-    while (__builtin_expect((uint64_t)product < range, 0) && (uint64_t)product < -range % range)
-        product = (__uint128_t)another_word(from) * range;
-    return (uint64_t)(product >> 64);
-}
-
 /* Values that are independent of each other */
 
+/* Lemire's method, as in the kernel. Where that gives up, each value takes a whole word. */
 static void draw_integers(uint64_t *to, int count, uint64_t low, uint64_t range, source *from) {
     tl_random_words words;
-    /* Half a word for each is enough, unless most chunks would have to be dropped. */
-    if (range && range <= UINT32_MAX && -(uint32_t)range % (uint32_t)range < (1u << 31) / CHUNK) {
+    if (range <= UINT32_MAX && -(uint32_t)range % (uint32_t)range < MOST_DROPPED) {
         draw_words(from, &words, (count + 1) / 2);
         if (tl_kernels.random->integers(to, &words, count, low, (uint32_t)range)) return;
     }
-    draw_words(from, &words, count);
-    if (!range) {
-        memcpy(to, words.whole, (size_t)count * sizeof *to);
-        return;
-    }
-    /* Near 2**64 many words are dropped, so this does not branch on them. */
     const uint64_t least = -range % range;
     for (int kept = 0, left = count; left; left = count - kept) {
+        draw_words(from, &words, left);
         for (int i = 0; i < left; i++) {
             const __uint128_t product = (__uint128_t)words.whole[i] * range;
-            to[kept] = low + (uint64_t)(product >> 64);
-            kept += (uint64_t)product >= least;
+            if ((uint64_t)product >= least) to[kept++] = low + (uint64_t)(product >> 64);
         }
-        if (kept < count) draw_words(from, &words, count - kept);
+    }
+}
+
+/* True for integers that are just random bits: those below a power of two, or all of a dtype's. */
+static bool is_bits(const tl_random_request *r) {
+    const uint64_t all = UINT64_MAX >> (64 - 8 * tl_itemsize(r->dtype)), most = r->range - 1;
+    return r->distribution == TL_RANDOM_INTEGERS &&
+           (most == all || (!r->low && !(r->range & most)));
+}
+
+static void draw_bits(const tl_random_request *r, int64_t start, int64_t end, source *from) {
+    const int itemsize = tl_itemsize(r->dtype);
+    uint64_t mask = r->range - 1;
+    for (int shift = 8 * itemsize; shift < 64; shift *= 2) mask |= mask << shift;
+    tl_random_words words;
+    for (int64_t at = start * itemsize; at < end * itemsize; at += sizeof words) {
+        const int nbytes = (int)tl_min(sizeof words, end * itemsize - at), count = (nbytes + 7) / 8;
+        draw_words(from, &words, count);
+        for (int i = 0; i < count; i++) words.whole[i] &= mask;
+        memcpy(r->data + at, &words, (size_t)nbytes);
     }
 }
 
@@ -136,6 +138,10 @@ static void draw_chunk(const tl_random_request *r, void *to, int count, source *
 }
 
 static void draw_values(const tl_random_request *r, int64_t start, int64_t end, source *from) {
+    if (is_bits(r)) {
+        draw_bits(r, start, end, from);
+        return;
+    }
     const tl_dtype dtype = value_dtype(r->dtype), drawn = drawn_dtype(dtype);
     for (; start < end; start += CHUNK) {
         const int count = (int)tl_min(CHUNK, end - start);
@@ -182,16 +188,35 @@ TL_ALWAYS_INLINE void set_entry(char *data, bool is_wide, int64_t i, int64_t val
         ((uint32_t *)data)[i] = (uint32_t)value;
 }
 
-/* Fisher and Yates' shuffle. */
+/* The first is below `range`, and each later range is one more. */
+static void draw_positions(uint64_t *to, int count, uint64_t range, source *from) {
+    tl_random_words words;
+    if (range < MOST_DROPPED) {
+        draw_words(from, &words, (count + 1) / 2);
+        if (tl_kernels.random->positions(to, &words, count, (uint32_t)range)) return;
+    }
+    for (int kept = 0, left = count; left; left = count - kept) {
+        draw_words(from, &words, left);
+        for (int i = 0; i < left; i++) {
+            const uint64_t own = range + (uint64_t)kept;
+            const __uint128_t product = (__uint128_t)words.whole[i] * own;
+            if ((uint64_t)product >= own || (uint64_t)product >= -own % own)
+                to[kept++] = (uint64_t)(product >> 64);
+        }
+    }
+}
+
+/* Fisher and Yates' shuffle. Here and in dealing, finding all places before any store is made takes
+ * half the time of doing both in one loop. */
 static void shuffle(const tl_random_request *r, int64_t start, int64_t end, source *from) {
     const bool is_wide = tl_itemsize(r->dtype) == 8;
     char *data = r->data + start * tl_itemsize(r->dtype);
-    tl_random_words words;
+    uint64_t others[CHUNK];
     for (int64_t i = 1; i < end - start;) {
         const int count = (int)tl_min(CHUNK, end - start - i);
-        draw_words(from, &words, count);
-        for (int w = 0; w < count; w++, i++) {
-            const int64_t other = (int64_t)below((uint64_t)i + 1, words.whole[w], from);
+        draw_positions(others, count, (uint64_t)i + 1, from);
+        for (int k = 0; k < count; k++, i++) {
+            const int64_t other = (int64_t)others[k];
             const int64_t moved = entry(data, is_wide, i);
             set_entry(data, is_wide, i, entry(data, is_wide, other));
             set_entry(data, is_wide, other, moved);
@@ -215,12 +240,14 @@ TL_ALWAYS_INLINE void deal(const draw_job *job, int64_t part, bool only_counts) 
     source stream = open_stream(&job->key, BUCKETS + part);
     tl_random_words words;
     const uint8_t *buckets = (const uint8_t *)&words;
-    for (int64_t start = part * job->part_size; start < end; start += sizeof words) {
-        const int64_t count = tl_min(sizeof words, end - start);
-        draw_words(&stream, &words, CHUNK);
-        for (int64_t i = 0; i < count; i++) {
-            const int64_t place = places[buckets[i]]++;
-            if (!only_counts) set_entry(data, is_wide, place, start + i);
+    for (int64_t start = part * job->part_size; start < end; start += CHUNK) {
+        const int count = (int)tl_min(CHUNK, end - start);
+        int64_t chosen[CHUNK];
+        draw_words(&stream, &words, CHUNK / 8);
+        for (int i = 0; i < count; i++) chosen[i] = places[buckets[i]]++;
+        for (int i = 0; !only_counts && i < count; i++) {
+            __builtin_prefetch(data + chosen[i] * (is_wide ? 8 : 4) + TL_CACHE_LINE, 1);
+            set_entry(data, is_wide, chosen[i], start + i);
         }
     }
 }

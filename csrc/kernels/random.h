@@ -41,6 +41,9 @@ typedef struct tl_random_kernels {
      * values must be dropped. */
     bool (*integers)(uint64_t *to, const tl_random_words *from, int count, uint64_t low,
                      uint32_t range);
+
+    /* The same for a shuffle: the first is below `range`, and each later range is one more. */
+    bool (*positions)(uint64_t *to, const tl_random_words *from, int count, uint32_t range);
 } tl_random_kernels;
 
 /* Output `index`, from 0, of Steele, Lea and Flood's SplitMix64. */

@@ -20,6 +20,7 @@ TL_AVX2 static void double_roots(double *values, int count) {
 }
 
 #define TARGET TL_AVX2
+#define VECTOR_BYTES 32
 #include "kernels/random_loops.h"
 
 void tl_install_random_avx2(tl_kernel_table *table) { table->random = &RANDOM_KERNELS; }

@@ -1,6 +1,6 @@
 /* The random kernels, in plain C that the compiler vectorises for each instruction set. A file that
- * includes this first defines TARGET, and the functions `float_roots` and `double_roots`: a loop
- * over sqrt() stays scalar, because it may set errno. */
+ * includes this first defines TARGET, VECTOR_BYTES, and the functions `float_roots` and
+ * `double_roots`: a loop over sqrt() stays scalar, because it may set errno. */
 #ifndef TL_KERNELS_RANDOM_LOOPS_H
 #define TL_KERNELS_RANDOM_LOOPS_H
 
@@ -28,18 +28,31 @@ TL_ALWAYS_INLINE double one_to_two(uint64_t word) {
     return double_from_bits(word >> 12 | double_bits(1));
 }
 
-TARGET static void words(tl_random_words *restrict to, tl_sfc64 *restrict state, int steps) {
-    tl_sfc64 s = *state;
-    for (int step = 0; step < steps; step++, s.counter++)
-#pragma GCC unroll 2
-        for (int lane = 0; lane < TL_RANDOM_LANES; lane++) {
-            const uint64_t word = s.a[lane] + s.b[lane] + s.counter;
-            s.a[lane] = s.b[lane] ^ s.b[lane] >> 11;
-            s.b[lane] = s.c[lane] + (s.c[lane] << 3);
-            s.c[lane] = (s.c[lane] << 24 | s.c[lane] >> 40) + word;
-            to->whole[step * TL_RANDOM_LANES + lane] = word;
+/* As arrays, the state would not stay in registers. */
+typedef uint64_t vector __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+enum { VECTORS = sizeof(uint64_t) * TL_RANDOM_LANES / VECTOR_BYTES };
+
+TARGET static void words(tl_random_words *to, tl_sfc64 *state, int steps) {
+    vector a[VECTORS], b[VECTORS], c[VECTORS], counter = (vector){0} + state->counter;
+    for (int v = 0; v < VECTORS; v++) {
+        a[v] = ((vector *)state->a)[v];
+        b[v] = ((vector *)state->b)[v];
+        c[v] = ((vector *)state->c)[v];
+    }
+    for (int step = 0; step < steps; step++, counter += 1)
+        for (int v = 0; v < VECTORS; v++) {
+            const vector word = a[v] + b[v] + counter;
+            a[v] = b[v] ^ b[v] >> 11;
+            b[v] = c[v] + (c[v] << 3);
+            c[v] = (c[v] << 24 | c[v] >> 40) + word;
+            ((vector *)to)[step * VECTORS + v] = word;
         }
-    *state = s;
+    for (int v = 0; v < VECTORS; v++) {
+        ((vector *)state->a)[v] = a[v];
+        ((vector *)state->b)[v] = b[v];
+        ((vector *)state->c)[v] = c[v];
+    }
+    state->counter += (uint64_t)steps;
 }
 
 TARGET static void uniform_floats(float *restrict to, const tl_random_words *restrict from,
@@ -170,7 +183,21 @@ TARGET static bool integers(uint64_t *restrict to, const tl_random_words *restri
     return least >= range || least >= -range % range;
 }
 
-static const tl_random_kernels RANDOM_KERNELS = {words,         uniform_floats, uniform_doubles,
-                                                 normal_floats, normal_doubles, integers};
+TARGET static bool positions(uint64_t *restrict to, const tl_random_words *restrict from, int count,
+                             uint32_t range) {
+    uint32_t least = UINT32_MAX;
+    for (int i = 0; i < count; i++) {
+        const uint32_t own = range + (uint32_t)i, lower = from->halves[i] * own;
+        least = lower < least ? lower : least;
+        to[i] = (uint64_t)from->halves[i] * own >> 32;
+    }
+    if (least >= range + (uint32_t)count) return true;
+    for (int i = 0; i < count; i++, range++)
+        if (from->halves[i] * range < -range % range) return false;
+    return true;
+}
+
+static const tl_random_kernels RANDOM_KERNELS = {
+    words, uniform_floats, uniform_doubles, normal_floats, normal_doubles, integers, positions};
 
 #endif

@@ -10,6 +10,7 @@ static void double_roots(double *values, int count) {
 }
 
 #define TARGET
+#define VECTOR_BYTES 16
 #include "kernels/random_loops.h"
 
 void tl_install_random_portable(tl_kernel_table *table) { table->random = &RANDOM_KERNELS; }
