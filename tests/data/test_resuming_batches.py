@@ -221,7 +221,7 @@ def test_a_damaged_state_is_refused(damage):
 
 def test_the_generator_goes_on_from_its_state():
     generator = tl.manual_seed(2**70)
-    tl.randint(9, size=3, dtype=tl.int32)  # which leaves half of a draw for later
+    generator.integers(9, size=3, dtype=np.int32)  # which leaves half of a draw for later
     state = json.loads(json.dumps(tl.get_rng_state()))
     expected = [tl.randint(9, size=3, dtype=tl.int32).tolist(), tl.randn(300_000).tolist()]
     for _ in range(2):

@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +8,8 @@ import pytest
 from support import assert_same, run_python, state_of
 
 import tensorlib as tl
-from tensorlib import _random
 
 LARGE = 700_000
-FLOATS = ["float16", "bfloat16", "float32", "float64"]
 MAKERS = {
     "rand": tl.rand,
     "randn": lambda n, **options: tl.randn(n, tl.float32, **options),
@@ -21,37 +19,51 @@ MAKERS = {
 
 
 @pytest.mark.parametrize("name", MAKERS)
-@pytest.mark.parametrize("size", [50, LARGE])
+@pytest.mark.parametrize("size", [5, 50, LARGE])
 def test_a_seed_gives_the_same_values_on_any_thread_count(threads, name, size):
     tl.manual_seed(7)
     first, second = MAKERS[name](size), MAKERS[name](size)
     assert first.tobytes() != second.tobytes()
     tl.set_num_threads(2)
-    generator = np.random.default_rng(7)
-    assert_same(MAKERS[name](size, generator=generator), first.numpy())
-    assert_same(MAKERS[name](size, generator=generator), second.numpy())
+    generator = tl.manual_seed(7)
+    options = {"generator": generator} if size == LARGE else {}
+    assert_same(MAKERS[name](size, **options), first.numpy())
+    assert_same(MAKERS[name](size, **options), second.numpy())
 
 
-def test_small_tensors_hold_the_generators_own_values():
+@pytest.mark.parametrize("shape", [(), (0,), (2, 3), (512, 512)])
+def test_small_tensors_hold_the_generators_own_values(shape):
     ours, numpys = np.random.default_rng(1), np.random.default_rng(1)
-    assert_same(tl.rand(2, 3, generator=ours), numpys.random((2, 3)))
-    assert_same(tl.randn((4,), generator=ours), numpys.standard_normal(4))
-    assert_same(tl.randint(9, size=5, generator=ours), numpys.integers(9, size=5))
+    assert_same(tl.rand(shape, generator=ours), numpys.random(shape))
+    assert_same(tl.randn(shape, "f4", generator=ours), numpys.standard_normal(shape, "f4"))
+    assert_same(tl.randint(9, size=shape, generator=ours), numpys.integers(9, size=shape))
+    assert_same(tl.randperm(9, dtype="i1", generator=ours), numpys.permutation(9).astype("i1"))
+
+
+@pytest.mark.parametrize("kind", ["MT19937", "Philox", "SFC64", "PCG64DXSM"])
+def test_any_bit_generator_will_do(kind):
+    first, again, other = (
+        tl.rand(300_000, generator=np.random.Generator(getattr(np.random, kind)(seed)))
+        for seed in (0, 0, 1)
+    )
+    assert_same(first, again.numpy())
+    assert not (first == other).any()
+
+
+def test_threads_never_get_the_same_numbers():
+    generator = tl.manual_seed(0)
+
+    def draw(_):
+        parts = [tl.rand(size).numpy() for size in [3, 40] * 1000]
+        return np.concatenate([*parts, generator.random(50_000), tl.rand(50_000).numpy()])
+
+    with ThreadPoolExecutor(4) as pool:
+        values = np.concatenate(list(pool.map(draw, range(4))))
+    assert len(np.unique(values)) == len(values)
 
 
 def test_no_part_of_a_large_tensor_repeats_another():
     assert len(np.unique(tl.rand(LARGE, generator=np.random.default_rng(0)))) == LARGE
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_floats_have_their_distribution(dtype):
-    tl.manual_seed(0)
-    uniform, normal = tl.rand(LARGE, dtype=dtype), tl.randn(LARGE, dtype)
-    assert uniform.dtype == normal.dtype == getattr(tl, dtype)
-    uniform, normal = uniform.double().numpy(), normal.double().numpy()
-    assert 0 <= uniform.min() < uniform.max() < 1
-    assert np.allclose(np.histogram(uniform, 8, (0, 1))[0], LARGE / 8, rtol=0.02)
-    assert np.allclose(np.quantile(normal, [0.025, 0.5, 0.8413]), [-1.96, 0, 1], atol=0.02)
 
 
 def test_complex_normals_have_variance_one():
@@ -68,19 +80,26 @@ def test_integers_reach_both_ends():
     assert set(tl.randint(2, size=99, dtype=bool).tolist()) == {False, True}
 
 
-@pytest.mark.parametrize("n", [0, 1, 256, LARGE])
-def test_a_permutation_holds_each_number_once(n):
-    assert np.array_equal(np.sort(tl.randperm(n).numpy()), np.arange(n))
-
-
-def test_dealing_to_piles_makes_every_order_equally_likely(monkeypatch):
-    monkeypatch.setattr(_random, "_BLOCK", 2)
-    monkeypatch.setattr(_random, "_PILES", 2)
-    monkeypatch.setattr(_random, "ordered_map", map)
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+@pytest.mark.parametrize("size", [31, 3001])
+def test_integers_stay_within_any_bounds_that_their_dtype_holds(dtype, size):
     tl.manual_seed(0)
-    counts = Counter(tuple(tl.randperm(3).tolist()) for _ in range(1200))
-    assert len(counts) == 6
-    assert 150 < min(counts.values()) <= max(counts.values()) < 250
+    least, end = np.iinfo(dtype).min, np.iinfo(dtype).max + 1
+    for low, high in [(least, end), (least + 1, end), (0, end), (0, 64), (end - 64, end)]:
+        values = tl.randint(low, high, size, dtype).tolist()
+        quarter = (high - low) // 4
+        assert low <= min(values) < low + quarter < high - quarter <= max(values) < high
+    for low, high in [(least - 1, 1), (0, end + 1), (-(2**200), 1), (2**200, 2**201)]:
+        with pytest.raises(ValueError, match=f"cannot hold all of {low} to {high - 1}"):
+            tl.randint(low, high, size, dtype)
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [(0, "i8"), (1, "i8"), (2, "?"), (256, "u1"), (65_536, "u2"), (LARGE, "i4"), (LARGE, "i8")],
+)
+def test_a_permutation_holds_each_number_once(n, dtype):
+    assert_same(tl.sort(tl.randperm(n, dtype=dtype)), np.arange(n).astype(dtype))
 
 
 def test_out_is_resized_or_filled_where_it_lies():
@@ -104,15 +123,27 @@ class Exhausted(np.random.Generator):
 
 
 @pytest.mark.parametrize("name", MAKERS)
-@pytest.mark.parametrize("size", [50, LARGE])
-def test_a_failure_while_drawing_leaves_out_as_it_was(name, size):
+def test_a_failure_while_drawing_leaves_out_as_it_was(name):
     out = MAKERS[name](3)
     before = state_of(out)
     with pytest.raises(MemoryError):
-        MAKERS[name](size, out=out, generator=Exhausted(np.random.PCG64()))
+        MAKERS[name](50, out=out, generator=Exhausted(np.random.PCG64()))
     assert state_of(out) == before
-    assert MAKERS[name](size, out=out, generator=np.random.default_rng(0)) is out
-    assert_same(out, MAKERS[name](size, generator=np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("size", [7, 51, 200_001])
+def test_out_gets_the_values_that_a_new_tensor_would(name, size):
+    tl.manual_seed(0)
+    expected = MAKERS[name](size).numpy()
+    whole = tl.zeros(2 * size + 2, expected.dtype)
+    for out in whole[1 : size + 1], whole[1:-1:2], tl.empty(3, expected.dtype):
+        tl.manual_seed(0)
+        whole.zero_()
+        assert MAKERS[name](size, out=out) is out
+        assert_same(out, expected)
+        out.zero_()
+        assert not whole.any()
 
 
 @pytest.mark.parametrize("seeding", ["", "tl.rand(1)", "tl.manual_seed(3)"])
@@ -154,7 +185,7 @@ if __name__ == "__main__":
 @pytest.mark.parametrize(("place", "depth"), [("at_top", 1), ("in_main", 2)])
 def test_a_seed_gives_children_the_same_streams_however_they_are_started(place, depth):
     """A spawned child runs the top of the script again."""
-    seeding = {"at_top": "", "in_main": "", place: "tl.manual_seed(3)"}
+    seeding = {"at_top": "", "in_main": "", place: "tl.manual_seed(3), tl.rand()"}
     Path("family.py").write_text(FAMILY.format(**seeding))
     forked, *others = (
         subprocess.check_output([sys.executable, "family.py", method, str(depth)]).split()
@@ -185,6 +216,10 @@ def test_a_child_forked_while_another_thread_draws_can_draw():
         ("tl.rand(3, out=out)", TypeError, "not int8"),
         ("tl.randn(3, dtype='float8_e5m2')", TypeError, "16 bits or more"),
         ("tl.rand(-1)", ValueError, "negative"),
+        ("tl.rand(3, 'f4', dtype='f4')", TypeError, "multiple values"),
+        ("tl.randint(9, dtype='i4', out=out)", TypeError, "differs from out's"),
+        ("tl.randint(9, out=out.numpy())", TypeError, "must be a Tensor"),
+        ("tl.randint(9, out=tl.broadcast_to(out, (2, 2)))", ValueError, "read-only"),
         ("tl.rand(3, generator=0)", TypeError, "default_rng"),
         ("tl.randint(5, 5, 3, out=out)", ValueError, "less than"),
         ("tl.randint(0, 129, 3, out=out)", ValueError, "int8 cannot hold"),

@@ -115,8 +115,6 @@ static tl_tensor *draw_in_core(const request *r) {
         Py_CLEAR(pin);
         result = tl_py_new(r->state, drawn_dtype(r), r->shape.ndim, r->shape.extents, false);
         if (result && !fill(r, source, result, true)) Py_CLEAR(result);
-        if (result && result->dtype != r->draw.dtype)
-            Py_SETREF(result, tl_py_clone(result, r->draw.dtype));
     }
     Py_XDECREF(pin);
     Py_DECREF(source);
@@ -151,8 +149,7 @@ static tl_tensor *draw_with_numpy(const request *r) {
     PyObject *generator = choose_generator(r);
     PyObject *shape = generator ? tl_py_tuple(r->shape.ndim, r->shape.extents) : NULL;
     PyObject *array = shape ? call_numpy(r, generator, shape) : NULL;
-    tl_tensor *result =
-        array ? tl_py_asarray(r->state, array, r->draw.dtype, TL_COPY_ALWAYS) : NULL;
+    tl_tensor *result = array ? tl_py_adopt(r->state, array) : NULL;
     Py_XDECREF(array);
     Py_XDECREF(shape);
     Py_XDECREF(generator);
@@ -162,6 +159,8 @@ static tl_tensor *draw_with_numpy(const request *r) {
 /* A failure leaves `out` as it was. */
 static tl_tensor *draw(const request *r) {
     tl_tensor *values = is_for_numpy(r) ? draw_with_numpy(r) : draw_in_core(r);
+    if (values && values->dtype != r->draw.dtype) /* a permutation */
+        Py_SETREF(values, tl_py_clone(values, r->draw.dtype));
     if (!values || !r->out || values == r->out) return values;
     tl_py_resize_undo undo = {0};
     const bool ok = tl_py_begin_resize(r->out, &r->shape, &undo) && tl_py_assign(r->out, values);
