@@ -149,10 +149,7 @@ static void draw_values(const tl_random_request *r, int64_t start, int64_t end, 
         _Alignas(TL_CACHE_LINE) char staged[CHUNK * sizeof(double)];
         const bool is_direct = drawn == dtype && count % 2 == 0;
         draw_chunk(r, is_direct ? to : staged, count, from);
-        if (drawn != dtype)
-            tl_kernels.cast(to, dtype, staged, drawn, count);
-        else if (!is_direct)
-            memcpy(to, staged, (size_t)count * (size_t)tl_itemsize(dtype));
+        if (!is_direct) tl_kernels.cast(to, dtype, staged, drawn, count);
     }
 }
 

@@ -88,7 +88,7 @@ ON_THREADS = [
 
 def random_numbers(n):
     tl.manual_seed(0)
-    return tl.randn(n), tl.randint(9, size=n), tl.randperm(n)
+    return tl.randn(n), tl.randint(9, size=n), tl.randperm(n), tl.randperm(20 * n, dtype="i4")
 
 
 def through_arrow(t):

@@ -35,7 +35,9 @@ typedef struct {
     PyObject *format_error, *copy_error, *copy_warning, *axis_error, *complex_warning;
     PyObject *numpy, *counter_type, *copy_mode, *from_pickle, *dispatch_owners;
     PyObject *metadata_name; /* "_metadata" */
-    PyObject *choose_generator, *default_source; /* random.c, under the module's TL_PY_LOCK */
+
+    /* For methods/random.c, guarded by TL_PY_LOCK(module). */
+    PyObject *choose_generator, *default_source;
 
     /* These are set later, by TL_PY_PUBLISH. */
     TL_ATOMIC(PyTypeObject *) record_type;             /* once Python has given it */

@@ -62,7 +62,9 @@ static PyObject *choose_generator(const request *r) {
 
 static PyObject *find_source(const request *r) {
     PyObject *found = r->generator ? NULL : get_member(r->module, &r->state->default_source);
-    if (!found && (found = choose_generator(r))) Py_SETREF(found, source_of(found));
+    if (found) return found;
+    found = choose_generator(r);
+    if (found) Py_SETREF(found, source_of(found));
     return found;
 }
 
