@@ -7,7 +7,7 @@
 #include "core/copy_tiles.h"
 #include "kernels/kernels.h"
 
-enum { SMALL_BYTES = 64 << 10 }; /* less is not worth planning */
+enum { SMALL_BYTES = 128 << 10 }; /* less is one task, and not worth planning */
 
 tl_status tl_copy_part(const tl_array *target, const tl_array *source, int64_t whole_nbytes,
                        tl_interrupt *interrupt, tl_error *error) {

@@ -6,12 +6,7 @@
 #include "core/pool.h"
 #include "kernels/kernels.h"
 
-enum {
-    GROUP = 256, /* counts */
-    /* A small item is first written this many times whatever its count, which spares a branch that
-     * the processor could not foresee. The next item overwrites the excess. */
-    AT_ONCE = 8
-};
+enum { GROUP = 256 /* counts */, FEW = 8 };
 
 tl_status tl_repeats_init(tl_repeats *repeats, const int64_t *counts, int64_t extent,
                           tl_error *error) {
@@ -53,28 +48,37 @@ static int64_t start_of(const tl_repeats *repeats, int64_t slice) {
     return slice / repeats->extent * repeats->total + (int64_t)start;
 }
 
+/* Writes one slice `wanted` times, or as often as there is room for, and returns how often. */
+TL_ALWAYS_INLINE int64_t repeat_slice(char *restrict to, const char *restrict from, uint64_t wanted,
+                                      int64_t room, bool is_item, int64_t size) {
+    if (is_item && __builtin_expect(wanted <= FEW && room >= FEW, 1)) {
+        /* Writing too many spares a branch that the processor could not foresee. The next slice
+         * overwrites the excess. */
+        char item[TL_MAX_ITEMSIZE];
+        memcpy(item, from, (size_t)size);
+        for (int i = 0; i < FEW; i++) memcpy(to + i * size, item, (size_t)size);
+        return (int64_t)wanted;
+    }
+    const int64_t count = wanted < (uint64_t)room ? (int64_t)wanted : room;
+    if (is_item)
+        tl_kernels.fill(to, from, count, (int)size, false);
+    else
+        for (int64_t i = 0; i < count; i++) tl_kernels.copy(to + i * size, from, size);
+    return count;
+}
+
 TL_ALWAYS_INLINE void repeat_slices(repeating r, int64_t first, int64_t end, bool is_item,
                                     int64_t size) {
-    const int64_t *counts = r.repeats->counts, extent = r.repeats->extent;
-    const int64_t start = start_of(r.repeats, first);
-    int64_t room = tl_max(start_of(r.repeats, end) - start, 0);
-    char *restrict to = r.to + start * size;
-    for (int64_t slice = first, position = first % extent; slice < end; slice++) {
-        const char *restrict from = r.from + slice * size;
-        const uint64_t wanted = (uint64_t)__atomic_load_n(&counts[position], __ATOMIC_RELAXED);
-        const int64_t count = wanted < (uint64_t)room ? (int64_t)wanted : room;
-        if (!is_item) {
-            for (int64_t i = 0; i < count; i++) tl_kernels.copy(to + i * size, from, size);
-        } else if (count <= AT_ONCE && room >= AT_ONCE) {
-            char item[TL_MAX_ITEMSIZE];
-            memcpy(item, from, (size_t)size);
-            for (int i = 0; i < AT_ONCE; i++) memcpy(to + i * size, item, (size_t)size);
-        } else {
-            tl_kernels.fill(to, from, count, (int)size, false);
+    const int64_t extent = r.repeats->extent, stop = start_of(r.repeats, end);
+    int64_t made = tl_min(start_of(r.repeats, first), stop);
+    for (int64_t slice = first, position = first % extent; slice < end; position = 0) {
+        const int64_t *count = r.repeats->counts + position;
+        for (const int64_t line_end = tl_min(end, slice + extent - position); slice < line_end;
+             slice++, count++) {
+            const uint64_t wanted = (uint64_t)__atomic_load_n(count, __ATOMIC_RELAXED);
+            made += repeat_slice(r.to + made * size, r.from + slice * size, wanted, stop - made,
+                                 is_item, size);
         }
-        to += count * size;
-        room -= count;
-        if (++position == extent) position = 0;
     }
 }
 

@@ -22,8 +22,40 @@ TL_AVX2 static void float16_to_float32(float *to, const uint16_t *from, int64_t 
     for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
 }
 
+/* AVX2 cannot convert int64, and rounding to odd goes through float64. But most integers are small
+ * enough to be exact as float32. This converts those at the start, and returns how many. */
+TL_AVX2 TL_ALWAYS_INLINE int64_t small_integers_to_float32(char *to, const char *from,
+                                                           int64_t count, int size, bool to_odd) {
+    const int limit = 1 << 24, dropped = (1 << 11) - 1; /* as tl_double_to_odd() does */
+    int64_t done = 0;
+    for (; done + 8 <= count; done += 8) {
+        const __m256i *at = (const __m256i *)(from + done * size);
+        __m256i numbers = _mm256_loadu_si256(at);
+        if (size == 8) {
+            const __m256i more = _mm256_loadu_si256(at + 1), offset = _mm256_set1_epi64x(limit);
+            const __m256i moved =
+                _mm256_add_epi64(numbers, offset) | _mm256_add_epi64(more, offset);
+            if (!_mm256_testz_si256(moved, _mm256_set1_epi64x(-2 * limit))) break;
+            const __m256 low_halves = _mm256_shuffle_ps((__m256)numbers, (__m256)more, 0x88);
+            numbers = _mm256_permute4x64_epi64((__m256i)low_halves, 0xd8);
+        } else if (!_mm256_testz_si256(_mm256_add_epi32(numbers, _mm256_set1_epi32(limit)),
+                                       _mm256_set1_epi32(-2 * limit))) {
+            break;
+        }
+        __m256i bits = (__m256i)_mm256_cvtepi32_ps(numbers);
+        const __m256i low = _mm256_set1_epi32(dropped);
+        if (to_odd) bits = (bits | _mm256_add_epi32(bits & low, low)) & ~low;
+        _mm256_storeu_si256((__m256i *)(to + done * 4), bits);
+    }
+    return done;
+}
+
 TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
                           int64_t count) {
+    if (to_dtype == TL_FLOAT32 && from_dtype == TL_INT64) {
+        const int64_t done = small_integers_to_float32(to, from, count, 8, false);
+        to += done * 4, from += done * 8, count -= done;
+    }
     if (to_dtype == TL_FLOAT16 && from_dtype == TL_FLOAT32)
         float32_to_float16((uint16_t *)to, (const float *)from, count);
     else if (to_dtype == TL_FLOAT32 && from_dtype == TL_FLOAT16)
@@ -34,6 +66,11 @@ TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtyp
 
 TL_AVX2 static void round_to_odd_avx2(char *to, const char *from, tl_dtype from_dtype,
                                       int64_t count) {
+    const int size = from_dtype == TL_INT64 ? 8 : 4;
+    if (from_dtype == TL_INT64 || from_dtype == TL_INT32) {
+        const int64_t done = small_integers_to_float32(to, from, count, size, true);
+        to += done * 4, from += done * size, count -= done;
+    }
     tl_round_to_odd_loops(to, from, from_dtype, count);
 }
 

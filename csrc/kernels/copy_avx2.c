@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LANE = 16, LEAST_SHUFFLED_BYTES = 256 };
+enum { LANE = 16, LEAST_SHUFFLED_BYTES = 256, LEAST_SHUFFLED_ROW = 16 };
 
 static int64_t bytes_to_line_start(const char *address) {
     return (int64_t)(-(uintptr_t)address % TL_CACHE_LINE);
@@ -177,7 +177,7 @@ static bool shuffle_short_rows(tl_grid *g) {
 static void shuffle_long_rows(tl_grid *g) {
     row_shuffle shuffle;
     tl_grid line = {g->to, g->from, g->columns, g->size, g->from_column, 1, 0, 0, g->size};
-    if (!plan_shuffle(&shuffle, &line)) return;
+    if (g->columns < LEAST_SHUFFLED_ROW || !plan_shuffle(&shuffle, &line)) return;
     for (int64_t row = 0; row < g->rows; row++) {
         line.to = g->to + row * g->to_row;
         line.from = g->from + row * g->from_row;

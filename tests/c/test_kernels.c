@@ -181,6 +181,25 @@ KERNEL_TEST(casts_agree_on_any_bits_and_raise_the_same_flags) {
     }
 }
 
+KERNEL_TEST(casts_agree_on_integers_around_the_largest_exact_float32) {
+    enum { COUNT = 43 };
+    for (int round = 0; round < 3000; round++) {
+        int64_t wide[COUNT];
+        int32_t narrow[COUNT];
+        const int64_t reach = (INT64_C(1) << (round % 2 ? 24 : random_below(26))) + round * 100;
+        for (int i = 0; i < COUNT; i++)
+            wide[i] = narrow[i] = (int32_t)(random_below(2 * reach) - reach);
+        if (round % 5 == 0) wide[random_below(COUNT)] += INT64_C(1) << (32 + random_below(31));
+        char floats[2][3][COUNT * sizeof(float)];
+        for (int v = 0; v < 2; v++) {
+            variants[v].cast(floats[v][0], TL_FLOAT32, (char *)wide, TL_INT64, COUNT);
+            variants[v].round_to_odd(floats[v][1], (char *)wide, TL_INT64, COUNT);
+            variants[v].round_to_odd(floats[v][2], (char *)narrow, TL_INT32, COUNT);
+        }
+        CHECK(memcmp(floats[0], floats[1], sizeof floats[0]) == 0);
+    }
+}
+
 KERNEL_TEST(checksums_match_the_standard_check_value) {
     for (int v = 0; v < 2; v++) CHECK(variants[v].crc32c(0, "123456789", 9) == 0xe3069283);
 }
