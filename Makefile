@@ -24,7 +24,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 unexport PYTHONDONTWRITEBYTECODE
 COMPILE := -m compileall -q tensorlib tests
 
-.PHONY: demo test test-all test-arm test-installs test-s3 lint format sanitize fuzz clean
+.PHONY: demo test test-all test-arm test-installs test-s3 lint format docs sanitize fuzz clean
 .PHONY: bench sweep stress stress-asan stress-tsan stress-plain package-asan package-tsan
 .PHONY: test-musl check-macos lint-python lint-c lint-workflows c-programs
 .PHONY: test-free-threaded stress-free-threaded package-free-asan package-free-tsan
@@ -97,6 +97,10 @@ lint-workflows:
 format: .venv/has-lint $(C_LINT)/ready
 	$(BIN)/ruff format .
 	@$(C_LINT)/bin/clang-format -i $(C_FILES) $(HEADERS)
+
+# The manual as a site, in build/site.
+docs: build/tools/docs/ready
+	build/tools/docs/bin/mkdocs build --strict
 
 # The interpreter is not built with a sanitizer, so the runtime is preloaded. CPython frees little at
 # exit, so leaks are left to the C tests and to tests/test_leaks.py.
@@ -203,7 +207,7 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 
-# The tools for C have environments of their own, so they can run while pip changes .venv.
+# These tools have environments of their own, so they can run while pip changes .venv.
 build/tools/%/ready: requirements/%.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile -r $<
