@@ -24,10 +24,10 @@ PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 unexport PYTHONDONTWRITEBYTECODE
 COMPILE := -m compileall -q tensorlib tests
 
-.PHONY: demo test test-all test-arm test-installs test-s3 lint format docs sanitize fuzz clean
+.PHONY: demo test test-all test-arm test-installs test-s3 lint format sanitize fuzz clean
 .PHONY: bench sweep stress stress-asan stress-tsan stress-plain package-asan package-tsan
 .PHONY: test-musl check-macos lint-python lint-c lint-workflows c-programs
-.PHONY: test-free-threaded stress-free-threaded package-free-asan package-free-tsan
+.PHONY: test-free-threaded stress-free-threaded package-free-asan package-free-tsan docs
 .DELETE_ON_ERROR:
 .PRECIOUS: build/fuzz/%.o
 

@@ -54,11 +54,6 @@ theme:
   icon:
     logo: material/cube-outline
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
-  palette:
-    - media: "(prefers-color-scheme: light)"
-      scheme: default
-    - media: "(prefers-color-scheme: dark)"
-      scheme: slate
 
 extra_css: [site/style.css]
 
