@@ -18,6 +18,7 @@ nav:
       - Views and copies: views-and-copies.md
       - Indexing: indexing.md
       - Math: math.md
+      - Random numbers: random.md
       - Sharing with other libraries: exchange.md
       - Recipes for other libraries: libraries.md
   - Files:
