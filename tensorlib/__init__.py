@@ -20,6 +20,10 @@ from ._core import (
     set_cache_limit, set_num_threads, sign, signbit, sin, sinh, sqrt, square, stack, std, subtract,
     sum, take, tan, tanh, tensor, trunc, var, zeros,
 )  # fmt: skip
+from ._core import (
+    arange, array_split, broadcast_shapes, chunk, empty_like, expand_dims, eye, full_like, matmul,
+    moveaxis, ones_like, result_type, split, unstack, zeros_like,
+)  # fmt: skip
 from .io.records import Record
 from ._random import rand, rand_like, randint, randint_like, randn, randn_like, randperm
 from ._seeds import get_rng_state, manual_seed, set_rng_state
@@ -72,21 +76,21 @@ complex128 = _np.dtype(_np.complex128)
 # save is not among these: it must work while the interpreter shuts down.
 if TYPE_CHECKING:
     from . import fft, linalg
-    from ._creation import arange, empty_like, eye, full_like, linspace, ones_like, zeros_like
+    from ._creation import linspace
     from ._guard import copy_guard
     from ._math.diagonals import diag, tril, triu
-    from ._math.dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
+    from ._math.dtypes import astype, can_cast, finfo, iinfo, isdtype
     from ._math.elementwise import (
         allclose, array_equal, clip, imag, isclose, nan_to_num, real, round,
     )  # fmt: skip
     from ._math.indexing import copyto, gather, put_along_axis, take_along_axis
     from ._math.inspection import __array_api_version__, __array_namespace_info__
     from ._math.manipulation import (
-        ascontiguousarray, broadcast_arrays, broadcast_shapes, column_stack, flip, hstack,
+        ascontiguousarray, broadcast_arrays, column_stack, flip, hstack,
         matrix_transpose, permute_dims, reshape, squeeze, transpose, vstack,
     )  # fmt: skip
     from ._math.padding import pad
-    from ._math.products import einsum, matmul, outer, tensordot, vecdot
+    from ._math.products import einsum, outer, tensordot, vecdot
     from ._math.repeating import meshgrid, repeat, roll, tile
     from ._math.searching import (
         argpartition, argsort, count_nonzero, isin, nonzero, partition, searchsorted, sort, topk,
@@ -99,7 +103,7 @@ if TYPE_CHECKING:
     from ._ragged.container import Ragged
     from ._ragged.packing import Packed, pack
     from ._shared import shared
-    from ._views import array_split, chunk, expand_dims, moveaxis, shares_memory, split, unstack
+    from ._views import shares_memory
     from .checkpoints.background import save_async
     from .checkpoints.numbered import Checkpoints
     from .data.batches import Batches, batches

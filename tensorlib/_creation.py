@@ -1,7 +1,8 @@
-"""Creation functions whose values NumPy defines, and the ``*_like`` family."""
+"""``linspace``, and the checks that creation functions in Python share."""
 
 from __future__ import annotations
 
+from operator import index
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -11,6 +12,8 @@ from ._core import Tensor
 
 if TYPE_CHECKING:
     from ._core import _Device, _DType, _Shape
+
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def checked_dtype(dtype: _DType, device: _Device, out: Tensor | None) -> np.dtype[Any] | None:
@@ -22,29 +25,9 @@ def checked_dtype(dtype: _DType, device: _Device, out: Tensor | None) -> np.dtyp
     return None if dtype is None and out is None else probe.dtype
 
 
-def _deliver(values: np.ndarray[Any, Any], out: Tensor | None) -> Tensor:
-    if out is None:
-        return _core.tensor(values)
-    return _core.full(values.shape, values, out=out)
-
-
-def arange(
-    start: Any = None,
-    stop: Any = None,
-    step: Any = 1,
-    dtype: _DType = None,
-    *,
-    device: _Device = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """Evenly spaced values in ``[start, stop)``; ``arange(n)`` counts from 0."""
-    dtype = checked_dtype(dtype, device, out)
-    if stop is None:
-        start, stop = None, start
-    if stop is None:
-        raise TypeError("arange() needs a stop")
-    bounds = _core.plain((0 if start is None else start, stop, step))
-    return _deliver(np.arange(*bounds, dtype=dtype), out)
+def _is_modest(bound: Any) -> bool:
+    """True of a real number that is finite even in float32."""
+    return type(bound) in (int, float, np.float64) and abs(bound) < 2**63
 
 
 def linspace(
@@ -60,32 +43,23 @@ def linspace(
     out: Tensor | None = None,
 ) -> Any:
     """``num`` evenly spaced values from ``start`` to ``stop``; with ``retstep``, also the step."""
-    dtype = checked_dtype(dtype, device, out)
-    first, last = _core.plain((start, stop))
-    values, step = np.linspace(first, last, num, endpoint, retstep=True, dtype=dtype, axis=axis)
-    result = _deliver(values, out)
+    if not (dtype is None and device is None and out is None):
+        dtype = checked_dtype(dtype, device, out)
+    count, step = index(num), 0.0
+    is_float = dtype is None or dtype is _FLOAT64 or dtype is _FLOAT32
+    if is_float and count > 1 and axis == 0 and _is_modest(start) and _is_modest(stop):
+        step = (float(stop) - float(start)) / (count - 1 if endpoint else count)
+    if step:
+        result = _core.spaced(start, step, count, dtype is _FLOAT32)
+        if endpoint:
+            result[-1] = float(stop)
+    else:
+        first, last = _core.plain((start, stop))
+        values, step = np.linspace(first, last, num, endpoint, retstep=True, dtype=dtype, axis=axis)
+        result = _core.adopt(values)
+    if out is not None:
+        result = _core.full(result.shape, result, out=out)
     return (result, _core.tensor(step)) if retstep else result
-
-
-def eye(
-    N: SupportsIndex,
-    M: SupportsIndex | None = None,
-    k: SupportsIndex = 0,
-    dtype: _DType = None,
-    *,
-    device: _Device = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """An ``N`` x ``M`` matrix with ones on diagonal ``k`` and zeros elsewhere."""
-    if out is not None:  # in one step, so that a failure changes nothing
-        return _deliver(eye(N, M, k, checked_dtype(dtype, device, out)).numpy(), out)
-    shape = (N, N if M is None else M)
-    length = _core.broadcast_to(0, shape).diagonal(k).size  # checks the arguments, too
-    result = _core.zeros(shape, dtype=dtype, device=device)
-    if length:
-        corner = result[max(-int(k), 0) :, max(int(k), 0) :]
-        corner.as_strided((length,), (sum(corner.stride()),)).fill_(1)
-    return result
 
 
 def shape_and_dtype_like(
@@ -94,59 +68,3 @@ def shape_and_dtype_like(
     model = _core.operand(x)
     own_dtype = model.dtype if dtype is None and out is None else dtype
     return model.shape if shape is None else shape, own_dtype
-
-
-def empty_like(
-    x: Any,
-    /,
-    dtype: _DType = None,
-    *,
-    shape: _Shape | None = None,
-    device: _Device = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """``empty`` with the shape and dtype of ``x``."""
-    shape, dtype = shape_and_dtype_like(x, dtype, shape, out)
-    return _core.empty(shape, dtype=dtype, device=device, out=out)
-
-
-def zeros_like(
-    x: Any,
-    /,
-    dtype: _DType = None,
-    *,
-    shape: _Shape | None = None,
-    device: _Device = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """``zeros`` with the shape and dtype of ``x``."""
-    shape, dtype = shape_and_dtype_like(x, dtype, shape, out)
-    return _core.zeros(shape, dtype=dtype, device=device, out=out)
-
-
-def ones_like(
-    x: Any,
-    /,
-    dtype: _DType = None,
-    *,
-    shape: _Shape | None = None,
-    device: _Device = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """``ones`` with the shape and dtype of ``x``."""
-    return full_like(x, 1, dtype, shape=shape, device=device, out=out)
-
-
-def full_like(
-    x: Any,
-    /,
-    fill_value: Any,
-    dtype: _DType = None,
-    *,
-    shape: _Shape | None = None,
-    device: _Device = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """``full`` with the shape and dtype of ``x``."""
-    shape, dtype = shape_and_dtype_like(x, dtype, shape, out)
-    return _core.full(shape, fill_value, dtype, device=device, out=out)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from . import _core
-from ._core import Tensor
+from ._core import Tensor, matmul
 from ._math.bridge import compute, computed, numbers
 from ._math.manipulation import matrix_transpose
-from ._math.products import matmul, tensordot, vecdot
+from ._math.products import tensordot, vecdot
 
 if TYPE_CHECKING:
     from ._core import _DType

@@ -167,8 +167,10 @@ def test_each_header_declares_exactly_what_its_file_defines():
 
 
 def test_the_extension_calls_up_only_through_its_hooks():
-    imported = re.findall(r'PyImport_\w+\([^;]*"(tensorlib[^"]*)"', "".join(C.values()))
-    assert set(imported) == {"tensorlib._math.hooks"}
+    imported = re.findall(
+        r'(?:PyImport_\w+|find_hook)\([^;]*"(tensorlib[^"]*)"', "".join(C.values())
+    )
+    assert set(imported) == {"tensorlib._math.hooks", "tensorlib._sharing.hooks"}
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
     X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
     X(opcodes) X(csv) \
-    X(ragged) X(int_rows) X(arrow)
+    X(ragged) X(int_rows) X(arrow) \
+    X(ranges) X(split) X(bridge) X(products) X(promotion) X(protocols)
 /* clang-format on */
 
 #define DECLARE_FAMILY(name) extern const tl_py_family tl_py_##name##_family;

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core
 from .._core import Tensor
+from .._core import result_type as result_type
 from .._dtypes import is_from_ml_dtypes
 
 if TYPE_CHECKING:
     from .._core import _Casting, _Device, _DType
 
 
-def _dtype_of(x: Any) -> np.dtype[Any]:
-    if isinstance(x, Tensor | np.ndarray | np.generic):
-        return _core.dtype(x.dtype)
-    return _core.dtype(type(x) if isinstance(x, int | float | complex) else x)
+def _with_a_kind(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy does not know that those of ml_dtypes are floats."""
+    return np.dtype(np.float16) if is_from_ml_dtypes(dtype) else dtype
 
 
 def astype(x: Any, dtype: _DType, /, *, copy: bool = True, device: _Device = None) -> Tensor:
@@ -27,22 +28,10 @@ def astype(x: Any, dtype: _DType, /, *, copy: bool = True, device: _Device = Non
 
 def can_cast(from_: Any, to: _DType, /, casting: _Casting = "safe") -> bool:
     """True if the rule allows the cast; by default, if it is a promotion."""
-    dtypes = [_dtype_of(from_), _core.dtype(to)]
+    source, target = result_type(from_), _core.dtype(to)
     if casting == "same_kind":
-        dtypes = [np.dtype(np.float16) if is_from_ml_dtypes(d) else d for d in dtypes]
-    return np.can_cast(dtypes[0], dtypes[1], casting)
-
-
-def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
-    """The dtype that these tensors, dtypes and Python numbers promote to."""
-    numbers = [x for x in arrays_and_dtypes if type(x) in (bool, int, float, complex)]
-    dtypes = {_dtype_of(x) for x in arrays_and_dtypes if type(x) not in (bool, int, float, complex)}
-    if not any(map(is_from_ml_dtypes, dtypes)):
-        return np.result_type(*dtypes, *numbers)
-    common = _core.concat([_core.empty(0, dtype) for dtype in dtypes]).dtype
-    if any(type(x) is complex for x in numbers):
-        return result_type(common, np.complex64)
-    return common
+        source, target = _with_a_kind(source), _with_a_kind(target)
+    return np.can_cast(source, target, casting)
 
 
 def isdtype(dtype: _DType, kind: Any) -> bool:
@@ -51,7 +40,7 @@ def isdtype(dtype: _DType, kind: Any) -> bool:
     if isinstance(kind, tuple):
         return any(isdtype(own, one) for one in kind)
     if isinstance(kind, str):
-        return np.isdtype(np.float16 if is_from_ml_dtypes(own) else own, kind)
+        return np.isdtype(_with_a_kind(own), kind)
     return bool(own == _core.dtype(kind))
 
 
@@ -75,11 +64,15 @@ class FloatInfo:
 
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float or complex dtype, or of a tensor's."""
-    dtype = _dtype_of(type)
+    return _float_info(result_type(type))
+
+
+@cache
+def _float_info(dtype: np.dtype[Any]) -> FloatInfo:
     library = __import__("ml_dtypes") if is_from_ml_dtypes(dtype) else np
     return FloatInfo(library.finfo(dtype))
 
 
 def iinfo(type: Any, /) -> np.iinfo[Any]:
     """The limits of an integer dtype, or of a tensor's."""
-    return np.iinfo(_dtype_of(type))
+    return np.iinfo(result_type(type))

@@ -20,7 +20,8 @@ __array_api_version__ = _VERSIONS[-1]
 
 
 def _check_device(device: _Device) -> None:
-    _core.empty(0, device=device)
+    if device != "cpu":
+        _core.empty(0, device=device)  # raises the usual error, unless it is None
 
 
 class NamespaceInfo:

@@ -42,27 +42,17 @@ def matrix_transpose(x: Any, /) -> Tensor:
     return _core.asarray(x).mT
 
 
-def broadcast_shapes(*shapes: _Shape) -> tuple[int, ...]:
-    """The shape that all of these broadcast to."""
-    given = [_core.broadcast_to(False, shape).shape for shape in shapes]
-    common = []
-    for back in range(max(map(len, given), default=0), 0, -1):
-        extents = {shape[-back] for shape in given if len(shape) >= back} - {1}
-        if len(extents) > 1:
-            raise ValueError(f"shapes {', '.join(map(str, given))} cannot be broadcast together")
-        common.append(extents.pop() if extents else 1)
-    return tuple(common)
-
-
 def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
     """Views of one shape. Those that repeat elements are read-only."""
     tensors = [_core.asarray(x) for x in arrays]
-    shape = broadcast_shapes(*(t.shape for t in tensors))
+    shape = _core.broadcast_shapes(*(t.shape for t in tensors))
     return tuple(t[...] if t.shape == shape else _core.broadcast_to(t, shape) for t in tensors)
 
 
 def ascontiguousarray(x: Any, /, dtype: _DType = None) -> Tensor:
     """A contiguous tensor of at least one axis: the same memory if possible, else a copy."""
+    if type(x) is Tensor and dtype is None and x.ndim:
+        return x.contiguous()
     if isinstance(x, list | tuple | int | float | complex):
         t = _core.tensor(x, dtype)
     else:

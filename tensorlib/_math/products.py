@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core
-from .._core import Tensor
+from .._core import Tensor, result_type
+from .._dtypes import is_from_ml_dtypes
 from .bridge import Array, computed, flat, store_in_place, view
-from .dtypes import can_cast, result_type
+from .dtypes import can_cast
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -17,17 +19,12 @@ if TYPE_CHECKING:
     from .._core import _Casting, _DType, _Out
 
 
-def matmul(x1: Any, x2: Any, /, out: _Out = None, **kwargs: Any) -> Tensor:
-    """``x1 @ x2``: the matrix product of the last two axes."""
+def matmul_with_keywords(x1: Any, x2: Any, /, out: _Out = None, **kwargs: Any) -> Tensor:
     return _core.deliver("matmul", computed(np.matmul, (x1, x2), **kwargs), out)
 
 
 def matmul_in_place(x1: Tensor, x2: Any) -> Tensor:
-    return store_in_place("@=", matmul(x1, x2), x1)
-
-
-def dot(a: Tensor, /, b: Any, out: _Out = None) -> Tensor:
-    return _core.deliver("dot", computed(np.dot, (a, b)), out)
+    return store_in_place("@=", _core.matmul(x1, x2), x1)
 
 
 def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Tensor:
@@ -54,6 +51,12 @@ def einsum(
 ) -> Tensor:
     """Sums of products in Einstein's notation. What only rearranges one operand is a view."""
     has_subscripts = bool(operands) and isinstance(operands[0], str)
+    if has_subscripts and out is None and dtype is None and casting == "safe" and not optimize:
+        if len(operands) != 2:
+            return computed(partial(np.einsum, operands[0]), operands[1:])
+        if not is_from_ml_dtypes((array := view(operands[1])).dtype):
+            answer = np.einsum(operands[0], array)
+            return _core.from_numpy(answer) if answer.base is array else _core.adopt(answer)
     places = slice(1, None) if has_subscripts else slice(0, -1, 2)
     tensors = tuple(map(_core.operand, operands[places]))
 

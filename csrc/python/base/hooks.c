@@ -1,15 +1,31 @@
 #include "python/base/hooks.h"
 
-PyObject *tl_py_call_hook(tl_py_state *state, const char *name, PyObject *self, TL_PY_ARGS) {
-    if (!state->hooks) {
-        PyObject *hooks = PyImport_ImportModule("tensorlib._math.hooks");
-        if (!hooks) return NULL;
-        TL_PY_PUBLISH(state->hooks, hooks);
+/* Importing on every call would take longer than many a hook does. */
+static PyObject *find_hook(tl_py_state *state, const char *module, const char *name) {
+    PyObject *key = PyLong_FromVoidPtr((void *)name);
+    if (!key) return NULL;
+    PyObject *hook = PyDict_GetItemWithError(state->hooks, key); /* no entry is ever replaced */
+    if (!hook) {
+        PyObject *found = PyImport_ImportModule(module);
+        if (found) Py_SETREF(found, PyObject_GetAttrString(found, name));
+        if (found) hook = PyDict_SetDefault(state->hooks, key, found);
+        Py_XDECREF(found);
     }
+    Py_DECREF(key);
+    return Py_XNewRef(hook);
+}
+
+PyObject *tl_py_call_hook(tl_py_state *state, const char *name, PyObject *self, TL_PY_ARGS) {
     if (self && tl_py_is_tensor(state, self)) self = (PyObject *)tl_py_original((tl_tensor *)self);
-    PyObject *hook = PyObject_GetAttrString(state->hooks, name);
+    PyObject *hook = find_hook(state, "tensorlib._math.hooks", name);
     if (hook && self) Py_SETREF(hook, PyMethod_New(hook, self));
     if (hook) Py_SETREF(hook, PyObject_Vectorcall(hook, args, (size_t)nargs, kwnames));
+    return hook;
+}
+
+PyObject *tl_py_call_sharing_hook(tl_py_state *state, const char *name, PyObject *argument) {
+    PyObject *hook = find_hook(state, "tensorlib._sharing.hooks", name);
+    if (hook) Py_SETREF(hook, PyObject_Vectorcall(hook, &argument, argument != NULL, NULL));
     return hook;
 }
 
@@ -17,12 +33,10 @@ PyObject *tl_py_call_hook(tl_py_state *state, const char *name, PyObject *self, 
 #define EACH_METHOD(X) \
     X(clip, "clip", "min=None, max=None, out=None", "The elements, brought within bounds.") \
     X(cumsum, "cumsum", "axis=None, dtype=None, out=None", "Running sums.") \
-    X(dot, "dot", "b, out=None", "The product that numpy.dot gives.") \
     X(round, "round", "decimals=0, out=None", "The elements rounded, with ties to even.") \
     X(argpartition, "argpartition", "kth, axis=-1, kind='introselect'", \
       "The positions that would partition it.") \
     X(bincount, "bincount", "weights=None, minlength=0", "How often each number occurs.") \
-    X(chunk, "chunk", "chunks, dim=0", "Views of at most that many parts.") \
     X(diag, "diag", "k=0", "A matrix from its diagonal, or a diagonal from its matrix.") \
     X(gather, "gather", "dim, index, *, out=None", "Elements along dim, in index's shape.") \
     X(index_add_, "index_add_", "dim, index, source, *, alpha=1", \
@@ -43,9 +57,7 @@ PyObject *tl_py_call_hook(tl_py_state *state, const char *name, PyObject *self, 
       "The distinct values. The keywords are tensorlib.unique's.") \
     X(to_device, "to_device", "device, stream=None", "This tensor: the only device is 'cpu'.") \
     X(arrow_array, "__arrow_array__", "type=None", "For pyarrow.array().") \
-    X(array_namespace, "__array_namespace__", "*, api_version=None", "tensorlib itself.") \
-    X(array_ufunc, "__array_ufunc__", "ufunc, method, *inputs, **kwargs", "") \
-    X(array_function, "__array_function__", "func, types, args, kwargs", "")
+    X(array_namespace, "__array_namespace__", "*, api_version=None", "tensorlib itself.")
 /* clang-format on */
 
 #define DEFINE_METHOD(name, ...)                                                                   \
@@ -59,4 +71,6 @@ EACH_METHOD(DEFINE_METHOD)
 
 static const PyMethodDef methods[] = {EACH_METHOD(LIST_METHOD){0}};
 
-const tl_py_family tl_py_hooks_family = {.methods = methods};
+static bool init(PyObject *module, tl_py_state *state) { return (state->hooks = PyDict_New()); }
+
+const tl_py_family tl_py_hooks_family = {.methods = methods, .init = init};

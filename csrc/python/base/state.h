@@ -34,13 +34,15 @@ typedef struct {
     PyTypeObject *descriptor_type;
     PyObject *format_error, *copy_error, *copy_warning, *axis_error, *complex_warning;
     PyObject *numpy, *counter_type, *copy_mode, *from_pickle, *dispatch_owners;
-    PyObject *metadata_name; /* "_metadata" */
+    PyObject *metadata_name, *implementation_name; /* "_metadata" and "_implementation" */
+    PyObject *matmul, *dot;                        /* NumPy's */
+    PyObject *ufunc_numbers;                       /* a dict from NumPy's ufuncs to our functions */
+    PyObject *hooks;                               /* a dict of those that have been called */
 
     /* These are set later, by TL_PY_PUBLISH. */
     TL_ATOMIC(PyTypeObject *) record_type;             /* once Python has given it */
     TL_ATOMIC(PyObject *) decompress;                  /* the same */
     TL_ATOMIC(PyObject *) repr_class;                  /* on first use */
-    TL_ATOMIC(PyObject *) hooks;                       /* the same */
     TL_ATOMIC(PyArray_Descr *) descrs[TL_DTYPE_COUNT]; /* those of ml_dtypes on first use */
 
     struct tl_py_dispatches *dispatches;

@@ -15,17 +15,34 @@ static PyArrayObject *array_of_values(tl_py_import *import, PyObject *object,
     return (PyArrayObject *)values;
 }
 
+/* The dtype that NumPy gives a number, its own or Python's, if that is plain to see. */
+static tl_dtype dtype_of_number(PyObject *object) {
+    if (PyFloat_CheckExact(object)) return TL_FLOAT64;
+    if (PyBool_Check(object)) return TL_BOOL;
+    if (PyLong_CheckExact(object)) {
+        int overflow;
+        PyLong_AsLongAndOverflow(object, &overflow);
+        return overflow ? TL_NO_DTYPE : TL_INT64;
+    }
+    if (!PyArray_IsScalar(object, Number) && !PyArray_IsScalar(object, Bool)) return TL_NO_DTYPE;
+    PyArray_Descr *descr = PyArray_DescrFromScalar(object);
+    if (!descr) PyErr_Clear(); /* NumPy will meet the same failure */
+    const tl_dtype dtype = descr ? tl_py_dtype_of(descr) : TL_NO_DTYPE;
+    Py_XDECREF(descr);
+    return dtype;
+}
+
 /* Numbers and nested sequences, by NumPy's rules. There is no memory to share or to guard. */
 static tl_tensor *import_values(tl_py_import *import, PyObject *object) {
     import->copied = true;
     if (!tl_py_permit_copy(import, "Python values are not an array")) return NULL;
     PyArray_Descr *descr = NULL;
-    if (import->hint != TL_NO_DTYPE && !(descr = tl_py_descr(import->state, import->hint)))
-        return NULL;
+    const tl_dtype wanted = import->hint == TL_NO_DTYPE ? dtype_of_number(object) : import->hint;
+    if (wanted != TL_NO_DTYPE && !(descr = tl_py_descr(import->state, wanted))) return NULL;
     /* NumPy checks the range of its own scalars when they are assigned, not when converted. */
     bool is_assigned = import->mode == TL_COPY_FREELY && PyArray_IsScalar(object, Number);
-    if (descr && (tl_py_is_number(object) || is_assigned)) {
-        tl_tensor *scalar = tl_py_new(import->state, import->hint, 0, NULL, false);
+    if (descr && (import->hint == TL_NO_DTYPE || tl_py_is_number(object) || is_assigned)) {
+        tl_tensor *scalar = tl_py_new(import->state, wanted, 0, NULL, false);
         if (scalar && PyArray_Pack(descr, scalar->storage->data, object) < 0) Py_CLEAR(scalar);
         return scalar;
     }

@@ -108,13 +108,21 @@ static tl_tensor *share(tl_py_state *state, PyArrayObject *array, tl_dtype dtype
 }
 
 tl_tensor *tl_py_copy_ndarray(tl_py_state *state, PyArrayObject *array, tl_dtype dtype) {
-    if (tl_py_dtype_of(PyArray_DESCR(array)) == dtype && !obstacle_to_sharing(array, true)) {
+    const bool is_readable =
+        tl_py_dtype_of(PyArray_DESCR(array)) == dtype && !obstacle_to_sharing(array, true);
+    const int64_t nbytes = PyArray_NBYTES(array);
+    const bool is_small_block = PyArray_IS_C_CONTIGUOUS(array) && !tl_py_releases_gil(nbytes);
+    if (is_readable && !is_small_block) {
         tl_tensor *shared = share(state, array, dtype, false);
         if (shared) Py_SETREF(shared, tl_py_clone(shared, dtype));
         return shared;
     }
     tl_tensor *copy =
         tl_py_new(state, dtype, PyArray_NDIM(array), (const int64_t *)PyArray_DIMS(array), false);
+    if (copy && is_readable) {
+        memcpy(copy->storage->data, PyArray_DATA(array), (size_t)nbytes);
+        return copy;
+    }
     PyObject *target = copy ? tl_py_to_ndarray(copy) : NULL;
     if (!target || PyArray_CopyInto((PyArrayObject *)target, array) < 0) Py_CLEAR(copy);
     Py_XDECREF(target);

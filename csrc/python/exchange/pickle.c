@@ -28,8 +28,7 @@ static PyObject *reduce_to_values(tl_tensor *pin, int64_t protocol) {
 static PyObject *reduce_to_handle(const tl_tensor *pin) {
     if (!tl_py_has_handle(pin)) Py_RETURN_NONE;
     PyObject *view = (PyObject *)tl_py_alias(pin);
-    if (view)
-        Py_SETREF(view, tl_py_call_hook(pin->state, "reduce_to_handle", NULL, &view, 1, NULL));
+    if (view) Py_SETREF(view, tl_py_call_sharing_hook(pin->state, "reduce_to_handle", view));
     return view;
 }
 

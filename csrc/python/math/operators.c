@@ -2,6 +2,7 @@
 #include "python/base/hooks.h"
 #include "python/exchange/convert.h"
 #include "python/math/elementwise.h"
+#include "python/math/products.h"
 #include "python/math/ufuncs.h"
 
 static bool holds_numbers(PyObject *array) {
@@ -54,7 +55,7 @@ static tl_py_function short_cut_for_power(PyObject *base, PyObject *exponent) {
                                                                               : TL_FN_pow;
 }
 
-#define MATMUL TL_FUNCTION_COUNT /* not elementwise: _math/products.py computes it */
+#define MATMUL TL_FUNCTION_COUNT /* not elementwise: products.c computes it */
 
 __attribute__((cold, noinline)) static PyObject *
 with_unknown_operand(tl_py_function function, const char *in_place, PyObject *a, PyObject *b) {
@@ -87,8 +88,8 @@ static PyObject *binary(PyObject *a, PyObject *b, tl_py_function function, const
     tl_py_out out = {0};
     if (function == TL_FN_pow) function = short_cut_for_power(a, b);
     if (function == MATMUL)
-        result = tl_py_call_hook(self->state, in_place ? "matmul_in_place" : "matmul", NULL, inputs,
-                                 2, NULL);
+        result = in_place ? tl_py_call_hook(self->state, "matmul_in_place", NULL, inputs, 2, NULL)
+                          : tl_py_matmul(self->state, inputs, NULL);
     else if (!in_place || tl_py_out_in_place(&out, in_place, self))
         result = tl_py_apply(self->state, function, inputs, &out);
     Py_DECREF(inputs[other]);

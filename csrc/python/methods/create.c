@@ -1,60 +1,62 @@
-/* empty(), zeros(), ones() and full(), as functions and as the new_* methods. */
+#include "python/methods/create.h"
+
 #include "core/views.h"
 #include "python/base/copying.h"
 #include "python/exchange/convert.h"
 #include "python/exchange/shared.h"
 #include "python/methods/resize.h"
 
-typedef struct {
-    tl_py_state *state;
-    const char *function;
-    tl_shape shape;
-    tl_dtype dtype; /* TL_NO_DTYPE if neither given nor implied */
-    tl_tensor *out; /* borrowed; may be NULL */
-    bool is_shared;
-} request;
+static bool take_dtype(tl_py_request *r, tl_dtype dtype) {
+    r->dtype = dtype;
+    return !r->out || dtype == r->out->dtype ||
+           tl_py_fail(PyExc_TypeError, "%s: dtype %s differs from out's dtype %s. Leave it out",
+                      r->function, tl_dtypes[dtype].name, tl_dtypes[r->out->dtype].name);
+}
+
+bool tl_py_request_init(tl_py_request *r, tl_py_state *state, const char *function,
+                        PyObject *const *values) {
+    r->state = state;
+    r->function = function;
+    r->dtype = TL_NO_DTYPE;
+    r->out = NULL;
+    r->is_shared = false;
+    if (!tl_py_dtype_argument(values[0], &r->dtype) || !tl_py_device_argument(values[1]))
+        return false;
+    if (!tl_py_given(values[2])) return true;
+    if (!tl_py_is_tensor(state, values[2]))
+        return PyErr_Format(PyExc_TypeError,
+                            "%s: out must be a Tensor, not %R. asarray() wraps an array", function,
+                            Py_TYPE(values[2]));
+    r->out = (tl_tensor *)values[2];
+    return take_dtype(r, r->dtype == TL_NO_DTYPE ? r->out->dtype : r->dtype);
+}
 
 /* `values` are the dtype, device, out, order and shared. `like` is the tensor of a new_* method,
  * or NULL. */
-static bool parse_options(request *r, PyObject *const *values, const tl_tensor *like) {
+static bool parse_options(tl_py_request *r, tl_py_state *state, const char *function,
+                          PyObject *const *values, const tl_tensor *like) {
     char order;
-    r->dtype = TL_NO_DTYPE;
-    r->out = NULL;
-    if (!tl_py_dtype_argument(values[0], &r->dtype) || !tl_py_device_argument(values[1]) ||
-        !tl_py_order_argument(r->function, values[3], "C", &order))
+    if (!tl_py_request_init(r, state, function, values) ||
+        !tl_py_order_argument(function, values[3], "C", &order))
         return false;
+    if (like && !tl_py_given(values[0]) && !take_dtype(r, like->dtype)) return false;
     const int is_shared = values[4] ? PyObject_IsTrue(values[4]) : 0;
-    if (is_shared < 0) return false;
-    r->is_shared = is_shared;
-    if (like && r->dtype == TL_NO_DTYPE) r->dtype = like->dtype;
-    if (!tl_py_given(values[2])) return true;
-    if (is_shared)
+    if (is_shared > 0 && r->out)
         return tl_py_fail(
             PyExc_TypeError,
-            "%s: shared=True makes a new tensor, so it cannot go with out=", r->function);
-    if (!tl_py_is_tensor(r->state, values[2]))
-        return PyErr_Format(PyExc_TypeError,
-                            "%s: out must be a Tensor, not %R. asarray() wraps an array",
-                            r->function, Py_TYPE(values[2]));
-    r->out = (tl_tensor *)values[2];
-    if (r->dtype != TL_NO_DTYPE && r->dtype != r->out->dtype)
-        return tl_py_fail(PyExc_TypeError, "%s: dtype %s differs from out's dtype %s. Leave it out",
-                          r->function, tl_dtypes[r->dtype].name, tl_dtypes[r->out->dtype].name);
-    r->dtype = r->out->dtype;
-    return true;
+            "%s: shared=True makes a new tensor, so it cannot go with out=", function);
+    r->is_shared = is_shared > 0;
+    return is_shared >= 0;
 }
 
-static tl_tensor *allocate(const request *r, bool zeroed) {
+static tl_tensor *allocate(const tl_py_request *r, bool zeroed) {
     if (r->out) return tl_py_resize(r->out, &r->shape) ? (tl_tensor *)Py_NewRef(r->out) : NULL;
     return (r->is_shared ? tl_py_new_shared : tl_py_new)(r->state, r->dtype, r->shape.ndim,
                                                          r->shape.extents, zeroed);
 }
 
-/* A failure leaves `out` as it was. */
-static tl_tensor *filled(request *r, PyObject *fill_value) {
-    if (r->out && !tl_py_check_writable(r->out)) return NULL;
-    tl_tensor *value = tl_py_asarray(r->state, fill_value, r->dtype, TL_COPY_ALWAYS);
-    if (!value) return NULL;
+/* Uses up `value`, which nobody else holds. A failure leaves `out` as it was. */
+static tl_tensor *filled_with(tl_py_request *r, tl_tensor *value) {
     r->dtype = value->dtype;
     tl_layout layout;
     tl_error error;
@@ -71,7 +73,29 @@ static tl_tensor *filled(request *r, PyObject *fill_value) {
     return result;
 }
 
+static tl_tensor *filled(tl_py_request *r, PyObject *fill_value) {
+    if (r->out && !tl_py_check_writable(r->out)) return NULL;
+    tl_tensor *value = tl_py_asarray(r->state, fill_value, r->dtype, TL_COPY_ALWAYS);
+    return value ? filled_with(r, value) : NULL;
+}
+
+static void take_shape(tl_py_request *r, const tl_tensor *model) {
+    r->shape.ndim = model->ndim;
+    for (int axis = 0; axis < model->ndim; axis++) r->shape.extents[axis] = model->dims[axis];
+}
+
+tl_tensor *tl_py_request_finish(tl_py_request *r, tl_tensor *values) {
+    if (values && r->out && !tl_py_check_writable(r->out)) Py_CLEAR(values);
+    if (!values || !r->out) return values;
+    take_shape(r, values);
+    return filled_with(r, values);
+}
+
 /* `fill` is Py_False for zeros, Py_True for ones, or NULL. */
+static tl_tensor *made(tl_py_request *r, PyObject *fill) {
+    return !fill || (fill == Py_False && !r->out) ? allocate(r, fill != NULL) : filled(r, fill);
+}
+
 static tl_tensor *create(tl_py_state *state, const char *function, const tl_tensor *like,
                          PyObject *fill, TL_PY_ARGS) {
     const tl_py_signature signature = {
@@ -85,18 +109,15 @@ static tl_tensor *create(tl_py_state *state, const char *function, const tl_tens
             reordered[i] = args[i < nargs ? i : i + 1];
         args = reordered;
     }
-    request r;
-    r.state = state;
-    r.function = function;
+    tl_py_request r;
     if (!tl_py_parse_with_list(&signature, args, nargs, kwnames, &r.shape, values)) return NULL;
     if (dtype && values[1])
         return tl_py_fail(PyExc_TypeError, "%s() got multiple values for argument 'dtype'",
                           function);
     if (dtype) values[1] = dtype;
-    if (!parse_options(&r, values + 1, like)) return NULL;
+    if (!parse_options(&r, state, function, values + 1, like)) return NULL;
     if (r.dtype == TL_NO_DTYPE) r.dtype = TL_FLOAT64;
-    if (!fill || (fill == Py_False && !r.out)) return allocate(&r, fill != NULL);
-    return filled(&r, fill);
+    return made(&r, fill);
 }
 
 static tl_tensor *create_full(tl_py_state *state, const char *function, const tl_tensor *like,
@@ -104,9 +125,57 @@ static tl_tensor *create_full(tl_py_state *state, const char *function, const tl
     const tl_py_signature signature = {
         function, 2, 3, {"shape", "fill_value", "dtype", "device", "out", "order", "shared"}};
     PyObject *values[7];
-    request r = {.state = state, .function = function};
+    tl_py_request r;
     if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
-        !tl_py_integers(values[0], &r.shape) || !parse_options(&r, values + 2, like))
+        !tl_py_integers(values[0], &r.shape) ||
+        !parse_options(&r, state, function, values + 2, like))
+        return NULL;
+    return filled(&r, values[1]);
+}
+
+/* `values` are the dtype, device, out and shape. */
+static bool parse_like(tl_py_request *r, PyObject *module, const char *function, PyObject *x,
+                       PyObject *const *values) {
+    if (!tl_py_request_init(r, PyModule_GetState(module), function, values) ||
+        (tl_py_given(values[3]) && !tl_py_integers(values[3], &r->shape)))
+        return false;
+    tl_tensor *model = tl_py_operand(r->state, x, TL_NO_DTYPE);
+    if (!model) return false;
+    if (r->dtype == TL_NO_DTYPE) r->dtype = model->dtype;
+    if (!tl_py_given(values[3])) take_shape(r, model);
+    Py_DECREF(model);
+    return true;
+}
+
+static tl_tensor *create_like(PyObject *module, const char *function, PyObject *fill, TL_PY_ARGS) {
+    const tl_py_signature signature = {function, 1, 2, {"x", "dtype", "device", "out", "shape"}};
+    PyObject *values[5];
+    tl_py_request r;
+    if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
+        !parse_like(&r, module, function, values[0], values + 1))
+        return NULL;
+    return made(&r, fill);
+}
+
+static tl_tensor *empty_like(PyObject *module, TL_PY_ARGS) {
+    return create_like(module, "empty_like", NULL, args, nargs, kwnames);
+}
+
+static tl_tensor *zeros_like(PyObject *module, TL_PY_ARGS) {
+    return create_like(module, "zeros_like", Py_False, args, nargs, kwnames);
+}
+
+static tl_tensor *ones_like(PyObject *module, TL_PY_ARGS) {
+    return create_like(module, "ones_like", Py_True, args, nargs, kwnames);
+}
+
+static tl_tensor *full_like(PyObject *module, TL_PY_ARGS) {
+    static const tl_py_signature signature = {
+        "full_like", 2, 3, {"x", "fill_value", "dtype", "device", "out", "shape"}};
+    PyObject *values[6];
+    tl_py_request r;
+    if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
+        !parse_like(&r, module, "full_like", values[0], values + 2))
         return NULL;
     return filled(&r, values[1]);
 }
@@ -160,6 +229,18 @@ static PyMethodDef functions[] = {
      "full(shape, fill_value, dtype=None, *, device=None, out=None, order='C', "
      "shared=False)\n--\n\nA tensor of "
      "fill_value, by default in its dtype. With out, resizes and fills that."},
+    {"empty_like", TL_PY_FAST(empty_like),
+     "empty_like(x, /, dtype=None, *, shape=None, device=None, out=None)\n--\n\nempty() with the "
+     "shape and dtype of x."},
+    {"zeros_like", TL_PY_FAST(zeros_like),
+     "zeros_like(x, /, dtype=None, *, shape=None, device=None, out=None)\n--\n\nzeros() with the "
+     "shape and dtype of x."},
+    {"ones_like", TL_PY_FAST(ones_like),
+     "ones_like(x, /, dtype=None, *, shape=None, device=None, out=None)\n--\n\nones() with the "
+     "shape and dtype of x."},
+    {"full_like", TL_PY_FAST(full_like),
+     "full_like(x, /, fill_value, dtype=None, *, shape=None, device=None, out=None)\n--\n\nfull() "
+     "with the shape and dtype of x."},
     {0},
 };
 

@@ -166,7 +166,12 @@ static tl_tensor *ravel(tl_tensor *self, TL_PY_ARGS) {
     static const tl_py_signature signature = {"ravel", 0, 1, {"order"}};
     PyObject *order;
     if (!tl_py_parse(&signature, args, nargs, kwnames, &order)) return NULL;
-    return flat(self, "ravel", order, false);
+    if (order || !tl_py_is_contiguous(self)) return flat(self, "ravel", order, false);
+    tl_layout layout;
+    tl_error cannot_fail;
+    tl_layout_contiguous(&layout, self->dtype, 1, &(int64_t){tl_py_count(self)}, &cannot_fail);
+    layout.offset = self->offset;
+    return tl_py_view(self, &layout);
 }
 
 static tl_tensor *flatten(tl_tensor *self, TL_PY_ARGS) {
@@ -210,6 +215,8 @@ static PyObject *tobytes(tl_tensor *self, TL_PY_ARGS) {
     PyObject *order;
     bool reversed;
     if (!tl_py_parse(&signature, args, nargs, kwnames, &order)) return NULL;
+    if (!order && !tl_py_releases_gil(tl_py_nbytes(self)) && tl_py_is_contiguous(self))
+        return PyBytes_FromStringAndSize(tl_py_array(self).data, tl_py_nbytes(self));
     tl_tensor *source = in_order(self, "tobytes", order, "CFA", &reversed);
     PyObject *bytes = source ? tl_py_to_bytes(source) : NULL;
     Py_XDECREF(source);

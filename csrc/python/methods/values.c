@@ -1,4 +1,4 @@
-/* Tensors as Python numbers, lists and text. NumPy does the work, on a view. */
+/* Tensors as Python numbers, lists and text. NumPy makes the text, from a view. */
 #include "python/base/hooks.h"
 #include "python/exchange/ndarray.h"
 
@@ -14,12 +14,57 @@ static PyObject *first_of(PyObject *array) {
     return PyArray_GETITEM((PyArrayObject *)array, PyArray_BYTES((PyArrayObject *)array));
 }
 
+/* NumPy converts the elements of the other dtypes. */
+static bool is_plain(tl_dtype dtype) {
+    return tl_dtypes[dtype].kind != 'c' && !tl_is_minifloat(dtype);
+}
+
+#define CONVERT(dtype, type, function)                                                             \
+    case dtype: {                                                                                  \
+        type value;                                                                                \
+        memcpy(&value, element, sizeof value);                                                     \
+        return function(value);                                                                    \
+    }
+
+static inline PyObject *plain_number(tl_dtype dtype, const char *element) {
+    switch (dtype) {
+        CONVERT(TL_INT8, int8_t, PyLong_FromLong)
+        CONVERT(TL_INT16, int16_t, PyLong_FromLong)
+        CONVERT(TL_INT32, int32_t, PyLong_FromLong)
+        CONVERT(TL_INT64, int64_t, PyLong_FromLong)
+        CONVERT(TL_UINT8, uint8_t, PyLong_FromLong)
+        CONVERT(TL_UINT16, uint16_t, PyLong_FromLong)
+        CONVERT(TL_UINT32, uint32_t, PyLong_FromLong)
+        CONVERT(TL_UINT64, uint64_t, PyLong_FromUnsignedLong)
+        CONVERT(TL_FLOAT32, float, PyFloat_FromDouble)
+        CONVERT(TL_FLOAT64, double, PyFloat_FromDouble)
+    default: return PyBool_FromLong(*element);
+    }
+}
+
+static PyObject *plain_list(const tl_array *array, int axis, const char *data) {
+    const int64_t extent = array->shape[axis], stride = array->strides[axis];
+    const bool is_last = axis == array->ndim - 1;
+    PyObject *list = PyList_New(extent);
+    for (int64_t i = 0; list && i < extent; i++) {
+        PyObject *item = is_last ? plain_number(array->dtype, data + i * stride)
+                                 : plain_list(array, axis + 1, data + i * stride);
+        if (item)
+            PyList_SET_ITEM(list, i, item);
+        else
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
 /* The one element as a Python number. `exception` is what `operation` raises if there is none. */
 static PyObject *only_element(tl_tensor *self, const char *operation, PyObject *exception,
                               bool needs_0d) {
     if (!tl_py_descr(self->state, self->dtype)) return NULL; /* may run code, so it comes first */
     TL_PY_SNAPSHOT(self, NULL);
-    if (needs_0d ? self->ndim == 0 : tl_py_count(self) == 1) return through_ndarray(self, first_of);
+    if (needs_0d ? self->ndim == 0 : tl_py_count(self) == 1)
+        return is_plain(self->dtype) ? plain_number(self->dtype, tl_py_array(self).data)
+                                     : through_ndarray(self, first_of);
     return tl_py_fail(exception, "%s needs a tensor %s, not shape %s", operation,
                       needs_0d ? "of 0 dimensions" : "of exactly one element",
                       tl_py_shape_text(self).text);
@@ -56,11 +101,37 @@ static int to_bool(tl_tensor *self) {
 }
 
 static PyObject *tolist(tl_tensor *self, PyObject *unused) {
-    return through_ndarray(self, list_of);
+    if (!is_plain(self->dtype) || !self->ndim) return through_ndarray(self, list_of);
+    tl_tensor *pin = tl_py_pin(self);
+    if (!pin) return NULL;
+    const tl_array array = tl_py_array(pin);
+    PyObject *list = plain_list(&array, 0, array.data);
+    Py_DECREF(pin);
+    return list;
+}
+
+/* NULL unless `position` has an int within range for each axis, or one for a contiguous tensor. */
+static const char *element_at(const tl_tensor *self, PyObject *position) {
+    const int64_t count = tl_py_count(self), itemsize = tl_itemsize(self->dtype);
+    tl_array array = tl_py_array(self);
+    if (PyTuple_GET_SIZE(position) == 1 && tl_array_is_contiguous(&array))
+        array = (tl_array){array.data, array.dtype, 1, &count, &itemsize};
+    if (PyTuple_GET_SIZE(position) != array.ndim) return NULL;
+    for (int axis = 0; axis < array.ndim; axis++) {
+        PyObject *number = PyTuple_GET_ITEM(position, axis);
+        if (!PyLong_CheckExact(number)) return NULL;
+        int overflow;
+        const int64_t index = PyLong_AsLongAndOverflow(number, &overflow);
+        if (overflow || index < -array.shape[axis] || index >= array.shape[axis]) return NULL;
+        array.data += (index < 0 ? index + array.shape[axis] : index) * array.strides[axis];
+    }
+    return array.data;
 }
 
 static PyObject *item(tl_tensor *self, PyObject *position) {
     if (!PyTuple_GET_SIZE(position)) return only_element(self, "item()", PyExc_ValueError, false);
+    const char *element = is_plain(self->dtype) ? element_at(self, position) : NULL;
+    if (element) return plain_number(self->dtype, element);
     PyObject *array = tl_py_to_ndarray(self);
     if (array) Py_SETREF(array, PyObject_CallMethod(array, "item", "O", position));
     return array;

@@ -205,6 +205,95 @@ static tl_tensor *broadcast_to(PyObject *module, TL_PY_ARGS) {
     return view;
 }
 
+static PyObject *broadcast_shapes(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+    tl_shape common, shape;
+    common.ndim = 0;
+    for (Py_ssize_t i = 0; i < nargs; i++) {
+        int64_t nbytes;
+        tl_error error;
+        if (!tl_py_integers(args[i], &shape)) return NULL;
+        if (tl_shape_nbytes(TL_BOOL, shape.ndim, shape.extents, &nbytes, &error))
+            return tl_py_raise(PyModule_GetState(module), &error);
+        const tl_shape before = common;
+        if (!tl_shape_broadcast(&common, shape.ndim, shape.extents))
+            return tl_py_fail(PyExc_ValueError, "shapes %s, %s cannot be broadcast together",
+                              tl_tuple(before.ndim, before.extents).text,
+                              tl_tuple(shape.ndim, shape.extents).text);
+    }
+    return tl_py_tuple(common.ndim, common.extents);
+}
+
+static tl_tensor *moved(const tl_tensor *self, const tl_shape *sources,
+                        const tl_shape *destinations) {
+    TL_PY_SNAPSHOT(self, NULL);
+    int from[TL_MAX_DIMS], to[TL_MAX_DIMS], order[TL_MAX_DIMS];
+    if (!tl_py_axes(self->state, "moveaxis", sources, self->ndim, from) ||
+        !tl_py_axes(self->state, "moveaxis", destinations, self->ndim, to))
+        return NULL;
+    if (sources->ndim != destinations->ndim)
+        return tl_py_fail(PyExc_ValueError, "moveaxis: %d source axes, %d destinations",
+                          sources->ndim, destinations->ndim);
+    uint64_t taken = 0, filled = 0;
+    for (int i = 0; i < sources->ndim; i++) {
+        order[to[i]] = from[i];
+        taken |= UINT64_C(1) << from[i];
+        filled |= UINT64_C(1) << to[i];
+    }
+    for (int place = 0, axis = 0; place < self->ndim; place++) {
+        if (filled >> place & 1) continue;
+        while (taken >> axis & 1) axis++;
+        order[place] = axis++;
+    }
+    tl_layout layout;
+    tl_py_layout(self, &layout);
+    tl_layout_permute(&layout, order);
+    return tl_py_view(self, &layout);
+}
+
+static tl_tensor *moveaxis(PyObject *module, TL_PY_ARGS) {
+    static const tl_py_signature signature = {"moveaxis", 3, 3, {"x", "source", "destination"}};
+    PyObject *values[3];
+    tl_shape sources, destinations;
+    if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
+        !tl_py_integers(values[1], &sources) || !tl_py_integers(values[2], &destinations))
+        return NULL;
+    tl_tensor *x =
+        tl_py_asarray(PyModule_GetState(module), values[0], TL_NO_DTYPE, TL_COPY_IF_NEEDED);
+    if (x) Py_SETREF(x, moved(x, &sources, &destinations));
+    return x;
+}
+
+static tl_tensor *with_new_axes(const tl_tensor *self, const tl_shape *positions) {
+    TL_PY_SNAPSHOT(self, NULL);
+    const int ndim = self->ndim + positions->ndim;
+    if (ndim > TL_MAX_DIMS)
+        return tl_py_fail(PyExc_ValueError, "a tensor has at most %d dimensions, not %d",
+                          TL_MAX_DIMS, ndim);
+    int axes[TL_MAX_DIMS];
+    if (!tl_py_axes(self->state, "expand_dims", positions, ndim, axes)) return NULL;
+    uint64_t added = 0;
+    for (int i = 0; i < positions->ndim; i++) added |= UINT64_C(1) << axes[i];
+    tl_layout layout;
+    tl_error cannot_fail;
+    tl_py_layout(self, &layout);
+    for (int axis = 0; axis < ndim; axis++)
+        if (added >> axis & 1) tl_layout_insert_axis(&layout, axis, &cannot_fail);
+    return tl_py_view(self, &layout);
+}
+
+static tl_tensor *expand_dims(PyObject *module, TL_PY_ARGS) {
+    static const tl_py_signature signature = {"expand_dims", 1, 2, {"x", "axis"}};
+    PyObject *values[2];
+    tl_shape positions = {1, {0}};
+    if (!tl_py_parse(&signature, args, nargs, kwnames, values) ||
+        (values[1] && !tl_py_integers(values[1], &positions)))
+        return NULL;
+    tl_tensor *x =
+        tl_py_asarray(PyModule_GetState(module), values[0], TL_NO_DTYPE, TL_COPY_IF_NEEDED);
+    if (x) Py_SETREF(x, with_new_axes(x, &positions));
+    return x;
+}
+
 static tl_tensor *unfold(tl_tensor *self, TL_PY_ARGS) {
     static const tl_py_signature signature = {"unfold", 3, 3, {"dimension", "size", "step"}};
     int64_t numbers[3] = {0};
@@ -365,6 +454,14 @@ static const PyMethodDef methods[] = {
 static PyMethodDef functions[] = {
     {"broadcast_to", TL_PY_FAST(broadcast_to),
      "broadcast_to(x, shape)\n--\n\nA read-only view of x repeated to a shape."},
+    {"broadcast_shapes", TL_PY_CAST(broadcast_shapes), METH_FASTCALL,
+     "broadcast_shapes(*shapes)\n--\n\nThe shape that all of these broadcast to."},
+    {"moveaxis", TL_PY_FAST(moveaxis),
+     "moveaxis(x, /, source, destination)\n--\n\nA view with the source axes at the destination "
+     "positions, and the rest in order."},
+    {"expand_dims", TL_PY_FAST(expand_dims),
+     "expand_dims(x, /, axis=0)\n--\n\nA view with new axes of extent 1 at the given positions of "
+     "the result."},
     {0},
 };
 
