@@ -39,6 +39,9 @@ typedef struct {
     PyObject *ufunc_numbers;                       /* a dict from NumPy's ufuncs to our functions */
     PyObject *hooks;                               /* a dict of those that have been called */
 
+    /* For methods/random.c, guarded by TL_PY_LOCK(module). */
+    PyObject *choose_generator, *default_source;
+
     /* These are set later, by TL_PY_PUBLISH. */
     TL_ATOMIC(PyTypeObject *) record_type;             /* once Python has given it */
     TL_ATOMIC(PyObject *) decompress;                  /* the same */
