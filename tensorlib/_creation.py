@@ -1,4 +1,4 @@
-"""``linspace``, and the checks that creation functions in Python share."""
+"""``linspace``, and the arguments of the ``*_like`` functions that are written in Python."""
 
 from __future__ import annotations
 

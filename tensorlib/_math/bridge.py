@@ -13,6 +13,7 @@ from .._dtypes import is_storage_only
 
 Array = np.ndarray[Any, Any]
 
+_UINT64 = np.dtype(np.uint64)
 _VALUES = (list, tuple, int, float, complex, np.generic)
 
 computed: Callable[..., Tensor] = compute  # for a function that has one result
@@ -44,7 +45,7 @@ def require_math(x: Any) -> None:
 def positions(x: Any) -> Array:
     """NumPy refuses uint64 where it wants indices or counts, and [] is not float."""
     array = view(x)
-    if array.dtype != np.uint64 and array.size:
+    if array.dtype != _UINT64 and array.size:
         return array
     return np.minimum(array, 2**63 - 1).astype(np.int64)
 

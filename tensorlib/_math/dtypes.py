@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,15 +61,16 @@ class FloatInfo:
         return repr(self._info)
 
 
+_FLOAT_INFOS: dict[np.dtype[Any], FloatInfo] = {}
+
+
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float or complex dtype, or of a tensor's."""
-    return _float_info(result_type(type))
-
-
-@cache
-def _float_info(dtype: np.dtype[Any]) -> FloatInfo:
-    library = __import__("ml_dtypes") if is_from_ml_dtypes(dtype) else np
-    return FloatInfo(library.finfo(dtype))
+    dtype = result_type(type)
+    if dtype not in _FLOAT_INFOS:
+        library = __import__("ml_dtypes") if is_from_ml_dtypes(dtype) else np
+        _FLOAT_INFOS[dtype] = FloatInfo(library.finfo(dtype))
+    return _FLOAT_INFOS[dtype]
 
 
 def iinfo(type: Any, /) -> np.iinfo[Any]:

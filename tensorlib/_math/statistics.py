@@ -139,6 +139,6 @@ def median(
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights."""
     bins = positions(x)
-    if bins.dtype == np.int64 and bins.size and bins.max() == 2**63 - 1:
+    if bins.dtype == np.int64 and bins.size and bins.item(bins.argmax()) == 2**63 - 1:
         raise ValueError("bincount: a value is too large to count up to")  # NumPy would overflow
     return _core.adopt(np.bincount(bins, None if weights is None else numbers(weights), minlength))

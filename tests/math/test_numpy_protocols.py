@@ -153,3 +153,10 @@ def test_equality_with_any_array_compares_elements():
     assert (t != Column()).tolist() == [False, True]
     assert np.ma.array(2) in t
     assert None not in t
+
+
+def test_a_list_that_holds_itself_is_refused():
+    endless = [tl.ones(1)]
+    endless.append(endless)
+    with pytest.raises(RecursionError):
+        np.concatenate(endless)

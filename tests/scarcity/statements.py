@@ -18,6 +18,7 @@ IN_MEMORY = [
     "t[1:, ::2, None].T.unsqueeze(0).expand(2, -1, -1, -1).flip(0).diagonal()",
     "t.reshape(1, 1, 2, 1, 1, 3, -1, order='F').squeeze(), tl.split(t, 2), tl.unstack(t, axis=1)",
     "t.clone(), t.T.contiguous(), t.half(), t.T.flatten(), copy.deepcopy(t)",
+    "tl.array_split(t, [1]), tl.zeros_like(t), tl.tensor([[1], [0.5]]), tl.arange(n, dtype='f2')",
     "t[:2].tolist(), t[1, 2].item(), t.T.tobytes(), t.shape, t.strides, list(t[:2]), repr(t[0])",
     "t[rows], t[a > 9], t[values, values], t[:, values], t.take(rows, 0)",
     "t[rows] = a",

@@ -178,6 +178,16 @@ def test_narrow_expand_and_as_strided():
     assert (t[1:, 2:].stride(), t[1:, 2:].storage_offset(), t.stride(-2)) == ((4, 1), 6, 4)
 
 
+@pytest.mark.parametrize("cuts", [1, 4, 9, [], [2, -1], [5, 1, 99], [-99, 3], np.array([1, 1])])
+def test_parts_lie_where_numpys_do(cuts):
+    a = np.arange(24).reshape(4, 6)[::-1]
+    for axis in (0, -1):
+        ours, theirs = tl.array_split(a, cuts, axis), np.array_split(a, cuts, axis)
+        for mine, expected in zip(ours, theirs, strict=True):
+            assert_same(mine, expected)
+            assert tl.shares_memory(mine, a) == bool(mine.size)
+
+
 def test_split_and_unstack_give_views():
     a = np.arange(12).reshape(2, 6)
     t = tl.from_numpy(a)

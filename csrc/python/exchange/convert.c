@@ -2,6 +2,7 @@
 
 #include "python/exchange/dlpack.h"
 #include "python/exchange/foreign.h"
+#include "python/exchange/lists.h"
 #include "python/exchange/ndarray.h"
 #include "python/exchange/nested.h"
 #include "python/exchange/torch.h"
@@ -46,6 +47,8 @@ static tl_tensor *import_values(tl_py_import *import, PyObject *object) {
         if (scalar && PyArray_Pack(descr, scalar->storage->data, object) < 0) Py_CLEAR(scalar);
         return scalar;
     }
+    tl_tensor *plain = tl_py_import_lists(import->state, object, import->hint);
+    if (plain || PyErr_Occurred()) return plain;
     PyArrayObject *array = array_of_values(import, object, descr);
     if (!array) return NULL;
     tl_dtype dtype = tl_py_dtype_of(PyArray_DESCR(array));

@@ -177,7 +177,8 @@ static PyObject *dot(tl_tensor *self, TL_PY_ARGS) {
 
 static bool init(PyObject *module, tl_py_state *state) {
     state->matmul = PyObject_GetAttrString(state->numpy, "matmul");
-    return state->matmul && (state->dot = PyObject_GetAttrString(state->numpy, "dot"));
+    state->dot = state->matmul ? PyObject_GetAttrString(state->numpy, "dot") : NULL;
+    return state->dot;
 }
 
 static const PyMethodDef methods[] = {

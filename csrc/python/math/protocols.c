@@ -271,7 +271,8 @@ static PyObject *call_ufunc(PyObject *module, TL_PY_ARGS) {
 
 static bool init(PyObject *module, tl_py_state *state) {
     state->implementation_name = PyUnicode_InternFromString("_implementation");
-    bool ok = state->implementation_name && (state->ufunc_numbers = PyDict_New());
+    state->ufunc_numbers = state->implementation_name ? PyDict_New() : NULL;
+    bool ok = state->ufunc_numbers;
     for (int i = 0; ok && i < TL_FUNCTION_COUNT; i++) {
         if (tl_py_functions[i].inputs > 2) continue; /* np.clip and np.where are no ufuncs */
         PyObject *ufunc = PyObject_GetAttrString(state->numpy, tl_py_functions[i].ufunc);

@@ -1,5 +1,6 @@
 #include "python/methods/create.h"
 
+#include "core/regions.h"
 #include "core/views.h"
 #include "python/base/copying.h"
 #include "python/exchange/convert.h"
@@ -49,8 +50,27 @@ static bool parse_options(tl_py_request *r, tl_py_state *state, const char *func
     return is_shared >= 0;
 }
 
+/* Fresh pages are zero already, but their faults cost several times more than clearing cached
+ * memory does. A tensor above this size still gets them, since it may be used only in part. */
+enum { MOST_CLEARED = 32 << 20 };
+
+tl_tensor *tl_py_new_zeros(tl_py_state *state, tl_dtype dtype, int ndim, const int64_t *shape) {
+    int64_t nbytes = tl_itemsize(dtype);
+    for (int axis = 0; axis < ndim; axis++)
+        if (__builtin_mul_overflow(nbytes, shape[axis], &nbytes)) nbytes = 0;
+    if (!tl_py_releases_gil(nbytes) || nbytes > MOST_CLEARED || tl_cache_nbytes() < nbytes)
+        return tl_py_new(state, dtype, ndim, shape, true);
+    tl_tensor *zero = tl_py_new(state, dtype, 0, NULL, true);
+    tl_tensor *result = zero ? tl_py_new(state, dtype, ndim, shape, false) : NULL;
+    if (result && !tl_py_assign(result, zero)) Py_CLEAR(result);
+    Py_XDECREF(zero);
+    return result;
+}
+
 static tl_tensor *allocate(const tl_py_request *r, bool zeroed) {
     if (r->out) return tl_py_resize(r->out, &r->shape) ? (tl_tensor *)Py_NewRef(r->out) : NULL;
+    if (zeroed && !r->is_shared)
+        return tl_py_new_zeros(r->state, r->dtype, r->shape.ndim, r->shape.extents);
     return (r->is_shared ? tl_py_new_shared : tl_py_new)(r->state, r->dtype, r->shape.ndim,
                                                          r->shape.extents, zeroed);
 }

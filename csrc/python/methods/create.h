@@ -21,4 +21,7 @@ bool tl_py_request_init(tl_py_request *request, tl_py_state *state, const char *
 /* Uses up `values`, a new tensor or NULL. Returns it, or else out, resized and filled with it. */
 tl_tensor *tl_py_request_finish(tl_py_request *request, tl_tensor *values);
 
+/* A new tensor of zero bytes. */
+tl_tensor *tl_py_new_zeros(tl_py_state *state, tl_dtype dtype, int ndim, const int64_t *shape);
+
 #endif

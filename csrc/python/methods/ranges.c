@@ -153,7 +153,7 @@ static tl_tensor *eye(PyObject *module, TL_PY_ARGS) {
         !tl_py_request_init(&r, PyModule_GetState(module), "eye", values + 3))
         return NULL;
     tl_tensor *result =
-        tl_py_new(r.state, r.dtype == TL_NO_DTYPE ? TL_FLOAT64 : r.dtype, 2, shape, true);
+        tl_py_new_zeros(r.state, r.dtype == TL_NO_DTYPE ? TL_FLOAT64 : r.dtype, 2, shape);
     if (!result) return NULL;
     tl_layout layout;
     tl_py_layout(result, &layout);
