@@ -29,7 +29,7 @@ SUCCEEDING = [
     "tl.from_numpy(a).numpy(), tl.asarray(swapped), tl.asarray(data), tl.frombuffer(data)",
     "tl.arange(4), tl.arange(2, dtype='f2', out=t[0, :2].half()), tl.eye(2), tl.ones_like(a)",
     "tl.split(a, values), t.chunk(2), tl.moveaxis(t, 0, 1), tl.tensor([[1], [0.5]]), t.dot(a.T)",
-    "np.add(t, t, out=t), np.modf(t), a + t, np.concatenate([t, t]), tl.diff(t.bfloat16())",
+    "np.fmin(t, t, out=t), np.modf(t), a + t, np.concatenate([t, t]), tl.diff(t.bfloat16())",
     "memoryview(t.clone()), np.asarray(t), t.__array__('f4'), t.tobytes(), t.tolist()",
     "tl.from_dlpack(a.__dlpack__()), np.from_dlpack(t), t.__dlpack__(copy=True)",
     "pickle.loads(pickle.dumps(t, 5)).resize_(99), pickle.dumps(t.T, 4), copy.copy(t)",
