@@ -7,17 +7,12 @@
 #include "core/layout.h"
 #include "core/lock.h"
 #include "core/platform.h"
-#include "core/pool.h"
 #include "core/regions.h"
 #include "core/slabs.h"
 #include "kernels/kernels.h"
 
 /* Below this malloc is quickest. Larger blocks would fault page by page, so they get huge pages. */
 enum { SMALL_BLOCK = 8 << 10 };
-
-/* Zeroing a cached region takes a fraction of the time of a new one's page faults. Larger zeros are
- * always new, so that the pages which are never touched cost nothing. */
-enum { MOST_ZEROED = 32 << 20 };
 
 static _Atomic int64_t allocated, peak;
 static tl_tracer tracer;
@@ -93,7 +88,7 @@ static void allocate_in_slab(tl_block *block) {
 }
 
 static void allocate_region(tl_block *block, bool zeroed) {
-    tl_region *region = tl_region_acquire(block->nbytes, zeroed && block->nbytes > MOST_ZEROED);
+    tl_region *region = tl_region_acquire(block->nbytes, zeroed);
     if (!region) return;
     block->kind = TL_BLOCK_REGION;
     block->origin = region;
@@ -114,27 +109,10 @@ static void allocate(tl_block *block, bool zeroed) {
         allocate_region(block, zeroed);
 }
 
-static tl_status zero_part(void *context, int64_t task, int thread, tl_error *error) {
-    (void)thread, (void)error;
-    const tl_block *block = context;
-    const int64_t start = task * TL_TASK_BYTES;
-    memset(block->data + start, 0, (size_t)tl_min(block->nbytes - start, TL_TASK_BYTES));
-    return TL_OK;
-}
-
-static void zero(tl_block *block) {
-    const int64_t tasks = tl_ceil_div(block->nbytes, TL_TASK_BYTES);
-    tl_error unused;
-    if (tasks < 2 ||
-        tl_pool_run(&(tl_job){zero_part, block, tasks, tl_threads_for(tasks), NULL}, &unused))
-        memset(block->data, 0, (size_t)block->nbytes);
-}
-
 static void hand_out(tl_block *block, bool zeroed) {
     const int64_t nbytes = block->nbytes;
     tl_unpoison(block->data, nbytes);
-    const bool is_fresh = block->kind == TL_BLOCK_REGION && ((tl_region *)block->origin)->fresh;
-    if (zeroed && !is_fresh) zero(block);
+    if (zeroed && block->kind != TL_BLOCK_REGION) memset(block->data, 0, (size_t)nbytes);
     count(nbytes);
 }
 
