@@ -21,7 +21,7 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 PYTEST := $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4
 
 .PHONY: demo test test-all test-arm test-installs test-s3 lint format sanitize fuzz clean
-.PHONY: bench sweep stress stress-asan stress-tsan stress-plain package-asan package-tsan
+.PHONY: bench bench-docs sweep stress stress-asan stress-tsan stress-plain package-asan package-tsan
 .PHONY: test-musl check-macos lint-python lint-c lint-workflows c-programs
 .PHONY: test-free-threaded stress-free-threaded package-free-asan package-free-tsan
 .DELETE_ON_ERROR:
@@ -63,13 +63,16 @@ test-installs: .venv/built .venv/has-packaging
 test-s3: .venv/built .venv/has-peers
 	$(BIN)/pytest -q tests/object_store
 
-# ROWS picks some of the work, and CHART names an SVG file to draw it in.
+# ROWS picks some of the work. Both record their results, which bench-docs writes into docs/.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 bench: .venv/built .venv/has-bench $(if $(filter threads,$(or $(ROWS),threads)),$(FREE)/built)
-	FREE_VENV_PYTHON=$(FREE)/bin/python $(BENCH) benchmarks/run.py $(ROWS) $(if $(CHART),--chart $(CHART))
+	FREE_VENV_PYTHON=$(FREE)/bin/python $(BENCH) benchmarks/run.py $(ROWS)
 
 sweep: .venv/built .venv/has-peers
 	$(BENCH) benchmarks/sweep.py $(ROWS)
+
+bench-docs: .venv/has-peers
+	$(BIN)/python benchmarks/publish.py
 
 lint: lint-python lint-c
 

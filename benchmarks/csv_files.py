@@ -1,68 +1,68 @@
-"""Reading CSV files into one float64 matrix, with a warm page cache."""
+"""Reading CSV files into one float64 matrix, once in a fresh process."""
 
-from collections.abc import Callable
+import io
+import os
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import limits
 import numpy as np
-import pandas
-import polars
-import pyarrow.csv
-from harness import OURS, Size, Speed, race_reads, run_script
+from limits import limit
+from operands import IMPORTS, NUMPY
+from race import OURS, Contestant, race
+from results import Point, timed
 
-import tensorlib as tl
+LOADTXT = "`np.loadtxt`"
 
-MIB = 1 << 20
-
+# The server's imports, the process's own, and the call. polars and pyarrow start threads on import.
 # Each peer is told that there is no header, and is timed only to its own table: turning that into
 # one matrix would cost it more.
-READERS: dict[str, Callable[[Path], object]] = {
-    OURS: tl.read_csv,
-    "np.loadtxt": partial(np.loadtxt, delimiter=","),
-    "polars": partial(polars.read_csv, has_header=False),
-    "pyarrow": partial(
-        pyarrow.csv.read_csv, read_options=pyarrow.csv.ReadOptions(autogenerate_column_names=True)
+READERS = {
+    OURS: (IMPORTS[OURS], "from tensorlib import read_csv", "read_csv(path)"),
+    LOADTXT: (IMPORTS[NUMPY], "", "np.loadtxt(path, delimiter=',')"),
+    "polars": (IMPORTS[NUMPY], "import polars", "polars.read_csv(path, has_header=False)"),
+    "pyarrow": (
+        IMPORTS[NUMPY],
+        "from pyarrow import csv; options = csv.ReadOptions(autogenerate_column_names=True)",
+        "csv.read_csv(path, options)",
     ),
-    "pandas": partial(pandas.read_csv, header=None),
+    "pandas": ("import pandas", "", "pandas.read_csv(path, header=None)"),
 }
 
-EXTRA_MEMORY = """
-import sys
-import numpy as np, tensorlib as tl
 
-read = tl.read_csv if sys.argv[1] == "tensorlib" else lambda path: np.loadtxt(path, delimiter=",")
-before = resident("VmRSS:")
-table = read(sys.argv[2])
-print(resident("VmHWM:") - before - table.nbytes)
-"""
-
-
-def _write(path: Path, shape: tuple[int, int], style: str) -> Path:
-    np.savetxt(path, np.random.default_rng(0).standard_normal(shape), style, ",")
-    return path
+def _write(folder: Path, shape: tuple[int, int], style: str, repeats: int) -> str:
+    text = io.BytesIO()
+    block = np.random.default_rng(0).standard_normal((shape[0] // repeats, shape[1]))
+    np.savetxt(text, block, style, ",")
+    (folder / "a.csv").write_bytes(repeats * text.getvalue())
+    os.sync()
+    return str(folder / "a.csv")
 
 
-def _read(folder: Path, shape: tuple[int, int], style: str, floor: float) -> Speed:
-    path = _write(folder / "a.csv", shape, style)
-    assert np.array_equal(tl.read_csv(path), np.loadtxt(path, delimiter=","))
-    calls = {name: partial(read, path) for name, read in READERS.items()}
-    seconds = race_reads(calls | limits.read(path), 7, folder)
-    work = f"{shape[0]:,} x {shape[1]:,} floats as {style}, {path.stat().st_size / 1e6:.0f} MB"
-    return Speed(work, seconds, [name for name in READERS if name != OURS], floor)
+def _reader(name: str, path: str, check: bool) -> Contestant:
+    imports, setup, call = READERS[name]
+    setup += f"\nfrom libraries import warm\npath = {path!r}\nwarm(path)"
+    return Contestant(imports, f"table = {call}", setup, result=f"checksum({call})" * check)
 
 
-def memory(folder: Path) -> Size:
-    path = _write(folder / "a.csv", (52_700, 10), "%.6f")
-    path.write_bytes(100 * path.read_bytes())
-    amounts = {name: run_script(EXTRA_MEMORY, name, path)[0] / MIB for name in (OURS, "np.loadtxt")}
-    work = f"memory beyond the result to read a CSV file of {path.stat().st_size / 1e6:.0f} MB"
-    return Size(work, amounts, "MiB", 64)
+def _read(folder: Path, shape: tuple[int, int], style: str, floor: float) -> Iterator[Point]:
+    path = _write(folder, shape, style, 10)
+    found = {name: _reader(name, path, check=name in (OURS, LOADTXT)) for name in READERS}
+    work = f"{shape[0]:,} x {shape[1]:,} floats as `{style}`, {os.path.getsize(path) / 1e6:.0f} MB"
+    yield timed(work, found | limit(limits.read, path), floor, rounds=5, fresh=True)
+
+
+def memory(folder: Path) -> Iterator[Point]:
+    path = _write(folder, (5_270_000, 10), "%.6f", 100)
+    turns = race({name: _reader(name, path, False) for name in (OURS, LOADTXT)}, 1, fresh=True)
+    amounts = {name: t.peak - 5_270_000 * 10 * 8 / 2**20 for name, t in turns.items()}
+    work = f"Peak beyond the tensor, for a CSV file of {os.path.getsize(path) / 1e6:.0f} MB"
+    yield Point(work, amounts, "MiB", ceiling=64)
 
 
 ROWS = {
     "csv-wide": partial(_read, shape=(200, 15_000), style="%.6f", floor=3),
     "csv-tall": partial(_read, shape=(300_000, 10), style="%.6f", floor=1.1),
     "csv-digits": partial(_read, shape=(150_000, 10), style="%.17g", floor=0),
-    "csv-memory": memory,
 }

@@ -1,158 +1,118 @@
 """torch.distributed.checkpoint (DCP) on two ranks, and merging its folder into one file."""
 
 import os
-import shutil
-import statistics
-import subprocess
-import sys
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator
+from multiprocessing import Pipe
 from pathlib import Path
+from typing import Any
 
-from harness import OURS, Size, Speed, Speeds, run_script, warm
+from operands import IMPORTS
+from race import OURS, Contestant, evaluate, race
+from results import Point, speed, timed
 
-PEER = "PyTorch"
-RANKS = 2
-TURNS = 5
-
-# It answers each line, such as "save FOLDER", with the seconds that all ranks took.
-RANK = """
-import os, sys, time, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
-from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-
-library, store, rank, ranks = *sys.argv[1:3], *map(int, sys.argv[3:])
-if library == "tensorlib":
-    from tensorlib.torch import StorageReader as Reader, StorageWriter as Writer
-else:
-    Reader, Writer = dcp.FileSystemReader, dcp.FileSystemWriter
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-dist.init_process_group("gloo", store=dist.FileStore(store, ranks), rank=rank, world_size=ranks)
-mesh = init_device_mesh("cpu", (ranks,))
-
-block = [(768,)] * 6 + [(768, 2304), (2304,), (768, 768), (768, 3072), (3072,), (3072, 768)]
-shapes = [(50257, 768), (1024, 768), *block * 12, (768,), (768,)]
-sharded = lambda shape: distribute_tensor(torch.rand(shape), mesh, [Shard(0)], src_data_rank=None)
-state = {"model": {f"p{n}": sharded(shape) for n, shape in enumerate(shapes)}, "step": 1}
-state["optimizer"] = {
-    f"p{n}": {"step": torch.tensor(1.0), "exp_avg": sharded(shape), "exp_avg_sq": sharded(shape)}
-    for n, shape in enumerate(shapes)
+PEER = "DCP's own"
+DCP = """
+import torch.distributed.checkpoint as dcp, torch.distributed.tensor
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+"""
+PLUG_INS = {
+    OURS: "from tensorlib.torch import StorageReader as Reader, StorageWriter as Writer",
+    PEER: "Reader, Writer = dcp.FileSystemReader, dcp.FileSystemWriter",
 }
-print(0, flush=True)
-for line in sys.stdin:
-    job, folder = line.rstrip().split(" ", 1)
-    dist.barrier()
-    start = time.perf_counter()
-    if job == "save":
-        dcp.save(state, storage_writer=Writer(folder))
-    else:
-        dcp.load(state, storage_reader=Reader(folder))
-    dist.barrier()
-    print(time.perf_counter() - start, flush=True)
-dist.destroy_process_group()
-"""
-
-MERGING = """
-import sys, time, warnings
-warnings.simplefilter("ignore")
-{imports}
-folder, file = sys.argv[1:]
-before, start = resident("VmHWM:"), time.perf_counter()
-{work}
-print(time.perf_counter() - start, resident("VmHWM:") - before)
-"""
-MERGES = {
-    OURS: MERGING.format(
-        imports="from tensorlib.cli import main", work="assert not main(['convert', folder, file])"
-    ),
-    PEER: MERGING.format(
-        imports="from torch.distributed.checkpoint.format_utils import dcp_to_torch_save",
-        work="dcp_to_torch_save(folder, file)",
-    ),
+CALLS = {
+    "save": "dcp.save(state, storage_writer=Writer(path))",
+    "load": "dcp.load(state, storage_reader=Reader(path))",
 }
 
-Ranks = list[subprocess.Popen[str]]
+
+def _sharded_state() -> dict[str, Any]:
+    """GPT-2 and AdamW's state, sharded by rows."""
+    import torch
+    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+    mesh = init_device_mesh("cpu", (2,))
+
+    def sharded(shape: tuple[int, ...]) -> Any:
+        return distribute_tensor(torch.ones(shape), mesh, [Shard(0)], src_data_rank=None)
+
+    block = [(768,)] * 6 + [(768, 2304), (2304,), (768, 768), (768, 3072), (3072,), (3072, 768)]
+    shapes = [(50257, 768), (1024, 768), *block * 12, (768,), (768,)]
+    state = {"model": {}, "optimizer": {}, "step": 1}
+    for n, shape in enumerate(shapes):
+        state["model"][f"p{n}"] = sharded(shape)
+        moments = {"exp_avg": sharded(shape), "exp_avg_sq": sharded(shape)}
+        state["optimizer"][f"p{n}"] = {"step": torch.tensor(1.0), **moments}
+    return state
 
 
-@contextmanager
-def ranks_of(library: str, folder: Path) -> Iterator[Ranks]:
-    """They hold GPT-2 and AdamW's state, sharded by rows, and wait for jobs."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command = [sys.executable, "-W", "ignore", "-c", RANK, library, folder / f"{library}.store"]
-    with ExitStack() as stack:
-        ranks = [
-            stack.enter_context(subprocess.Popen([*command, str(rank), str(RANKS)], **pipes))
-            for rank in range(RANKS)
-        ]
-        try:
-            answer(ranks)
-            yield ranks
-        finally:
-            for rank in ranks:
-                rank.stdin.close()
+def on_two_ranks(job: Callable[[dict[str, Any]], object], folder: str) -> Callable[[], None]:
+    """Forks the second rank. Returns a function that has both do the job."""
+    import torch.distributed as dist
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    store, (orders, to_second) = f"{tempfile.mkdtemp(dir=folder)}/store", Pipe(duplex=False)
+    rank = int(os.fork() == 0)
+    dist.init_process_group("gloo", store=dist.FileStore(store, 2), rank=rank, world_size=2)
+    state = _sharded_state()
+    dist.barrier()
+    while rank:
+        orders.recv()
+        job(state)
+        dist.barrier()
+
+    def run() -> None:
+        to_second.send(None)
+        job(state)
+        dist.barrier()
+
+    return run
 
 
-def answer(ranks: Ranks) -> float:
-    return max(float(rank.stdout.readline()) for rank in ranks)
+def _ranks(name: str, job: str, folder: Path, path: Path) -> Contestant:
+    setup = f"""
+import shutil
+from distributed import on_two_ranks
+from libraries import warm
+{PLUG_INS[name]}
+path = {str(path)!r}
+run = on_two_ranks(lambda state: {CALLS[job]}, {str(folder)!r})
+"""
+    # Without the sync, the last removal would be written out during the timing.
+    prepare = "shutil.rmtree(path, True); os.sync()" if job == "save" else "warm(path)"
+    return Contestant(DCP, "run()", setup, prepare)
 
 
-def ask(ranks: Ranks, job: str, folder: Path) -> float:
-    for rank in ranks:
-        print(job, folder, file=rank.stdin, flush=True)
-    return answer(ranks)
+def save_and_load(folder: Path) -> Iterator[Point]:
+    paths = {OURS: folder / "ours", PEER: folder / "theirs"}
+    for job, work, floor in [
+        ("save", "Save GPT-2 with AdamW's state on two ranks. Both writers sync", 1.5),
+        ("load", "Load it", 2),
+    ]:
+        found = {name: _ranks(name, job, folder, path) for name, path in paths.items()}
+        yield timed(work, found, floor, rounds=5)
 
 
-def medians(samples: dict[str, list[float]]) -> dict[str, float]:
-    return {name: statistics.median(values) for name, values in samples.items()}
-
-
-def save_and_load(folder: Path) -> Speeds:
-    saves, loads = defaultdict(list), defaultdict(list)
-    with ranks_of(OURS, folder) as ours, ranks_of(PEER, folder) as theirs:
-        for turn in range(TURNS):
-            for name, ranks in [(OURS, ours), (PEER, theirs)][:: -1 if turn % 2 else 1]:
-                os.sync()  # or the last removal would be written out during the timing
-                saves[name].append(ask(ranks, "save", folder / "run"))
-                warm(folder / "run")
-                loads[name].append(ask(ranks, "load", folder / "run"))
-                shutil.rmtree(folder / "run")
-    parts = [Speed("save", medians(saves), [PEER], 1.5), Speed("load", medians(loads), [PEER], 2)]
-    return Speeds("GPT-2 with AdamW's state, 1.5 GB, on two ranks. Both writers sync", parts)
-
-
-@dataclass
-class SpeedWithin(Speed):
-    """A speed that counts only within a limit on memory."""
-
-    memory: Size
-
-    @property
-    def passed(self) -> bool:
-        return super().passed and self.memory.passed
-
-    def summary(self) -> str:
-        return f"{super().summary()}, in {self.memory.summary()}"
-
-    def details(self) -> str:
-        return f"{super().details()}\n{self.memory.work}: {self.memory.details()}"
-
-
-def merge(folder: Path) -> Speed:
-    with ranks_of(PEER, folder) as ranks:
-        ask(ranks, "save", folder / "run")
-    seconds, peaks = defaultdict(list), defaultdict(list)
-    for turn in range(TURNS):
-        for name in sorted(MERGES, reverse=turn % 2 == 1):
-            os.sync()
-            warm(folder / "run")
-            taken, peak = run_script(MERGES[name], folder / "run", folder / "merged.pt")
-            (folder / "merged.pt").unlink()
-            seconds[name].append(taken)
-            peaks[name].append(peak / 2**20)
-    memory = Size("peak beyond the imports", {n: max(p) for n, p in peaks.items()}, "MiB", 128)
-    work = "that state, as DCP's own writer saved it, to one .pt file in a fresh process"
-    return SpeedWithin(work, medians(seconds), [PEER], 2, memory)
+def merge(folder: Path) -> Iterator[Point]:
+    source, target = folder / "run", folder / "merged"
+    evaluate(_ranks(PEER, "save", folder, source))
+    target.mkdir()
+    setup = f"""
+from libraries import clear, warm
+source, target = {str(source)!r}, {str(target / "a.pt")!r}
+clear(os.path.dirname(target))
+os.sync()
+warm(source)
+"""
+    ours = "assert not main(['convert', source, target])"
+    found = {
+        OURS: Contestant(IMPORTS[OURS], ours, setup + "from tensorlib.cli import main"),
+        "`dcp_to_torch_save`": Contestant(DCP, "dcp_to_torch_save(source, target)", setup),
+    }
+    turns = race(found, rounds=3, fresh=True)
+    yield speed("That state, as DCP's own writer saved it, to one `.pt` file", turns, 2)
+    peaks = {name: each.peak for name, each in turns.items()}
+    yield Point("Peak beyond the imports", peaks, "MiB", ceiling=128)
 
 
 ROWS = {"dcp": save_and_load, "dcp-merge": merge}

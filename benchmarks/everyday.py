@@ -3,18 +3,19 @@
 ``python benchmarks/everyday.py tile roll`` runs those whose name or kind contains one of the words.
 """
 
-import argparse
-import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import operands
+import results
 from operands import NUMPY, PYTORCH
-from race import OURS, Contestant, ContestantError, duration, race
+from race import OURS, Contestant
+from results import Point, geometric_mean, timed
 
 SIDES = [256, 1024, 2048]
-ROUNDS = 7
 
 # Operands for a side of n. Each statement gets those that it names.
 INPUTS = {
@@ -157,10 +158,13 @@ def _after_pytorch(contestant: Contestant) -> Contestant:
     )
 
 
-def points(words: list[str], sides: list[int]) -> Iterator[tuple[str, str, dict[str, Contestant]]]:
+def everyday(
+    folder: Path, words: Sequence[str] = (), sides: Sequence[int] = SIDES
+) -> Iterator[Point]:
+    points = []
     for name, kind, ours, numpy, pytorch in OPERATIONS:
-        title = f"{kind}: {name}"
-        if words and not any(word.lower() in title.lower() for word in words):
+        work = f"{kind}: {name}"
+        if words and not any(word.lower() in work.lower() for word in words):
             continue
         statements = {OURS: ours, NUMPY: numpy, PYTORCH: pytorch}
         statements = {who: ours if s is SAME else s for who, s in statements.items() if s}
@@ -169,34 +173,23 @@ def points(words: list[str], sides: list[int]) -> Iterator[tuple[str, str, dict[
             found = operands.contestants(statements, INPUTS, result, SETUP.format(side=side))
             if kind == "after PyTorch":
                 found = {who: _after_pytorch(contestant) for who, contestant in found.items()}
-            yield title, "tiny" if kind == "tiny" else f"{side}²", found
+            size = "tiny" if kind == "tiny" else f"{side}²"
+            points.append(replace(timed(work, found, floor=0.6), size=size))
+            yield points[-1]
+    if not points:
+        raise ValueError(f"no operation's name or kind contains any of {words}")
+    yield geometric_mean(f"All {len(points)} points", points, floor=1.5)
+    slow = 100 * sum((point.ratio or 0) < 0.9 for point in points) / len(points)
+    yield Point("Points below 0.9", {OURS: slow}, "%", ceiling=5)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*")
-    parser.add_argument("--sides", nargs="+", type=int, default=SIDES)
-    parser.add_argument("--rounds", type=int, default=ROUNDS)
-    arguments = parser.parse_args()
-    ratios, failed = [], False
-    for title, size, contestants in points(arguments.words, arguments.sides):
-        try:
-            turns = race(contestants, arguments.rounds)
-        except ContestantError as error:
-            failed = True
-            print(f"{title:<36}{size:>6}  FAILED {error}", flush=True)
-            continue
-        ratios.append(min(t.seconds for n, t in turns.items() if n != OURS) / turns[OURS].seconds)
-        times = ", ".join(f"{name} {duration(t.seconds)}" for name, t in turns.items())
-        mark = " " if ratios[-1] >= 0.9 else "!"
-        print(f"{title:<36}{size:>6}{ratios[-1]:7.2f}{mark} {times}", flush=True)
-    if not ratios:
-        sys.exit("no operation was timed")
-    share = statistics.mean(ratio >= 0.9 for ratio in ratios)
-    mean = statistics.geometric_mean(ratios)
-    print(f"{share:.0%} at 0.9 or more, least {min(ratios):.2f}, geometric mean {mean:.2f}")
-    return int(failed or share < 0.95 or min(ratios) < 0.6 or mean < 1.5)
-
+ROWS = {"everyday": everyday}
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = results.argument_parser(__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--sides", nargs="+", type=int, default=SIDES)
+    arguments = parser.parse_args()
+    row = partial(everyday, words=arguments.words, sides=arguments.sides)
+    whole = not arguments.words and arguments.sides == SIDES
+    sys.exit(results.run({"everyday": row}, arguments, whole))

@@ -1,117 +1,117 @@
-"""Saving and loading whole files, with a warm page cache."""
+"""Saving and loading whole files."""
 
-import statistics
-from functools import partial
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import limits
 import numpy as np
-from harness import OURS, Call, Speed, clear, race, race_reads, run_script
-from libraries import FOR_MANY, FOR_ONE, LIBRARIES, Arrays, many_tensors, one_tensor
+from libraries import (
+    FOR_MANY,
+    FOR_ONE,
+    GPT2,
+    LIBRARIES,
+    MANY,
+    MANY_BYTES,
+    MAPPED,
+    NPY,
+    NPZ,
+    ONE,
+    ONE_BYTES,
+    OTHER_LOADERS,
+    PREAD,
+    forget,
+    loaders,
+    savers,
+    stored,
+    using,
+)
+from limits import limit
+from operands import PYTORCH
+from race import OURS
+from results import Point, timed
 
-import tensorlib as tl
+ONE_WORK, MANY_WORK = "One 256 MB tensor", "15,000 float32 tensors of 2 x 300 x 20"
 
-REPLACING = """
-import os, sys, time, numpy as np, tensorlib as tl
 
-def with_numpy(a, path):
+def _save(work: str, names: list[str], data: str, nbytes: int, folder: Path, floor: float) -> Point:
+    plain = limit(limits.write, str(folder), nbytes, prepare=f"clear({str(folder)!r})")
+    return timed(work, savers(names, data, folder) | plain, floor)
+
+
+def save(folder: Path) -> Iterator[Point]:
+    yield _save(ONE_WORK, FOR_ONE, ONE, ONE_BYTES, folder, 0.95)
+
+
+def save_many(folder: Path) -> Iterator[Point]:
+    yield _save(MANY_WORK, FOR_MANY, MANY, MANY_BYTES, folder, 1.5)
+
+
+def replace_with_numpy(array: np.ndarray, path: str) -> None:
     with open(path + ".new", "wb") as file:
-        np.save(file, a)
+        np.save(file, array)
         file.flush()
         os.fsync(file.fileno())
     os.replace(path + ".new", path)
 
-save, path = tl.save if sys.argv[1] == "tensorlib" else with_numpy, sys.argv[2]
-a = np.random.default_rng(0).random(64 << 20, np.float32)
-save(a, path)
-os.sync()
-start = time.perf_counter()
-save(a, path)
-print(time.perf_counter() - start)
-os.remove(path)
-os.sync()
+
+def replace(folder: Path) -> Iterator[Point]:
+    found = {}
+    for name, library, function in [
+        (OURS, OURS, "save"),
+        ("`np.save`, `fsync` and `rename`", NPY, "replace_with_numpy"),
+    ]:
+        call = f"{function}(x, path)"
+        setup = f"from files import replace_with_numpy\nx = filled(1 << 26)\n{call}"
+        found[name] = using(library, folder / function, call, setup, prepare="os.sync()")
+    yield timed("Save 256 MB over an existing file, safely", found, 0.95, rounds=11)
+
+
+def load_once(work: str, names: list[str], data: str, floor: float, suffix: str = "") -> Point:
+    path = stored(data, suffix or ".tl")
+    plain = limit(limits.read, path, prepare=f"warm({path!r})")
+    return timed(work, loaders(names, data, suffix) | plain, floor, rounds=5, fresh=True)
+
+
+def load(folder: Path) -> Iterator[Point]:
+    yield load_once(ONE_WORK, [*FOR_ONE, *OTHER_LOADERS], ONE, 1.1)
+
+
+def load_many(folder: Path) -> Iterator[Point]:
+    yield load_once(MANY_WORK, [*FOR_MANY, *OTHER_LOADERS], MANY, 2.5)
+
+
+def load_cold(folder: Path) -> Iterator[Point]:
+    for work, data, numpy in [("256 MB", ONE, NPY), ("GPT-2", GPT2, NPZ)]:
+        found = loaders([OURS, numpy, PYTORCH, PREAD, MAPPED, "Run:ai"], data, before=forget)
+        yield timed(f"{work} that is not in the page cache", found, 1.0, rounds=5, fresh=True)
+
+
+SLICING = """
+for i in range(150):
+    path = f"{{folder}}/{{i}}{library.suffix}"
+    data = {{"a": x[:, :, 0, i, None], "b": x[:, :, 1, i]{to_int64}}}
+    {library.save}
+    {library.load}
 """
 
 
-def _race_saves(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> dict[str, float]:
-    calls: dict[str, Call] = {}
-    for name in names:
-        library = LIBRARIES[name]
-        calls[name] = partial(library.save, library.wrapped(arrays), folder / f"a{library.suffix}")
-    calls |= limits.write(folder, sum(array.nbytes for array in arrays.values()))
-    return race(calls, rounds, partial(clear, folder), slow_rest=True)
-
-
-def _race_loads(arrays: Arrays, names: list[str], folder: Path, rounds: int) -> dict[str, float]:
-    paths = {name: LIBRARIES[name].write(arrays, folder) for name in names}
-    for name, loaded in tl.load(paths[OURS]).items():
-        assert np.array_equal(loaded, arrays[name])
-    calls = {name: partial(LIBRARIES[name].load, paths[name]) for name in names}
-    return race_reads(calls | limits.read(paths[OURS]), rounds, folder)
-
-
-def save(folder: Path) -> Speed:
-    seconds = _race_saves(one_tensor(), FOR_ONE, folder, 30)
-    return Speed("one 256 MB tensor", seconds, ["NumPy .npy"], 0.95)
-
-
-def replace(folder: Path) -> Speed:
-    """A disk's speed varies too much for a best round to mean anything, so these are medians."""
-    peer = "NumPy, fsync and rename"
-    times: dict[str, list[float]] = {OURS: [], peer: []}
-    for turn in range(11):
-        for name in sorted(times, reverse=turn % 2 == 1):
-            times[name] += run_script(REPLACING, name, folder / "a")
-    seconds = {name: statistics.median(rounds) for name, rounds in times.items()}
-    return Speed("save 256 MB over an existing file, safely", seconds, [peer], 0.95)
-
-
-def load(folder: Path) -> Speed:
-    seconds = _race_loads(one_tensor(), FOR_ONE, folder, 9)
-    return Speed("one 256 MB tensor", seconds, ["NumPy .npy"], 1.1)
-
-
-def save_many(folder: Path) -> Speed:
-    seconds = _race_saves(many_tensors(), FOR_MANY, folder, 9)
-    return Speed("15,000 float32 tensors of 2 x 300 x 20", seconds, ["safetensors"], 1.5)
-
-
-def load_many(folder: Path) -> Speed:
-    seconds = _race_loads(many_tensors(), FOR_MANY, folder, 15)
-    return Speed("15,000 float32 tensors of 2 x 300 x 20", seconds, ["safetensors"], 2.5)
-
-
-def slices(folder: Path) -> Speed:
-    data = np.random.default_rng(0).random((250, 100, 2, 150), np.float32) * 100
-
-    def as_tensors(name: str) -> None:
-        library = LIBRARIES[name]
-        s = library.wrap(data)
-        for i in range(150):
-            path = folder / f"{i}{library.suffix}"
-            library.save((s[:, :, 0, i].unsqueeze(2), s[:, :, 1, i].long()), path)
-            library.load(path)
-
-    def as_npz() -> None:
-        for i in range(150):
-            path = folder / f"{i}.npz"
-            np.savez(path, data[:, :, 0, i, None], data[:, :, 1, i].astype(np.int64))
-            LIBRARIES["NumPy .npz"].load(path)
-
-    prepare = partial(clear, folder)
-    calls = {OURS: partial(as_tensors, OURS), "NumPy .npz": as_npz}
-    plain = limits.write(folder, data[:, :, 0, 0].size * (4 + 8), files=150, read_back=True)
-    seconds = race(calls | plain, 9, prepare)
-    seconds |= race({"PyTorch": partial(as_tensors, "PyTorch")}, 1, prepare)  # it writes 4.5 GB
-    work = "save and load 150 pairs of slices of a 30 MB tensor, a file each"
-    return Speed(work, seconds, ["NumPy .npz"], 2.5)
+def slices(folder: Path) -> Iterator[Point]:
+    setup = "folder, x = path, wrap(filled((250, 100, 2, 150)) * 100)"
+    prepare, found = f"clear({str(folder)!r})", {}
+    for name, to_int64 in [(OURS, ".long()"), (NPZ, ".astype(np.int64)"), (PYTORCH, ".long()")]:
+        statement = SLICING.format(library=LIBRARIES[name], to_int64=to_int64)
+        found[name] = using(name, folder, statement, setup, prepare=prepare)
+    found |= limit(limits.write, str(folder), 250 * 100 * (4 + 8), 150, True, prepare=prepare)
+    yield timed("Save and load 150 pairs of slices of a 30 MB tensor, a file each", found, 2.5)
 
 
 ROWS = {
     "save": save,
+    "save-many": save_many,
     "replace": replace,
     "load": load,
-    "save-many": save_many,
     "load-many": load_many,
+    "load-cold": load_cold,
     "slices": slices,
 }

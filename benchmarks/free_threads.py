@@ -1,19 +1,13 @@
 """Small calls on two threads, on the free-threaded Python that ``make bench`` sets up."""
 
-import json
 import os
-import subprocess
 import sys
-import threading
-import timeit
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
-from harness import OURS, Speed, Speeds, race
+from race import OURS, Contestant
+from results import Point, geometric_mean, timed
 
-import tensorlib as tl
-
-ALONE = "the same calls on one thread"
 STATEMENTS = [
     "t.reshape(6, 4)",
     "t[1:3, ::2]",
@@ -25,37 +19,32 @@ STATEMENTS = [
     "t.numpy()",
     "t.resize_(6, 4).resize_(4, 6)",
 ]
-CALLS = 2_000_000  # a system may take 30 ms to move a new thread to an idle core
+# So many calls, because a system may take 30 ms to move a new thread to an idle core.
+SETUP = """
+if getattr(sys, "_is_gil_enabled", lambda: True)():
+    raise RuntimeError("this needs free-threaded Python: make bench ROWS=threads FREE_PYTHON=...")
+
+def call(number):
+    timeit.Timer({statement!r}, "t = tl.ones(4, 6)", globals={{"tl": tl}}).timeit(number)
+
+def on_threads(count):
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(call, [2_000_000 // count] * count))
+"""
+IMPORTS = "import sys, timeit, tensorlib as tl\nfrom concurrent.futures import ThreadPoolExecutor"
 
 
-def _call(statement: str, number: int) -> None:
-    timeit.Timer(statement, "t = tl.ones(4, 6)", globals={"tl": tl}).timeit(number)
-
-
-def _on_threads(statement: str, count: int) -> None:
-    work = partial(_call, statement, CALLS // count)
-    threads = [threading.Thread(target=work) for _ in range(count)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-
-
-def _measure(statement: str) -> dict[str, float]:
-    calls = {OURS: partial(_on_threads, statement, 2), ALONE: partial(_on_threads, statement, 1)}
-    return {name: seconds / CALLS for name, seconds in race(calls, rounds=5).items()}
-
-
-def threads(folder: Path) -> Speeds:
-    python = os.environ.get("FREE_VENV_PYTHON", sys.executable)
-    results = json.loads(subprocess.check_output([python, __file__]))
-    parts = [Speed(statement, seconds, [ALONE], 0) for statement, seconds in results.items()]
-    return Speeds("two threads, each with a 4 x 6 tensor, on free-threaded Python", parts, 1.6)
+def threads(folder: Path) -> Iterator[Point]:
+    python, points = os.environ.get("FREE_VENV_PYTHON", sys.executable), []
+    for statement in STATEMENTS:
+        setup = SETUP.format(statement=statement)
+        found = {
+            name: Contestant(IMPORTS, f"on_threads({count})", setup, python=python)
+            for name, count in [(OURS, 2), ("one thread", 1)]
+        }
+        points.append(timed(f"2M times `{statement}`", found, 0, rounds=3))
+        yield points[-1]
+    yield geometric_mean("Those 9 on two threads, each with a 4 x 6 tensor", points, 1.6)
 
 
 ROWS = {"threads": threads}
-
-if __name__ == "__main__":
-    if getattr(sys, "_is_gil_enabled", lambda: True)():
-        sys.exit("this row needs free-threaded Python: make bench ROWS=threads FREE_PYTHON=...")
-    print(json.dumps({statement: _measure(statement) for statement in STATEMENTS}))

@@ -8,10 +8,11 @@ import mmap
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-from harness import LIMIT, Call
+from race import LIMIT, Contestant
+
+Call = Callable[[], object]
 
 THREADS = len(os.sched_getaffinity(0))
 _workers = ThreadPoolExecutor(THREADS)
@@ -37,56 +38,67 @@ def _shared_out(work: Callable[[int, int], object], total: int) -> Call:
     return run
 
 
-def memcpy(traffic: int) -> dict[str, Call]:
+def memcpy(traffic: int) -> Call:
     """For work that reads and writes ``traffic`` bytes in all."""
     source, target = _resident(traffic // 2), _resident(traffic // 2)
 
     def copy(start: int, size: int) -> None:
         ctypes.memmove(target.ctypes.data + start, source.ctypes.data + start, size)
 
-    return {f"{LIMIT}memcpy": _shared_out(copy, len(source))}
+    return _shared_out(copy, len(source))
 
 
-def scan(nbytes: int) -> dict[str, Call]:
+def scan(nbytes: int) -> Call:
     """For work that only reads memory."""
     source = _resident(nbytes)
 
     def search(start: int, size: int) -> None:
         _libc.memchr(source.ctypes.data + start, 0, size)
 
-    return {f"{LIMIT}memchr": _shared_out(search, nbytes)}
+    return _shared_out(search, nbytes)
 
 
-def write(folder: Path, nbytes: int, files: int = 1, read_back: bool = False) -> dict[str, Call]:
+def write(folder: str, nbytes: int, files: int = 1, read_back: bool = False) -> Call:
     """New files of ``nbytes`` each. ext4 admits one writer, and is quicker with room reserved."""
     source = _resident(nbytes)
 
     def run() -> None:
         for number in range(files):
-            with open(folder / f"plain{number}", "w+b", buffering=0) as file:
+            with open(f"{folder}/plain{number}", "w+b", buffering=0) as file:
                 os.posix_fallocate(file.fileno(), 0, nbytes)
                 file.write(source)
                 if read_back:
                     os.preadv(file.fileno(), [source], 0)
 
-    return {f"{LIMIT}write" + " and read" * read_back: run}
+    return run
 
 
-def read(path: Path) -> dict[str, Call]:
-    target = _resident(path.stat().st_size)
+def read(path: str) -> Call:
+    target = _resident(os.path.getsize(path))
 
     def fill(start: int, size: int) -> None:
-        with path.open("rb", buffering=0) as file:
+        with open(path, "rb", buffering=0) as file:
             os.preadv(file.fileno(), [target[start : start + size]], start)
 
-    return {f"{LIMIT}read": _shared_out(fill, len(target))}
+    return _shared_out(fill, len(target))
 
 
-def mapping(path: Path) -> dict[str, Call]:
+def mapping(path: str) -> Call:
     """Maps a file and reads a byte of each page."""
 
     def run() -> None:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as pages:
+        with (
+            open(path, "rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as pages,
+        ):
             np.frombuffer(pages, np.uint8)[:: mmap.PAGESIZE].max()
 
-    return {f"{LIMIT}mmap": run}
+    return run
+
+
+def limit(
+    make: Callable[..., Call], *arguments: object, prepare: str = ""
+) -> dict[str, Contestant]:
+    """The contestant for one of the functions above."""
+    setup = f"from libraries import clear, warm\ncall = limits.{make.__name__}(*{arguments})"
+    return {LIMIT + make.__name__: Contestant("import limits", "call()", setup, prepare)}

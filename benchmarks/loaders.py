@@ -1,108 +1,114 @@
 """Whole epochs of batches, from memory and from a cold file, and the wait for the first batch."""
 
-import os
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
-from harness import OURS, Size, Sizes, Speed, Speeds, race, run_script
+from libraries import FETCH_MEMORY, using, warm, write
+from operands import IMPORTS, NUMPY, PYTORCH
+from race import OURS, Contestant, in_new_interpreter, race
+from results import Point, speed, timed
+
+EPOCH = """
+rng = np.random.default_rng(0)
+a, b = filled({shape}), rng.integers(10, size={shape}[0])
+def split(order):
+    return (order[start : start + 256] for start in range(0, len(order), 256))
+"""
+FOR_PYTORCH = """
+from torch import from_numpy
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
-
-import tensorlib as tl
-
-BATCH = 256
-
-
-def _sliced(x: Any, y: Any, order: Any) -> Iterator[tuple[Any, Any]]:
-    for start in range(0, len(x), BATCH):
-        rows = order[start : start + BATCH]
-        yield x[rows], y[rows]
-
-
-def _epoch(rows: int, width: int) -> list[Speed]:
-    x, y = torch.randn(rows, width), torch.randint(10, (rows,))
-    a, b, generator = x.numpy(), y.numpy(), np.random.default_rng(0)
-    whole_batches = BatchSampler(RandomSampler(range(rows)), BATCH, drop_last=False)
-    loader = DataLoader(TensorDataset(x, y), batch_size=None, sampler=whole_batches)
-    ours = {f: tl.batches((x, y), BATCH, shuffle=True, framework=f) for f in ("torch", "numpy")}
-    passes = {
-        "PyTorch": {
-            OURS: ours["torch"].__iter__,
-            "DataLoader": loader.__iter__,
-            "PyTorch x[perm[i:j]]": lambda: _sliced(x, y, torch.randperm(rows)),
-            "NumPy x[perm[i:j]]": lambda: (
-                (torch.from_numpy(p), torch.from_numpy(q))
-                for p, q in _sliced(a, b, generator.permutation(rows))
-            ),
-        },
-        "NumPy": {
-            OURS: ours["numpy"].__iter__,
-            "NumPy x[perm[i:j]]": lambda: _sliced(a, b, generator.permutation(rows)),
-        },
-    }
-    speeds = []
-    for library, starts in passes.items():
-        calls = {name: lambda f=f: [None for _ in f()] for name, f in starts.items()}
-        work = f"{rows:,} x {width} float32, for {library}"
-        speeds.append(Speed(work, race(calls, rounds=15), [*starts][1:], 1.5))
-    return speeds
-
-
-def epoch(folder: Path) -> Speeds:
-    parts = _epoch(10_000, 32) + _epoch(60_000, 784)
-    return Speeds(f"one shuffled epoch with labels, in batches of {BATCH}", parts)
-
-
-FIRST_BATCH = """
-import sys, time, tensorlib as tl
-before, start = resident("VmHWM:"), time.perf_counter()
-windows = tl.open(sys.argv[1]).root.unfold(0, 1024, 1)
-batch = next(iter(tl.batches(windows, 32, shuffle=True, seed=0)))
-print(time.perf_counter() - start, resident("VmHWM:") - before)
+x, y = from_numpy(a), from_numpy(b)
+whole_batches = BatchSampler(RandomSampler(range(len(x))), 256, drop_last=False)
+loader = DataLoader(TensorDataset(x, y), batch_size=None, sampler=whole_batches)
 """
+OUR_LOADER = "import tensorlib as tl; ours = tl.batches((a, b), 256, shuffle=True, framework={!r})"
+BY_NUMPY, BY_PYTORCH = (
+    "for i in split(rng.permutation(len(a)))",
+    "for i in split(torch.randperm(len(x)))",
+)
 
-
-def first_batch(folder: Path) -> Sizes:
-    tl.save(tl.randint(50_000, size=100_001_023, dtype=tl.uint16), folder / "tokens.tl")
-    os.sync()
-    runs = [run_script(FIRST_BATCH, folder / "tokens.tl") for _ in range(9)]
-    seconds, nbytes = map(statistics.median, zip(*runs, strict=True))
-    parts = [Size("time", {OURS: seconds * 1e3}, "ms", 20)]
-    parts.append(Size("memory", {OURS: nbytes / 2**20}, "MiB", 16))
-    return Sizes("from open to the first of 100M shuffled windows, in a fresh process", parts)
-
-
-STREAM = """
-import os, sys, time, numpy as np, tensorlib as tl
-descriptor = os.open(sys.argv[1], os.O_RDONLY)
-os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-np.ones(2 << 30, np.uint8)  # or a virtual machine may have to fetch memory back from its host
-rows, batches = tl.open(sys.argv[1]).root, tl.batches
-start = time.perf_counter()
-for batch in {batches}:
-    pass
-print(time.perf_counter() - start)
-"""
-STREAMS = {
-    OURS: f"batches(rows, {BATCH}, shuffle='blocks', seed=0)",
-    "batches in order": f"batches(rows, {BATCH})",
-    "slices of 64 MiB": "(rows[i : i + 16_384] for i in range(0, len(rows), 16_384))",
+# For each kind of batch, the usual ways to make an epoch, and the quickest loops.
+USUAL = {
+    PYTORCH: {
+        "a `DataLoader` of whole batches": "loader",
+        "PyTorch `x[i]`": f"((x[i], y[i]) {BY_PYTORCH})",
+        "NumPy `x[i]`": f"((from_numpy(a[i]), from_numpy(b[i])) {BY_NUMPY})",
+    },
+    NUMPY: {"NumPy `x[i]`": f"((a[i], b[i]) {BY_NUMPY})"},
+}
+TUNED = {
+    PYTORCH: {
+        "`index_select`": f"((x.index_select(0, i), y.index_select(0, i)) {BY_PYTORCH})",
+        "NumPy `take`": f"((from_numpy(a.take(i, 0)), from_numpy(b.take(i))) {BY_NUMPY})",
+    },
+    NUMPY: {"NumPy `take`": f"((a.take(i, 0), b.take(i)) {BY_NUMPY})"},
 }
 
 
-def stream(folder: Path) -> Speed:
-    tl.save(tl.rand(500_000, 1024, dtype=tl.float32), folder / "rows.tl", durable=True)
-    times: dict[str, list[float]] = {name: [] for name in STREAMS}
-    for _ in range(5):
-        for name, batches in STREAMS.items():
-            times[name] += run_script(STREAM.format(batches=batches), folder / "rows.tl")
-    seconds = {name: statistics.median(each) for name, each in times.items()}
-    return Speed(
-        "an epoch of a cold file of 2 GB, shuffled by blocks", seconds, [*STREAMS][1:], 0.7
-    )
+def _epoch(shape: tuple[int, int], library: str) -> Iterator[Point]:
+    setup = EPOCH.format(shape=shape) + FOR_PYTORCH * (library == PYTORCH)
+    our_setup = setup + OUR_LOADER.format("torch" if library == PYTORCH else "numpy")
+    found = {
+        name: Contestant(
+            IMPORTS[library],
+            f"for batch in {batches}: pass",
+            our_setup if name == OURS else setup,
+            result=f"sum(int(labels.sum()) for _, labels in {batches})",
+        )
+        for name, batches in ({OURS: "ours"} | USUAL[library] | TUNED[library]).items()
+    }
+    turns = race(found, rounds=9)
+    usual, tuned = ({n: turns[n] for n in [OURS, *ways[library]]} for ways in (USUAL, TUNED))
+    work = f"{shape[0]:,} x {shape[1]} float32 and labels, shuffled, as {library} batches of 256"
+    yield speed(work, usual, 1.5)
+    yield speed("The same, against tuned loops", tuned, 0.95)
+
+
+def epoch(folder: Path) -> Iterator[Point]:
+    for shape in [(10_000, 32), (60_000, 784)]:
+        for library in (PYTORCH, NUMPY):
+            yield from _epoch(shape, library)
+
+
+FIRST_BATCH = """
+import time, tensorlib as tl
+def peak():
+    with open("/proc/self/status") as status:
+        return int(status.read().split("VmHWM:")[1].split()[0]) / 1024
+before, start = peak(), time.perf_counter()
+windows = tl.open({path!r})["x"].unfold(0, 1024, 1)
+batch = next(iter(tl.batches(windows, 32, shuffle=True, seed=0)))
+print({figure})
+"""
+
+
+def first_batch(folder: Path) -> Iterator[Point]:
+    path = write("{'x': filled(100_001_023, 'uint16')}", ".tl", folder)
+    first = "From `open` to the first of 100M shuffled windows, with the imports that those cause"
+    for work, figure, unit, ceiling in [
+        (first, "1000 * (time.perf_counter() - start)", "ms", 20),
+        ("Its peak memory", "peak() - before", "MiB", 16),
+    ]:
+        warm(path)
+        script = FIRST_BATCH.format(path=path, figure=figure)
+        turns = race({OURS: in_new_interpreter(script)}, rounds=9, fresh=True)
+        yield Point(work, {OURS: turns[OURS].figure}, unit, ceiling=ceiling)
+
+
+STREAMS = {
+    OURS: "batches(rows, 256, shuffle='blocks', seed=0)",
+    "our own batches in order": "batches(rows, 256)",
+    "our own slices of 64 MiB": "(rows[i : i + 16_384] for i in range(0, len(rows), 16_384))",
+}
+
+
+def stream(folder: Path) -> Iterator[Point]:
+    path = write("{'x': filled((500_000, 1024))}", ".tl", folder)
+    setup = f"forget(path)\n{FETCH_MEMORY}, {FETCH_MEMORY}\n"  # as much as the file
+    setup += "rows, batches = tl.open(path)['x'], tl.batches"
+    found = {n: using(OURS, path, f"for batch in {way}: pass", setup) for n, way in STREAMS.items()}
+    work = "An epoch of a cold file of 2 GB, shuffled by blocks"
+    yield timed(work, found, 0.7, rounds=5, fresh=True)
 
 
 ROWS = {"epoch": epoch, "first-batch": first_batch, "stream": stream}

@@ -1,6 +1,7 @@
 """Contestants for statements on arrays in memory: tensorlib, NumPy and PyTorch, on equal inputs."""
 
 import re
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,10 +20,29 @@ WRAP = {OURS: "tl.from_numpy", NUMPY: "np.asarray", PYTORCH: "torch.from_numpy"}
 Spellings = str | list[str]
 
 
+def for_all(statement: str) -> dict[str, Spellings]:
+    return dict.fromkeys(IMPORTS, statement)
+
+
 def as_array(result: Any) -> np.ndarray:
     if "bfloat16" in str(getattr(result, "dtype", "")):
         result = result.float() if hasattr(result, "float") else result.astype(np.float32)
     return np.asarray(result)
+
+
+def checksum(result: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(result))
+
+
+def filled(shape: int | tuple[int, ...], dtype: str = "float32") -> np.ndarray:
+    """Far quicker to make than random numbers. A prime period keeps the rows distinct."""
+    period = np.random.default_rng(0).uniform(-1, 1, 4099)
+    period = period - period.mean() if "float" in dtype else abs(period) * 100  # sums stay finite
+    array = np.empty(shape, dtype)
+    flat, rest = array.reshape(-1), array.size % len(period)
+    flat[rest:].reshape(-1, len(period))[:] = period.astype(dtype)
+    flat[:rest] = period[:rest]
+    return array
 
 
 def contestants(
@@ -44,7 +64,7 @@ def contestants(
             for name in sorted(inputs.keys() & set(re.findall(r"(?<![.\w])\w+", statement))):
                 lines.append(f"rng = np.random.default_rng({list(inputs).index(name)})")
                 lines.append(f"{name} = {inputs[name]}")
-            found[f"{library} {statement}" if several else library] = Contestant(
+            found[f"{library} `{statement}`" if several else library] = Contestant(
                 IMPORTS[library],
                 statement,
                 setup="\n".join(lines),

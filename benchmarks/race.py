@@ -13,12 +13,17 @@ from functools import cache
 from itertools import cycle
 from multiprocessing import Pipe
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 OURS = "tensorlib"
+LIMIT = "limit: "  # starts the name of a contestant that only moves the bytes
 SPAN = 0.01  # the seconds for which a turn repeats a short call
+PATIENCE = 2  # the seconds after which a peer that is far behind gets no more turns
+
+options = SimpleNamespace(rounds=None)  # a number here replaces that of every race
 
 # Once glibc has freed a block this large, it keeps smaller ones for reuse, as in any program that
 # has run for a while. Without this the peers would pay page faults on more of their results.
@@ -35,6 +40,7 @@ class Contestant:
     prepare: str = ""  # runs before each call
     result: str = ""  # an expression, after the first call, on which all contestants must agree
     figure: str = ""  # an expression, after each turn, for a number other than time or memory
+    teardown: str = ""  # an expression that frees what would outlive a killed process
     python: str = sys.executable
 
 
@@ -48,13 +54,17 @@ class Turns:
     first: float | None = None
 
     @property
+    def all_times(self) -> list[float]:
+        return self.times if self.first is None else [self.first, *self.times]
+
+    @property
     def seconds(self) -> float:
-        return statistics.median(self.times)
+        return statistics.median(self.times or self.all_times)
 
     @property
     def peak(self) -> float:
-        """How many bytes resident memory rose by."""
-        return statistics.median(self.peaks)
+        """How many MiB resident memory rose by."""
+        return statistics.median(self.peaks) / 2**20
 
     @property
     def figure(self) -> float:
@@ -91,8 +101,8 @@ class _Process:
     def _alive(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, ConnectionError):
-            raise ContestantError(f"the process died: {self.contestant.imports}") from None
+        except (EOFError, ConnectionError, ProcessLookupError):
+            raise ContestantError(f"the process died: {self.contestant.statement}") from None
 
     def ask(self, *request: object) -> Any:
         with self._alive():
@@ -123,24 +133,27 @@ class _Process:
 
     def take_turn(self, turns: Turns, span: float) -> None:
         self._spread_threads()
-        seconds, peak = self.ask("time", span)
+        seconds, peak, figure = self.ask("time", span)
         turns.times.append(seconds)
         turns.peaks.append(peak)
-        if self.contestant.figure:
-            turns.figures.append(self.ask("evaluate", self.contestant.figure))
+        turns.figures.append(figure)
 
     def close(self) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self.group, signal.SIGKILL)
-        self.pipe.poll(10)  # the system closes its end only after it has freed the memory
+        with suppress(EOFError, ConnectionError):
+            while self.pipe.poll(10):  # the system closes its end after it has freed the memory
+                self.pipe.recv_bytes()
         self.pipe.close()
 
 
 @contextmanager
 def _started(contestant: Contestant) -> Iterator[_Process]:
     with closing(_Process(contestant)) as process:
-        process.ask(contestant.setup, contestant.prepare, contestant.statement)
+        process.ask(contestant.setup, contestant.prepare, contestant.statement, contestant.figure)
         yield process
+        if contestant.teardown:
+            process.ask("evaluate", contestant.teardown)
 
 
 def _check_agreement(results: Mapping[str, Any]) -> None:
@@ -154,6 +167,18 @@ def _check_agreement(results: Mapping[str, Any]) -> None:
         # Libraries round differently, and add in different orders.
         if result.dtype.kind != "f" or not np.allclose(result, expected, rtol=1e-3, atol=1e-5):
             raise ContestantError(f"{name} and {reference} give different results")
+
+
+def is_peer(name: str) -> bool:
+    return not name.startswith((OURS, LIMIT))
+
+
+def _is_far_behind(name: str, turns: Mapping[str, Turns]) -> bool:
+    """Whether this is a slow peer that cannot be the fastest, and so cannot change a ratio."""
+    peers = {peer: turns[peer].all_times for peer in filter(is_peer, turns)}
+    if sum(peers.get(name, [])) < PATIENCE:
+        return False
+    return min(peers[name]) > 2 * min(min(times) for times in peers.values() if times)
 
 
 def race(
@@ -173,11 +198,13 @@ def race(
         processes = {}
         for name in [] if fresh else contestants:
             process = processes[name] = stack.enter_context(_started(contestants[name]))
-            turns[name].first, _ = process.ask("time", 0)
+            turns[name].first, *_ = process.ask("time", 0)
             check(name, process)
             process.ask("evaluate", AGE_THE_HEAP)
-        for number in range(rounds):
+        for number in range(options.rounds or rounds):
             for name in list(contestants)[:: -1 if number % 2 else 1]:
+                if not contestants[name].figure and _is_far_behind(name, turns):
+                    continue
                 if fresh:
                     with _started(contestants[name]) as process:
                         process.take_turn(turns[name], 0)
@@ -188,8 +215,13 @@ def race(
     return turns
 
 
-def duration(seconds: float) -> str:
-    for unit, size in [("s", 1), ("ms", 1e-3), ("µs", 1e-6)]:
-        if seconds >= 0.9995 * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds * 1e9:.0f} ns"
+def evaluate(contestant: Contestant) -> Any:
+    """Runs it once, outside any race, and returns its figure."""
+    with _started(contestant) as process:
+        return process.ask("time", 0)[2]
+
+
+def in_new_interpreter(script: str) -> Contestant:
+    """Its figure is what the script prints. For timing imports, of which a server has made some."""
+    command = [sys.executable, "-c", script]
+    return Contestant("import subprocess", "", figure=f"float(subprocess.check_output({command}))")

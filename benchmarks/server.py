@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 
-def resident(field: str) -> int:
+def _resident(field: str) -> int:
     return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) * 1024
 
 
@@ -34,7 +34,7 @@ def _time_per_call(timer: timeit.Timer, span: float, one_by_one: bool) -> float:
 
 
 def _answers(race: Connection, names: dict[str, Any]) -> Iterator[object]:
-    setup, prepare, statement = race.recv()
+    setup, prepare, statement, figure = race.recv()
     exec(setup, names)
     # timeit turns the collector off, which no program does.
     timer = timeit.Timer(statement, f"gc.enable()\n{prepare}", globals=names)
@@ -44,9 +44,9 @@ def _answers(race: Connection, names: dict[str, Any]) -> Iterator[object]:
         match race.recv():
             case "time", span:
                 Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-                before = resident("VmRSS:")
+                before = _resident("VmRSS:")
                 seconds = _time_per_call(timer, span, one_by_one=bool(prepare))
-                yield seconds, resident("VmHWM:") - before
+                yield seconds, _resident("VmHWM:") - before, figure and eval(figure, names)
             case "evaluate", expression:
                 yield eval(expression, names)
 
