@@ -61,7 +61,7 @@ def _epoch(shape: tuple[int, int], library: str) -> Iterator[Point]:
     usual, tuned = ({n: turns[n] for n in [OURS, *ways[library]]} for ways in (USUAL, TUNED))
     work = f"{shape[0]:,} x {shape[1]} float32 and labels, shuffled, as {library} batches of 256"
     yield speed(work, usual, 1.5)
-    yield speed("The same, against tuned loops", tuned, 0.95)
+    yield speed("The same, against tuned loops", tuned)
 
 
 def epoch(folder: Path) -> Iterator[Point]:

@@ -32,9 +32,9 @@ def _line(row: str, point: Point) -> dict[str, str]:
     ratio = _ratio(point.ratio)
     if not point.passed:
         ours, ratio = (ours, f"**{ratio}**") if ratio else (f"**{ours}**", ratio)
-    first = (
-        point.first_ratio and f"{quantity(point.first[OURS], 's')} ({_ratio(point.first_ratio)})"
-    )
+    first = ""
+    if point.first_ratio:
+        first = f"{quantity(point.first[OURS], 's')} ({_ratio(point.first_ratio)})"
     return {
         "Row": row,
         "Work": point.work,
@@ -42,7 +42,7 @@ def _line(row: str, point: Point) -> dict[str, str]:
         "Peers": "; ".join(f"{name} {point.amount(name)}" for name in point.peers),
         "Ratio": ratio,
         "Floor": point.bound,
-        "First call": first or "",
+        "First call": first,
         "Limit": _ratio(point.of_limit),
     }
 
@@ -50,10 +50,8 @@ def _line(row: str, point: Point) -> dict[str, str]:
 def _cell(point: Point) -> str:
     if point.error:
         return "**failed**"
-    ratio = _ratio(point.ratio)
-    return (
-        f"{ratio if point.ratio >= sweep.FLOOR else f'**{ratio}**'} ({_ratio(point.first_ratio)})"
-    )
+    ratio, first = _ratio(point.ratio), _ratio(point.first_ratio)
+    return f"{ratio} ({first})" if point.ratio >= sweep.FLOOR else f"**{ratio}** ({first})"
 
 
 def _tables(rows: Mapping[str, list[Point]]) -> str:

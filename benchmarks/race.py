@@ -21,7 +21,6 @@ import numpy as np
 OURS = "tensorlib"
 LIMIT = "limit: "  # starts the name of a contestant that only moves the bytes
 SPAN = 0.01  # the seconds for which a turn repeats a short call
-PATIENCE = 2  # the seconds after which a peer that is far behind gets no more turns
 
 options = SimpleNamespace(rounds=None)  # a number here replaces that of every race
 
@@ -123,13 +122,15 @@ class _Process:
         cores = sorted(os.sched_getaffinity(0))
         workers = {*map(int, os.listdir(f"/proc/{self.group}/task"))} - {self.group}
         places = {self.group: cores[0]} | dict(zip(workers, cycle(cores[1:]), strict=False))
+        allowed = {}
         for thread, core in places.items():
             with suppress(ProcessLookupError):
+                allowed[thread] = os.sched_getaffinity(thread)
                 os.sched_setaffinity(thread, [core])
         self.ask("evaluate", "None")
-        for thread in places:
+        for thread, its_cores in allowed.items():
             with suppress(ProcessLookupError):
-                os.sched_setaffinity(thread, cores)
+                os.sched_setaffinity(thread, its_cores)
 
     def take_turn(self, turns: Turns, span: float) -> None:
         self._spread_threads()
@@ -176,9 +177,10 @@ def is_peer(name: str) -> bool:
 def _is_far_behind(name: str, turns: Mapping[str, Turns]) -> bool:
     """Whether this is a slow peer that cannot be the fastest, and so cannot change a ratio."""
     peers = {peer: turns[peer].all_times for peer in filter(is_peer, turns)}
-    if sum(peers.get(name, [])) < PATIENCE:
+    own = peers.get(name, [])
+    if sum(own) < (5 if len(own) == 1 else 1):  # seconds. A first call may be slow by accident.
         return False
-    return min(peers[name]) > 2 * min(min(times) for times in peers.values() if times)
+    return min(own) > 2 * min(min(times) for times in peers.values() if times)
 
 
 def race(

@@ -1,6 +1,7 @@
 """A row's results: how they are judged, printed and recorded."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -175,6 +176,7 @@ def run(rows: Mapping[str, Row], arguments: argparse.Namespace, whole: bool = Tr
     """Returns the exit status. ``whole`` says that the rows have all their points."""
     options.rounds, tempfile.tempdir = arguments.rounds, arguments.dir
     record = arguments.record or (RECORD if whole and not arguments.rounds else None)
+    compileall.compile_dir(ROOT / "tensorlib", quiet=1)  # as pip has done for the peers
     print(_machine())
     missed, start = [], time.perf_counter()
     for name, row in rows.items():

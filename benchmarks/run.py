@@ -5,11 +5,11 @@ import sys
 import busy
 import checkpoints
 import csv_files
-import distributed
+import dcp_ranks
 import everyday
 import files
 import free_threads
-import kernels
+import in_memory
 import large_files
 import loaders
 import other_formats
@@ -22,10 +22,10 @@ import sizes
 # The rows of each table in docs/benchmarks.md.
 TABLES = {
     "everyday": everyday.ROWS,
-    "kernels": kernels.ROWS,
+    "kernels": in_memory.ROWS,
     "files": files.ROWS | large_files.ROWS | scale_out.ROWS,
     "formats": other_formats.ROWS | csv_files.ROWS,
-    "checkpoints": checkpoints.ROWS | distributed.ROWS,
+    "checkpoints": checkpoints.ROWS | dcp_ranks.ROWS,
     "datasets": ragged_rows.ROWS | loaders.ROWS,
     "processes": processes.ROWS | free_threads.ROWS,
     "busy": busy.ROWS,

@@ -1,10 +1,8 @@
 """File sizes, extra memory, import time, and growth with the number of tensors."""
 
-import compileall
 import os
 from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import csv_files
@@ -74,7 +72,6 @@ print(time.perf_counter() - start)
 
 
 def import_time(folder: Path) -> Iterator[Point]:
-    compileall.compile_dir(Path(find_spec(OURS).origin).parent, quiet=1)  # as pip does
     modules = {OURS: "tensorlib", PYTORCH: "torch"}
     found = {name: in_new_interpreter(IMPORTING.format(m)) for name, m in modules.items()}
     amounts = {name: 1000 * turns.figure for name, turns in race(found, 5, fresh=True).items()}

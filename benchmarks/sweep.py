@@ -71,7 +71,7 @@ def contestants(
 def sweep(folder: Path, operation: str, sizes: Sequence[int]) -> Iterator[Point]:
     dtypes = ["float32"] if operation in IGNORE_DTYPE else DTYPES
     kinds = SHAPES[:2] if operation in IGNORE_LAYOUT else SHAPES
-    for dtype, kind, nbytes in itertools.product(dtypes, kinds, sizes):
+    for nbytes, dtype, kind in itertools.product(sizes, dtypes, kinds):
         shape = shape_of(kind, nbytes // np.dtype(dtype).itemsize)
         found = contestants(operation, shape, dtype, folder)
         point = timed(f"{operation}: {dtype}, {kind}", found, FLOOR, ROUNDS)

@@ -72,7 +72,7 @@ def on_two_ranks(job: Callable[[dict[str, Any]], object], folder: str) -> Callab
 def _ranks(name: str, job: str, folder: Path, path: Path) -> Contestant:
     setup = f"""
 import shutil
-from distributed import on_two_ranks
+from dcp_ranks import on_two_ranks
 from libraries import warm
 {PLUG_INS[name]}
 path = {str(path)!r}
