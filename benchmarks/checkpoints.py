@@ -70,9 +70,9 @@ def _round_time(seconds: float, is_done: Callable[[], bool]) -> float:
     return (time.perf_counter() - start) / rounds
 
 
-def slowdown(save: object, folder: str) -> float:
+def slowdown(save: Future[Any] | dict[str, Any], folder: str) -> float:
     """The time of a Python loop during up to 2 s of a background save, over its time after it."""
-    if not isinstance(save, Future):
+    if isinstance(save, dict):  # the clones, which nobody writes
         return 1
     during = _round_time(2, save.done)
     save.result()
