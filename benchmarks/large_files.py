@@ -77,7 +77,7 @@ def random_rows(folder: Path) -> Iterator[Point]:
             path,
             statement,
             f"{DRAWING.format(seed=seed)}{opening}\nrows = np.arange(0, 250_000, 250)",
-            prepare="rows = draw()",
+            prepare="rows = draw(); warm(path)",
             result=f"checksum({statement})",
         )
         for seed, (name, (path, opening, statement)) in enumerate(ways.items())

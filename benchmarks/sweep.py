@@ -60,7 +60,7 @@ def contestants(
         path_for = cache(partial(write, f"{{'x': {array}}}", parent=folder))
         libraries = {name: LIBRARIES[name] for name in [*FOR_ONE, *OTHER_LOADERS]}
         return {
-            name: using(name, path_for(library.suffix), library.load, "warm(path)")
+            name: using(name, path_for(library.suffix), library.load, prepare="warm(path)")
             for name, library in libraries.items()
         }
     inputs = dict.fromkeys("xy", f"wrap({array})")
