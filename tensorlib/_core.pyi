@@ -373,7 +373,9 @@ class Tensor:
     def unique(self, **options: Any) -> Any: ...
     def to_device(self, device: _Device, stream: None = None) -> Self: ...
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType: ...
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any: ...
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any
+    ) -> Any: ...
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
 
 @final
@@ -433,6 +435,69 @@ def from_dlpack(x: Any, /, *, device: _Device = None, copy: bool | None = None) 
 def frombuffer(
     buffer: Any, dtype: _DType = None, count: SupportsIndex = -1, offset: SupportsIndex = 0
 ) -> Tensor: ...
+def empty_like(
+    x: Any,
+    /,
+    dtype: _DType = None,
+    *,
+    shape: _Shape | None = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+) -> Tensor: ...
+def zeros_like(
+    x: Any,
+    /,
+    dtype: _DType = None,
+    *,
+    shape: _Shape | None = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+) -> Tensor: ...
+def ones_like(
+    x: Any,
+    /,
+    dtype: _DType = None,
+    *,
+    shape: _Shape | None = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+) -> Tensor: ...
+def full_like(
+    x: Any,
+    /,
+    fill_value: Any,
+    dtype: _DType = None,
+    *,
+    shape: _Shape | None = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+) -> Tensor: ...
+def arange(
+    start: Any = None,
+    stop: Any = None,
+    step: Any = 1,
+    dtype: _DType = None,
+    *,
+    device: _Device = None,
+    out: Tensor | None = None,
+) -> Tensor: ...
+def eye(
+    N: _Int,
+    M: _Int | None = None,
+    k: _Int = 0,
+    dtype: _DType = None,
+    *,
+    device: _Device = None,
+    out: Tensor | None = None,
+) -> Tensor: ...
+def spaced(start: float, step: float, count: int, is_float32: bool, /) -> Tensor: ...
+def moveaxis(x: Any, /, source: _Shape, destination: _Shape) -> Tensor: ...
+def expand_dims(x: Any, /, axis: _Shape = 0) -> Tensor: ...
+def split(x: Any, /, indices_or_sections: _Shape, axis: _Int = 0) -> list[Tensor]: ...
+def array_split(x: Any, /, indices_or_sections: _Shape, axis: _Int = 0) -> list[Tensor]: ...
+def chunk(input: Any, /, chunks: _Int, dim: _Int = 0) -> tuple[Tensor, ...]: ...
+def unstack(x: Any, /, *, axis: _Int = 0) -> tuple[Tensor, ...]: ...
+def broadcast_shapes(*shapes: _Shape) -> tuple[int, ...]: ...
 def broadcast_to(x: Any, shape: _Shape) -> Tensor: ...
 def take(
     x: Any,
@@ -463,6 +528,13 @@ def stack(
 def _from_pickle(code: int, shape: _Shape, data: Any, /) -> Tensor: ...
 
 # Math
+def compute(
+    function: Callable[..., Any], operands: tuple[Any, ...], /, *more: Any, **options: Any
+) -> Any: ...
+def numbers(x: Any, /) -> np.ndarray[Any, Any]: ...
+def call_ufunc(ufunc: np.ufunc, /, *inputs: Any, **options: Any) -> Any: ...
+def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]: ...
+def matmul(x1: Any, x2: Any, /, out: _Out = None, **kwargs: Any) -> Tensor: ...
 def adopt(result: Any, /) -> Tensor: ...
 def deliver(function: str, result: Tensor, out: _Out, /) -> Tensor: ...
 def abs(x: Any, /, out: _Out = None, **kwargs: Any) -> Tensor: ...
@@ -626,6 +698,42 @@ def empty_cache() -> None: ...
 def set_cache_limit(nbytes: SupportsIndex) -> None: ...
 def cache_limit() -> int: ...
 def make_immortal(namespace: dict[str, Any], /) -> None: ...
+
+# Random numbers
+def rand(
+    *shape: _Shape | _DType,
+    dtype: _DType = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+    generator: np.random.Generator | None = None,
+) -> Tensor: ...
+def randn(
+    *shape: _Shape | _DType,
+    dtype: _DType = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+    generator: np.random.Generator | None = None,
+) -> Tensor: ...
+def randint(
+    low: SupportsIndex,
+    high: SupportsIndex | None = None,
+    size: _Shape | None = None,
+    dtype: _DType = None,
+    *,
+    device: _Device = None,
+    out: Tensor | None = None,
+    generator: np.random.Generator | None = None,
+) -> Tensor: ...
+def randperm(
+    n: SupportsIndex,
+    *,
+    dtype: _DType = None,
+    device: _Device = None,
+    out: Tensor | None = None,
+    generator: np.random.Generator | None = None,
+) -> Tensor: ...
+def set_generator_hook(hook: Callable[[Any], np.random.Generator], /) -> None: ...
+def cache_default_generator(generator: np.random.Generator | None, /) -> None: ...
 
 # Files
 @final

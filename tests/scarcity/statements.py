@@ -18,6 +18,7 @@ IN_MEMORY = [
     "t[1:, ::2, None].T.unsqueeze(0).expand(2, -1, -1, -1).flip(0).diagonal()",
     "t.reshape(1, 1, 2, 1, 1, 3, -1, order='F').squeeze(), tl.split(t, 2), tl.unstack(t, axis=1)",
     "t.clone(), t.T.contiguous(), t.half(), t.T.flatten(), copy.deepcopy(t)",
+    "tl.array_split(t, [1]), tl.zeros_like(t), tl.tensor([[1], [0.5]]), tl.arange(n, dtype='f2')",
     "t[:2].tolist(), t[1, 2].item(), t.T.tobytes(), t.shape, t.strides, list(t[:2]), repr(t[0])",
     "t[rows], t[a > 9], t[values, values], t[:, values], t.take(rows, 0)",
     "t[rows] = a",
@@ -88,7 +89,7 @@ ON_THREADS = [
 
 def random_numbers(n):
     tl.manual_seed(0)
-    return tl.randn(n), tl.randint(9, size=n), tl.randperm(n)
+    return tl.randn(n), tl.randint(9, size=n), tl.randperm(n), tl.randperm(20 * n, dtype="i4")
 
 
 def through_arrow(t):
