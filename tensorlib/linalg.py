@@ -98,18 +98,33 @@ def inv(x: Any, /) -> Tensor:
     return computed(np.linalg.inv, (x,))
 
 
+def _euclidean(x: Any, axis: Any, keepdims: bool) -> Tensor | None:
+    """The root of the sum of squares. None for what is left to NumPy."""
+    t = _core.operand(x)
+    if t.dtype.kind == "c" or t.size == 0 or t.ndim == 0:
+        return None
+    return _core.norm(t, axis, None, keepdims)
+
+
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: _MatrixOrder = "fro") -> Tensor:
     """A norm of the last two axes."""
+    if ord == "fro" and (result := _euclidean(x, (-2, -1), keepdims)) is not None:
+        return result
     return computed(np.linalg.matrix_norm, (x,), keepdims=keepdims, ord=ord)
 
 
 def vector_norm(x: Any, /, *, axis: _Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """A norm of the elements along some axes, or of all."""
+    if ord == 2 and (result := _euclidean(x, axis, keepdims)) is not None:
+        return result
     return computed(np.linalg.vector_norm, (x,), axis=axis, keepdims=keepdims, ord=ord)
 
 
 def norm(x: Any, /, ord: _MatrixOrder = None, axis: _Axes = None, keepdims: bool = False) -> Tensor:
     """``vector_norm`` or ``matrix_norm``, as NumPy spells them."""
+    is_euclidean = (ord is None and axis is None) or (ord in (None, 2) and type(axis) is int)
+    if is_euclidean and (result := _euclidean(x, axis, keepdims)) is not None:
+        return result
     return computed(np.linalg.norm, (x,), ord, axis, keepdims)
 
 

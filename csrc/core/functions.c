@@ -2,53 +2,118 @@
 
 #include <string.h>
 
-enum { HALF = 2, HALF_BLOCK = 512 };
+enum {
+    BLOCK_BYTES = 2 << 10, /* on the stack, since a small call has no scratch space */
+    UNUSUAL_RUN = 128      /* elements; an unusual one seldom comes alone */
+};
 
-/* Choosing an address takes no branch, which a random condition would defeat. */
-TL_ALWAYS_INLINE void choose_items(char *const *data, int64_t count, const int64_t *strides,
-                                   int itemsize) {
-    const char *condition = data[0], *x = data[1], *y = data[2];
-    char *to = data[3];
-    const int64_t condition_step = strides[0], x_step = strides[1], y_step = strides[2];
-    const int64_t to_step = strides[3];
-    for (int64_t i = 0; i < count; i++) {
-        const char *options[] = {y + i * y_step, x + i * x_step};
-        memmove(to + i * to_step, options[condition[i * condition_step] != 0], (size_t)itemsize);
+static void contiguous_line(char **data, const int64_t *count, const int64_t *strides,
+                            void *untyped) {
+    const tl_loop_context *context = untyped;
+    const tl_function *inner = &context->inner;
+    const int last = inner->inputs;
+    int64_t steps[TL_MAX_OPERANDS] = {0}, most = *count;
+    for (int i = 0; i <= last; i++) {
+        if (context->formula.scalars >> i & 1) continue;
+        steps[i] = tl_itemsize(inner->dtypes[i]);
+        if (strides[i] != steps[i]) most = tl_min(most, BLOCK_BYTES >> __builtin_ctzll(steps[i]));
     }
-}
-
-static void choose_line(char **data, const int64_t *count, const int64_t *strides, void *info) {
-    TL_FOR_ITEMSIZE(((const tl_dtype_info *)info)->itemsize, choose_items, data, *count, strides)
-}
-
-tl_function tl_choice_function(tl_dtype dtype) {
-    return (tl_function){
-        choose_line, (void *)&tl_dtypes[dtype], 3, 1, {TL_BOOL, dtype, dtype, dtype}};
-}
-
-/* The kernel is contiguous: other operands pass through small blocks. */
-static void half_line(char **data, const int64_t *count, const int64_t *strides, void *operation) {
-    const bool is_contiguous = strides[0] == HALF && strides[1] == HALF && strides[2] == HALF;
-    const int64_t step = is_contiguous ? *count : HALF_BLOCK;
-    uint16_t staged[3][HALF_BLOCK];
-    for (int64_t done = 0; done < *count; done += step) {
-        const int64_t block = tl_min(step, *count - done);
-        char *at[3];
-        for (int i = 0; i < 3; i++) {
+    _Alignas(TL_CACHE_LINE) char staged[TL_MAX_OPERANDS][BLOCK_BYTES];
+    char *at[TL_MAX_OPERANDS];
+    for (int64_t done = 0; done < *count; done += most) {
+        const int64_t block = tl_min(most, *count - done);
+        for (int i = 0; i <= last; i++) {
             char *own = data[i] + done * strides[i];
-            at[i] = strides[i] == HALF ? own : (char *)staged[i];
-            if (i < 2 && strides[i] != HALF && (strides[i] || !done))
-                tl_kernels.copy_strided(at[i], HALF, own, strides[i], block, HALF);
+            at[i] = strides[i] == steps[i] || !steps[i] ? own : staged[i];
+            if (at[i] == own || i == last) continue;
+            if (strides[i])
+                tl_kernels.copy_strided(at[i], steps[i], own, strides[i], block, (int)steps[i]);
+            else if (!done)
+                tl_kernels.fill(at[i], own, block, (int)steps[i], false);
         }
-        tl_kernels.half_arithmetic(*(const tl_arithmetic *)operation, at[2], at[0], at[1], block);
-        if (strides[2] != HALF)
-            tl_kernels.copy_strided(data[2] + done * strides[2], strides[2], at[2], HALF, block,
-                                    HALF);
+        inner->loop(at, &block, steps, inner->context);
+        if (at[last] == staged[last])
+            tl_kernels.copy_strided(data[last] + done * strides[last], strides[last], at[last],
+                                    steps[last], block, (int)steps[last]);
     }
 }
 
-tl_function tl_half_function(tl_arithmetic operation) {
-    static const tl_arithmetic operations[] = {TL_ADD, TL_SUBTRACT, TL_MULTIPLY, TL_DIVIDE};
-    return (tl_function){
-        half_line, (void *)&operations[operation], 2, 1, {TL_FLOAT16, TL_FLOAT16, TL_FLOAT16}};
+static tl_function around(tl_loop_context *context, tl_inner_loop *loop) {
+    tl_function function = context->inner;
+    function.loop = loop;
+    function.context = context;
+    return function;
+}
+
+tl_function tl_contiguous_function(tl_loop_context *context, tl_function inner) {
+    *context = (tl_loop_context){.inner = inner};
+    return around(context, contiguous_line);
+}
+
+static void formula_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
+    (void)strides;
+    const tl_formula *formula = context;
+    const bool is_arithmetic = formula->operation <= TL_OP_DIVIDE;
+    (is_arithmetic ? tl_kernels.half_arithmetic : tl_kernels.formula)(formula, data, *count);
+}
+
+static int inputs_of(tl_operation operation) {
+    if (operation == TL_OP_CHOOSE || operation == TL_OP_CLIP) return 3;
+    return operation <= TL_OP_MINIMUM || operation == TL_OP_IS_CLOSE ? 2 : 1;
+}
+
+tl_function tl_formula_function(tl_loop_context *context, tl_formula formula) {
+    tl_function inner = {formula_line, &context->formula, inputs_of(formula.operation), 1, {0}};
+    const bool has_wide_scalar = formula.operation <= TL_OP_DIVIDE && formula.dtype == TL_BFLOAT16;
+    for (int i = 0; i <= inner.inputs; i++)
+        inner.dtypes[i] = has_wide_scalar && formula.scalars >> i & 1 ? TL_FLOAT32 : formula.dtype;
+    if (formula.operation == TL_OP_CHOOSE) inner.dtypes[0] = TL_BOOL;
+    if (formula.operation == TL_OP_IS_CLOSE) inner.dtypes[inner.inputs] = TL_BOOL;
+    *context = (tl_loop_context){formula, inner, NULL};
+    return around(context, contiguous_line);
+}
+
+static void partial_line(char **data, const int64_t *count, const int64_t *strides, void *untyped) {
+    const tl_loop_context *context = untyped;
+    const tl_function *inner = &context->inner;
+    if (strides[0] != sizeof(float) || strides[1] != sizeof(float)) {
+        inner->loop(data, count, strides, inner->context);
+        return;
+    }
+    float *from = (float *)data[0], *to = (float *)data[1];
+    for (int64_t done = 0, run; done < *count; done += run) {
+        done += context->kernel(to + done, from + done, *count - done);
+        run = tl_min(UNUSUAL_RUN, *count - done);
+        char *rest[] = {(char *)(from + done), (char *)(to + done)};
+        if (run) inner->loop(rest, &run, strides, inner->context);
+    }
+}
+
+tl_function tl_partial_function(tl_loop_context *context, tl_function inner,
+                                tl_partial_kernel *kernel) {
+    *context = (tl_loop_context){.inner = inner, .kernel = kernel};
+    return around(context, partial_line);
+}
+
+bool tl_functions_agree(const tl_function *a, const tl_function *b) {
+    enum { ROUNDS = 32, SAMPLE = 64 };
+    const tl_dtype dtype = a->dtypes[0];
+    const int64_t size = tl_itemsize(dtype), count = SAMPLE;
+    double values[SAMPLE], inputs[SAMPLE], results[2][SAMPLE], zero = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        const double step = (round % 2 ? -0.013 : 0.037) * (round + 1); /* -0.0 is among them */
+        for (int i = 0; i < SAMPLE; i++) values[i] = step * (round < 2 ? i : i + 1);
+        tl_kernels.cast((char *)inputs, dtype, (char *)values, TL_FLOAT64, count);
+        for (int which = 0; which < 2; which++) {
+            const tl_function *function = which ? b : a;
+            char *data[TL_MAX_OPERANDS] = {(char *)inputs, (char *)&zero, (char *)&zero};
+            int64_t steps[TL_MAX_OPERANDS] = {size};
+            data[function->inputs] = (char *)results[which];
+            steps[function->inputs] = size;
+            function->loop(data, &count, steps, function->context);
+        }
+        if (memcmp((char *)results[0], (char *)results[1], (size_t)(count * size)) != 0)
+            return false;
+    }
+    return true;
 }

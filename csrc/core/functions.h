@@ -5,10 +5,26 @@
 #include "core/map.h"
 #include "kernels/kernels.h"
 
-/* where(condition, x, y) for one dtype. */
-tl_function tl_choice_function(tl_dtype dtype);
+/* What such a loop needs to know. It must stay in place for as long as the function is used. */
+typedef struct {
+    tl_formula formula;
+    tl_function inner;
+    tl_partial_kernel *kernel;
+} tl_loop_context;
 
-/* Of two float16. */
-tl_function tl_half_function(tl_arithmetic operation);
+/* The function for a formula. Its scalars must be passed as single values. */
+tl_function tl_formula_function(tl_loop_context *context, tl_formula formula);
+
+/* Calls `inner` on contiguous blocks, for a loop that is fast on nothing else. */
+tl_function tl_contiguous_function(tl_loop_context *context, tl_function inner);
+
+/* Of one float32. `kernel` takes the elements that it can, and `inner` the others. */
+tl_function tl_partial_function(tl_loop_context *context, tl_function inner,
+                                tl_partial_kernel *kernel);
+
+/* True if two functions of float32 or float64 give the same bits for a sample of first inputs. Any
+ * other inputs are zeros. NumPy's bits depend on its version and on the processor, so this tells
+ * whether a loop of ours may stand in for one of its own. */
+bool tl_functions_agree(const tl_function *a, const tl_function *b);
 
 #endif

@@ -66,8 +66,8 @@ static group *open_group(const pass *p, int64_t number) {
         g->first_result += position * axis->strides[TL_IN_RESULT];
     }
     const int64_t step = plan->kept[plan->group_axis].strides[TL_IN_RESULT];
-    for (int64_t i = 0; p->centers && i < g->fold.width; i++)
-        g->centers[i] = p->centers[g->first_result + i * step];
+    for (int64_t i = 0; p->operation == TL_FOLD_SQUARES && i < g->fold.width; i++)
+        g->centers[i] = p->centers ? p->centers[g->first_result + i * step] : 0;
     return g;
 }
 
@@ -226,8 +226,9 @@ static tl_status run_in_parts(pass *p, tl_error *error) {
 static tl_status run_pass(pass *p, tl_error *error) {
     if (p->plan.parts > 1) return run_in_parts(p, error);
     if (p->plan.groups <= p->plan.groups_per_task) return tl_pool_run_one(reduce_groups, p, error);
-    const tl_job job = {reduce_groups, p, tl_ceil_div(p->plan.groups, p->plan.groups_per_task),
-                        tl_pool_threads(), p->interrupt};
+    const int64_t tasks = tl_ceil_div(p->plan.groups, p->plan.groups_per_task);
+    const int threads = p->plan.is_small ? tl_threads_for(tasks) : tl_pool_threads();
+    const tl_job job = {reduce_groups, p, tasks, threads, p->interrupt};
     return tl_pool_run(&job, error);
 }
 
@@ -276,14 +277,14 @@ static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *sourc
     static const tl_fold_operation OPERATIONS[TL_REDUCTION_COUNT] = {
         [TL_PROD] = TL_FOLD_PRODUCT,  [TL_MIN] = TL_FOLD_MIN,       [TL_MAX] = TL_FOLD_MAX,
         [TL_ARGMIN] = TL_FOLD_ARGMIN, [TL_ARGMAX] = TL_FOLD_ARGMAX, [TL_ANY] = TL_FOLD_MAX,
-        [TL_ALL] = TL_FOLD_MIN}; /* and the rest are sums */
+        [TL_ALL] = TL_FOLD_MIN, [TL_NORM] = TL_FOLD_SQUARES}; /* and the rest are sums */
     const bool is_spread = request.reduction == TL_VAR || request.reduction == TL_STD;
     pass p;
     p.source = source;
     p.operation = OPERATIONS[request.reduction];
     p.folded = folded_dtype(request.reduction, source->dtype, dtype);
     p.centers = NULL;
-    p.takes_root = false;
+    p.takes_root = request.reduction == TL_NORM;
     p.result = result;
     p.result_dtype = dtype;
     p.interrupt = interrupt;

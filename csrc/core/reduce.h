@@ -12,6 +12,7 @@ typedef enum {
     TL_PROD,
     TL_MEAN,
     TL_VAR,
+    TL_NORM, /* the root of the sum of squares */
     TL_STD,
     TL_MIN,
     TL_MAX,

@@ -98,6 +98,15 @@ static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded,
     plan->width = tl_min(width, axis->extent);
 }
 
+/* Makes two tasks of a small reduction, for a thread that is already awake. No bit changes. */
+static void share_out(tl_reduce_plan *plan) {
+    if (plan->groups == 1 && plan->strategy == TL_BY_RUNS && plan->width > 1) {
+        plan->width = tl_ceil_div(plan->width, 2);
+        plan->groups = 2;
+    }
+    plan->groups_per_task = tl_ceil_div(plan->groups, 2);
+}
+
 void tl_plan_reduction(tl_reduce_plan *plan, const tl_array *source, uint64_t axes, tl_dtype folded,
                        bool keep_order) {
     const int64_t results = sort_axes(plan, source, axes, keep_order);
@@ -109,9 +118,12 @@ void tl_plan_reduction(tl_reduce_plan *plan, const tl_array *source, uint64_t ax
     plan->part_size = plan->elements;
 
     const int64_t row_bytes = plan->width * tl_max(tl_itemsize(source->dtype), tl_itemsize(folded));
-    if (plan->elements < TL_TASK_BYTES && plan->groups < TL_TASK_BYTES &&
-        plan->groups * plan->elements * row_bytes <= 2 * TL_TASK_BYTES)
+    plan->is_small = plan->elements < TL_TASK_BYTES && plan->groups < TL_TASK_BYTES &&
+        plan->groups * plan->elements * row_bytes <= 2 * TL_TASK_BYTES;
+    if (plan->is_small) {
+        if (plan->groups * plan->elements * row_bytes >= TL_TASK_BYTES) share_out(plan);
         return;
+    }
     const int64_t task_elements = tl_ceil_div(TL_TASK_BYTES, row_bytes);
     plan->groups_per_task = tl_ceil_div(task_elements, plan->elements);
     plan->part_size = tl_round_up(

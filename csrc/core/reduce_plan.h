@@ -27,6 +27,7 @@ typedef struct {
     bool staged;              /* the elements pass through a buffer */
     int64_t staging_capacity; /* in elements */
     int64_t width, groups, parts, part_size, groups_per_task;
+    bool is_small; /* not worth waking a thread for */
 } tl_reduce_plan;
 
 /* `folded` is the dtype that the kernel reads. With `keep_order` elements are numbered in C order.

@@ -24,6 +24,8 @@ static bool add_portable(tl_kernel_table *table) {
     INSTALL(cast_portable);
     INSTALL(fold_portable);
     INSTALL(half_portable);
+    INSTALL(formula_portable);
+    INSTALL(scan_portable);
     INSTALL(shuffle_portable);
     INSTALL(crc32c_portable);
     return true;
@@ -42,7 +44,10 @@ static bool add_avx2(tl_kernel_table *table) {
     INSTALL(transpose_avx2);
     INSTALL(cast_avx2);
     INSTALL(fold_avx2);
+    INSTALL(runs_avx2);
     INSTALL(half_avx2);
+    INSTALL(formula_avx2);
+    INSTALL(exp_log_avx2);
     INSTALL(shuffle_avx2);
     INSTALL(crc32c_avx2);
     INSTALL(crc32_avx2);

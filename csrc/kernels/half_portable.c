@@ -1,17 +1,30 @@
-/* float16 is computed in float32, a few cache lines at a time. */
+/* float16 and bfloat16 are computed in float32, a few cache lines at a time. */
+#include "kernels/minifloat.h"
 #include "kernels/variants.h"
 
 enum { BLOCK = 256 };
 
-void tl_half_arithmetic_portable(tl_arithmetic operation, char *to, const char *a, const char *b,
-                                 int64_t count) {
-    float x[BLOCK], y[BLOCK];
+float tl_half_scalar(const tl_formula *formula, char *const *data) {
+    if (!formula->scalars) return 0;
+    const char *scalar = data[formula->scalars >> 1];
+    if (formula->dtype == TL_BFLOAT16) return *(const float *)scalar;
+    return tl_minifloat_widen(*(const uint16_t *)scalar, TL_FLOAT16_FORMAT);
+}
+
+void tl_half_arithmetic_portable(const tl_formula *formula, char *const *data, int64_t count) {
+    const tl_operation operation = formula->operation;
+    const float scalar = tl_half_scalar(formula, data);
+    float x[2][BLOCK];
     for (int64_t done = 0; done < count; done += BLOCK) {
         const int64_t block = count - done < BLOCK ? count - done : BLOCK;
-        tl_kernels.cast((char *)x, TL_FLOAT32, a + 2 * done, TL_FLOAT16, block);
-        tl_kernels.cast((char *)y, TL_FLOAT32, b + 2 * done, TL_FLOAT16, block);
-        for (int64_t i = 0; i < block; i++) x[i] = TL_ARITHMETIC(operation, x[i], y[i]);
-        tl_kernels.cast(to + 2 * done, TL_FLOAT16, (char *)x, TL_FLOAT32, block);
+        for (int input = 0; input < 2; input++) {
+            if (formula->scalars >> input & 1)
+                for (int64_t i = 0; i < block; i++) x[input][i] = scalar;
+            else
+                tl_kernels.cast((char *)x[input], TL_FLOAT32, data[input] + 2 * done, formula->dtype, block);
+        }
+        for (int64_t i = 0; i < block; i++) x[0][i] = TL_ARITHMETIC(operation, x[0][i], x[1][i]);
+        tl_kernels.cast(data[2] + 2 * done, formula->dtype, (char *)x[0], TL_FLOAT32, block);
     }
 }
 

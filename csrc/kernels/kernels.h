@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "kernels/elements.h"
+#include "kernels/formulas.h"
 #include "kernels/numbers.h"
 
 enum { TL_CACHE_LINE = 64 };
@@ -68,7 +69,16 @@ typedef struct {
     int64_t run_stride; /* between columns, if `in_runs` */
 } tl_fold;
 
-typedef enum { TL_ADD, TL_SUBTRACT, TL_MULTIPLY, TL_DIVIDE } tl_arithmetic;
+enum { TL_SCAN_LINES = 4 };
+
+/* `count` running sums or products of float32, float64 or uint64. A target may be its source. */
+typedef struct {
+    tl_dtype dtype;
+    bool multiplies;
+    char *to[TL_SCAN_LINES];
+    const char *from[TL_SCAN_LINES];
+    int64_t count, length, step;
+} tl_scan_lines;
 
 enum { TL_SUM_LANES = 16, TL_SUM_ROUND = 4 * TL_SUM_LANES };
 
@@ -105,9 +115,13 @@ typedef struct {
     void (*fold)(const tl_fold *fold);
     void (*fold_runs)(const tl_fold *fold);
 
-    /* Of contiguous float16, computed in float32. `to` may be `a` or `b`. */
-    void (*half_arithmetic)(tl_arithmetic operation, char *to, const char *a, const char *b,
-                            int64_t count);
+    /* The first takes up to TL_SCAN_LINES lines anywhere. The second takes any number that lie side
+     * by side, from the first address on. */
+    void (*scan_lines)(const tl_scan_lines *lines);
+    void (*scan_band)(const tl_scan_lines *lines);
+
+    tl_formula_kernel *half_arithmetic, *formula; /* up to TL_OP_DIVIDE, and the rest */
+    tl_partial_kernel *exp, *log;                 /* NULL where NumPy's loops do it all */
 
     /* Add whole rounds of a run into TL_SUM_LANES lanes. A round has four elements for each lane,
      * which are summed first: float16 in float32, which spares most conversions. */

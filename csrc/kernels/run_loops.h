@@ -125,7 +125,7 @@ enum { TL_SEARCH_BYTES = 8 << 10, TL_QUARTERED_SEARCH_BYTES = 64 << 10 };
         x = run + best_start;                                                                      \
         count = fold->rows - best_start < block ? fold->rows - best_start : block;                 \
         TL_FIND(In, best);                                                                         \
-        ((In *)totals)[j] = best;                                                                  \
+        ((In *)totals)[j] = x[i];                                                                  \
         ((int64_t *)extras)[j] = fold->first + best_start + i;                                     \
     })
 

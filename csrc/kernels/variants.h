@@ -12,15 +12,24 @@ void tl_cast_portable(char *to, tl_dtype to_dtype, const char *from, tl_dtype fr
                       int64_t count);
 void tl_fold_portable(const tl_fold *fold);
 
-void tl_half_arithmetic_portable(tl_arithmetic operation, char *to, const char *a, const char *b,
-                                 int64_t count);
+tl_formula_kernel tl_half_arithmetic_portable;
+
+/* The input of that arithmetic that is a scalar, or 0 if there is none. */
+float tl_half_scalar(const tl_formula *formula, char *const *data);
 
 /* Of scalars or vectors. The compiler takes the choice out of a loop. */
-#define TL_ARITHMETIC(operation, a, b)                                                             \
-    ((operation) == TL_ADD        ? (a) + (b)                                                      \
-     : (operation) == TL_SUBTRACT ? (a) - (b)                                                      \
-     : (operation) == TL_MULTIPLY ? (a) * (b)                                                      \
+#define TL_ARITHMETIC(operation, a, b) \
+    ((operation) == TL_OP_ADD        ? (a) + (b) \
+     : (operation) == TL_OP_SUBTRACT ? (a) - (b) \
+     : (operation) == TL_OP_MULTIPLY ? (a) * (b) \
                                   : (a) / (b))
+
+/* Before a loop whose target is its source or lies apart from it. It spares GCC the check. */
+#ifdef __clang__
+#define TL_INDEPENDENT
+#else
+#define TL_INDEPENDENT _Pragma("GCC ivdep")
+#endif
 
 /* The last block of an axis steps back and overlaps its neighbour, so no scalar edge is left. */
 TL_ALWAYS_INLINE int64_t tl_block_start(int64_t position, int64_t block, int64_t extent) {
@@ -34,9 +43,12 @@ uint32_t tl_crc32_portable(uint32_t crc, const char *bytes, int64_t nbytes);
 
 #ifdef __x86_64__
 #define TL_AVX2 __attribute__((target("avx2,f16c,sse4.2,pclmul")))
+#define TL_FMA __attribute__((target("avx2,fma")))
 #define TL_AVX512 __attribute__((target("avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")))
 TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
                           int64_t count);
+TL_FMA void tl_sum_runs_avx2(const tl_fold *fold);         /* TL_FOLD_SUM or SQUARES of float32 */
+TL_AVX2 bool tl_locate_in_runs_avx2(const tl_fold *fold); /* false for a fold that it leaves alone */
 TL_AVX2 uint32_t tl_crc32c_avx2(uint32_t crc, const char *bytes, int64_t nbytes);
 TL_AVX2 void tl_stream_avx2(char *to, const char *from, int64_t nbytes);
 #endif

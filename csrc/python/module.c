@@ -13,6 +13,7 @@
     X(copies) X(resize) X(create) X(convert) X(ndarray) X(buffer) X(dlpack) X(pickle) X(values) \
     X(dlpack_table) X(shared) X(mapping) \
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
+    X(formulas) X(scans) \
     X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
     X(opcodes) X(csv) \
     X(ragged) X(int_rows) X(arrow)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from operator import index
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
@@ -11,10 +12,26 @@ from .. import _core
 from .._core import Tensor
 from .._dtypes import is_bfloat16
 from .bridge import computed, numbers, writable
-from .dtypes import finfo
+from .dtypes import finfo, iinfo
 
 if TYPE_CHECKING:
     from .._core import _Out
+
+
+_REAL = (int, float)
+_EXACT_POWERS_OF_TEN = 22
+_MODERATE = 1e15  # products of two such numbers fit in a float32
+
+
+@cache
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    limits = iinfo(dtype) if dtype.kind in "iu" else finfo(dtype)
+    return limits.min, limits.max
+
+
+def _is_wide_float(dtype: np.dtype[Any]) -> bool:
+    """True if it is computed in float32 or float64."""
+    return dtype.char in "fd" or is_bfloat16(dtype)
 
 
 def real(x: Any, /) -> Tensor:
@@ -43,9 +60,9 @@ def clip(
         raise TypeError("clip got a bound twice")
     t, low, high = _core.operand(x), a_min if min is None else min, a_max if max is None else max
     if t.dtype.kind in "iu":  # a Python bound may lie past the dtype's range
-        limits = np.iinfo(t.dtype)
-        low = None if type(low) is int and low <= limits.min else low
-        high = None if type(high) is int and high >= limits.max else high
+        least, most = _limits(t.dtype)
+        low = None if type(low) is int and low <= least else low
+        high = None if type(high) is int and high >= most else high
     if low is None:
         return _core.minimum(t, t if high is None else high, out, **kwargs)
     if high is None:
@@ -56,10 +73,14 @@ def clip(
 def round(x: Any, /, decimals: SupportsIndex = 0, out: _Out = None) -> Tensor:
     """The elements rounded to a number of decimals, with ties to even."""
     t = _core.operand(x)
-    if t.dtype.kind in "iu" and index(decimals) >= 0:
+    places = index(decimals)
+    if t.dtype.kind in "iu" and places >= 0:
         return _core.positive(t, out)
-    if index(decimals) == 0:
+    if places == 0:
         return _core.rint(t, out)
+    if _is_wide_float(t.dtype) and abs(places) <= _EXACT_POWERS_OF_TEN:
+        name = "round" if places > 0 else "round_to_tens"
+        return _core.apply_formula(name, t.dtype, (t,), (float(10 ** abs(places)),), out)
     return _core.deliver("round", computed(np.round, (t,), decimals), out)
 
 
@@ -68,9 +89,13 @@ def nan_to_num(
 ) -> Tensor:
     """NaN and infinities replaced: by default by 0, and by the dtype's largest and lowest."""
     t = _core.operand(x) if copy else writable("nan_to_num", x)
-    if is_bfloat16(t.dtype):  # float32's limits would round to infinity
-        posinf = finfo(t).max if posinf is None else posinf
-        neginf = finfo(t).min if neginf is None else neginf
+    if _is_wide_float(t.dtype) or t.dtype.char == "e":
+        least, most = _limits(t.dtype)
+        posinf = most if posinf is None else posinf
+        neginf = least if neginf is None else neginf
+        if type(nan) in _REAL and type(posinf) in _REAL and type(neginf) in _REAL:
+            out = None if copy else t
+            return _core.apply_formula("nan_to_num", t.dtype, (t,), (nan, posinf, neginf), out)
     result = computed(np.nan_to_num, (t,), True, nan, posinf, neginf)
     return result if copy else t.copy_(result)
 
@@ -82,8 +107,28 @@ def nan_to_num_method(
     return nan_to_num(self, True, 0.0 if nan is None else nan, posinf, neginf)
 
 
+def _is_moderate(number: Any) -> bool:
+    return type(number) in _REAL and abs(number) < _MODERATE
+
+
+def _close_in_one_pass(a: Any, b: Any, rtol: float, atol: float, equal_nan: bool) -> Tensor | None:
+    """None unless NumPy would take every step in the same dtype."""
+    if type(a) is not Tensor or not (a.dtype.kind in "biu" or _is_wide_float(a.dtype)):
+        return None
+    dtype = a.dtype if _is_wide_float(a.dtype) else np.dtype(np.float64)
+    if _is_moderate(b):
+        b, rtol, atol = float(b), 0, atol + rtol * abs(float(b))
+    elif type(b) is not Tensor or b.dtype != a.dtype:
+        return None
+    return _core.apply_formula("isclose", dtype, (a, b), (rtol, atol, bool(equal_nan)), None)
+
+
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     """True where ``abs(a - b) <= atol + rtol * abs(b)``."""
+    if _is_moderate(rtol) and _is_moderate(atol):
+        result = _close_in_one_pass(a, b, rtol, atol, equal_nan)
+        if result is not None:
+            return result
     first, second = (x if type(x) in (int, float, complex) else numbers(x) for x in (a, b))
     return _core.adopt(np.isclose(first, second, _core.plain(rtol), _core.plain(atol), equal_nan))
 

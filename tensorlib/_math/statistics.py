@@ -10,12 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _core
 from .._core import Tensor
+from .._dtypes import is_bfloat16
 from .bridge import Array, computed, numbers, positions
 from .dtypes import isdtype, result_type
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from .._core import _DType, _Out, _Shape
 
 
@@ -50,33 +49,50 @@ def _is_plain_spread(x: Tensor, options: dict[str, Any]) -> bool:
     return x.size > 0 and options.keys() <= {"axis", "ddof", "keepdims"}
 
 
-def _running(name: str, function: Callable[..., Array], x: Any, dtype: _DType, out: _Out) -> Tensor:
+def _running(
+    name: str,
+    ufunc: np.ufunc,
+    x: Any,
+    axis: int | None,
+    dtype: _DType,
+    out: _Out,
+    include_initial: bool = False,
+) -> Tensor:
     """As in a reduction, a wider out also widens the arithmetic, and any cast to it is allowed."""
     t = _core.operand(x)
-    if not isinstance(out, Tensor | np.ndarray):
-        return _core.deliver(name, computed(function, (t,), dtype=dtype), out)
-    if dtype is None and not isdtype(out.dtype, ("bool", "integral")):
-        dtype = result_type(t, out)
-    return _core.deliver(name, computed(function, (t,), dtype=dtype).to(out.dtype), out)
+    target = out if out is not None and isinstance(out, Tensor | np.ndarray) else None
+    if target is not None and dtype is None and not isdtype(target.dtype, ("bool", "integral")):
+        dtype = result_type(t, target)
+    result = _core.scan(t, ufunc is np.multiply, axis, dtype, include_initial)
+    if result is None:
+        result = computed(partial(_accumulated, ufunc, axis, include_initial), (t,), dtype=dtype)
+    if out is None:
+        return result
+    return _core.deliver(name, result if target is None else result.to(target.dtype), out)
 
 
 def cumsum(x: Any, /, axis: int | None = None, dtype: _DType = None, out: _Out = None) -> Tensor:
     """Running sums along an axis, or in C order."""
-    return _running("cumsum", partial(np.cumsum, axis=axis), x, dtype, out)
+    return _running("cumsum", np.add, x, axis, dtype, out)
 
 
 def cumprod(x: Any, /, axis: int | None = None, dtype: _DType = None, out: _Out = None) -> Tensor:
     """Running products along an axis, or in C order."""
-    return _running("cumprod", partial(np.cumprod, axis=axis), x, dtype, out)
+    return _running("cumprod", np.multiply, x, axis, dtype, out)
+
+
+def _vector_unless_axis(x: Any, axis: int | None) -> Tensor:
+    t = _core.operand(x)
+    if axis is None and t.ndim > 1:
+        raise ValueError(f"a tensor of shape {t.shape} needs an axis to accumulate along")
+    return t
 
 
 def _accumulated(
     ufunc: np.ufunc, axis: int | None, include_initial: bool, a: Array, dtype: _DType
 ) -> Array:
-    a = np.atleast_1d(a)
-    if axis is None and a.ndim > 1:
-        raise ValueError(f"a tensor of shape {a.shape} needs an axis to accumulate along")
-    along = normalize_axis_index(axis or 0, a.ndim)
+    a = a.ravel() if axis is None else np.atleast_1d(a)
+    along = normalize_axis_index(0 if axis is None else axis, a.ndim)
     totals = ufunc.accumulate(a, along, dtype)
     if not include_initial:
         return totals
@@ -94,8 +110,8 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> Tensor:
     """Running sums along an axis, which a vector need not name. They may start with a 0."""
-    function = partial(_accumulated, np.add, axis, include_initial)
-    return _running("cumulative_sum", function, x, dtype, out)
+    t = _vector_unless_axis(x, axis)
+    return _running("cumulative_sum", np.add, t, axis, dtype, out, include_initial)
 
 
 def cumulative_prod(
@@ -108,20 +124,33 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor:
     """Running products along an axis, which a vector need not name. They may start with a 1."""
-    function = partial(_accumulated, np.multiply, axis, include_initial)
-    return _running("cumulative_prod", function, x, dtype, out)
+    t = _vector_unless_axis(x, axis)
+    return _running("cumulative_prod", np.multiply, t, axis, dtype, out, include_initial)
+
+
+def _differences(t: Tensor, n: int, axis: int) -> Tensor:
+    if type(n) is not int or n < 1 or t.ndim == 0:
+        return computed(np.diff, (t,), n, axis)
+    if n > 1 and is_bfloat16(t.dtype):  # which is rounded once
+        return _differences(t.float(), n, axis).bfloat16()
+    before = (slice(None),) * normalize_axis_index(axis, t.ndim)
+    later, earlier = (*before, slice(1, None)), (*before, slice(-1))
+    subtract = _core.not_equal if t.dtype.kind == "b" else _core.subtract
+    for _ in range(n):
+        t = subtract(t[later], t[earlier])
+    return t
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
     """The differences of neighbours along an axis, taken ``n`` times over."""
     t = _core.operand(x)
     if prepend is None and append is None:
-        return computed(np.diff, (t,), n, axis)
+        return _differences(t, n, axis)
     along = normalize_axis_index(axis, t.ndim)
     edge = (*t.shape[:along], 1, *t.shape[along + 1 :])
     parts = [_core.operand(part) for part in (prepend, t, append) if part is not None]
     whole = _core.concat([part if part.ndim else part.expand(edge) for part in parts], along)
-    return computed(np.diff, (whole if n else t,), n, axis)
+    return _differences(whole if n else t, n, axis)
 
 
 def median(

@@ -6,9 +6,6 @@
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
 #include "python/exchange/ndarray.h"
-#include "python/math/ufuncs.h"
-
-enum { ALL_FLAGS = FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID };
 
 typedef struct {
     tl_py_state *state;
@@ -43,7 +40,8 @@ static bool convert_inputs(call *c) {
         types[i] = (int)c->tensors[i]->dtype;
         has_dtype = i >= first_promoted;
     }
-    return (c->dispatch = tl_py_find_dispatch(c->state, c->function, types));
+    if (!c->dispatch) c->dispatch = tl_py_find_dispatch(c->state, c->function, types);
+    return c->dispatch;
 }
 
 /* An integer that lies past a dtype's range compares with its elements as an infinity does. */
@@ -129,7 +127,7 @@ static bool fill(call *c, tl_tensor *result, bool is_new) {
                         : (tl_array){.data = c->numbers[i], .dtype = c->dispatch->numbers[i]};
     tl_py_work work;
     tl_py_begin(&work, effort, pin && (is_new || tl_py_is_unbounded(&target)),
-                c->info->traits & TL_CHOOSES ? 0 : ALL_FLAGS);
+                c->dispatch->watched);
     const tl_status status = tl_map(function, &target, inputs, work.interrupt, &work.error);
     const bool ok = tl_py_end(&work, c->state, status, c->info->ufunc);
     Py_XDECREF(pin);
@@ -158,12 +156,20 @@ static tl_tensor *computed(call *c, tl_py_out *out) {
     return result;
 }
 
+static PyObject *apply(call *c, tl_py_out *out) {
+    tl_tensor *result = convert_inputs(c) ? computed(c, out) : NULL;
+    for (int i = 0; i < TL_MAX_INPUTS; i++) Py_XDECREF(c->tensors[i]);
+    return tl_py_out_finish(out, result);
+}
+
 PyObject *tl_py_apply(tl_py_state *state, tl_py_function function, PyObject *const *inputs,
                       tl_py_out *out) {
-    call c = {state, function, &tl_py_functions[function], .objects = inputs};
-    tl_tensor *result = convert_inputs(&c) ? computed(&c, out) : NULL;
-    for (int i = 0; i < TL_MAX_INPUTS; i++) Py_XDECREF(c.tensors[i]);
-    return tl_py_out_finish(out, result);
+    return apply(&(call){state, function, &tl_py_functions[function], .objects = inputs}, out);
+}
+
+PyObject *tl_py_apply_dispatch(tl_py_state *state, const tl_py_function_info *info,
+                               const tl_py_dispatch *dispatch, PyObject *const *inputs, tl_py_out *out) {
+    return apply(&(call){state, TL_FUNCTION_COUNT, info, dispatch, .objects = inputs}, out);
 }
 
 /* Such keywords as dtype= and where= are left to the ufunc. */

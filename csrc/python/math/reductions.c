@@ -24,6 +24,7 @@ static const parameters OF_TOTAL = {6, 6, {AXIS, DTYPE, OUT, KEEPDIMS, INITIAL, 
                                      {AXIS, DTYPE, OUT, DDOF, KEEPDIMS, WHERE, MEAN, CORRECTION}},
                         OF_EXTREME = {5, 5, {AXIS, OUT, KEEPDIMS, INITIAL, WHERE}},
                         OF_POSITION = {2, 3, {AXIS, OUT, KEEPDIMS}},
+                        OF_NORM = {3, 3, {AXIS, OUT, KEEPDIMS}},
                         OF_TRUTH = {3, 4, {AXIS, OUT, KEEPDIMS, WHERE}};
 
 #define TEXT_OF_TOTAL "dtype=None, out=None, keepdims=False, initial=None, where=True"
@@ -248,6 +249,7 @@ static PyObject *reduce(tl_tensor *self, const char *name, tl_reduction reductio
         return tl_py_call_as_function(module, #name, name##_method, args, nargs, kwnames);         \
     }
 EACH_REDUCTION(DEFINE_REDUCTION)
+DEFINE_REDUCTION(norm, TL_NORM, OF_NORM, "")
 
 #define LIST_METHOD(name, reduction, parameters, doc)                                              \
     {#name, TL_PY_FAST(name##_method),                                                             \
@@ -257,6 +259,8 @@ EACH_REDUCTION(DEFINE_REDUCTION)
      #name "(x, /, axis=None, " TEXT_##parameters ")\n--\n\n" doc},
 
 static const PyMethodDef methods[] = {EACH_REDUCTION(LIST_METHOD){0}};
-static PyMethodDef functions[] = {EACH_REDUCTION(LIST_FUNCTION){0}};
+static PyMethodDef functions[] = {
+    {"norm", TL_PY_FAST(norm_function), "norm(x, /, axis=None, out=None, keepdims=False)\n--\n\nThe Euclidean norm of real numbers, of which there are some."},
+    EACH_REDUCTION(LIST_FUNCTION){0}};
 
 const tl_py_family tl_py_reductions_family = {.methods = methods, .functions = functions};

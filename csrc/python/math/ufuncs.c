@@ -1,9 +1,8 @@
 #include "python/math/ufuncs.h"
 
-#include "core/functions.h"
 #include "python/base/errors.h"
 
-enum { SLOW_COST = 6 };
+enum { SLOW_COST = 6, BOTH_BOUNDS = 1 << 1 | 1 << 2 };
 
 typedef TL_ATOMIC(const tl_py_dispatch *) known_dispatch;
 
@@ -77,14 +76,71 @@ static void borrow_loop(const PyUFuncObject *ufunc, tl_function *function) {
     }
 }
 
-static bool is_arithmetic(const tl_py_function_info *info, tl_arithmetic *operation) {
-    static const tl_py_function FUNCTIONS[] = {[TL_ADD] = TL_FN_add,
-                                               [TL_SUBTRACT] = TL_FN_subtract,
-                                               [TL_MULTIPLY] = TL_FN_multiply,
-                                               [TL_DIVIDE] = TL_FN_divide};
-    for (*operation = TL_ADD; *operation <= TL_DIVIDE; ++*operation)
-        if (info == &tl_py_functions[FUNCTIONS[*operation]]) return true;
-    return false;
+static void use_formula(tl_py_dispatch *dispatch, tl_operation operation, unsigned scalars) {
+    const tl_formula formula = {operation, dispatch->result, scalars, {{0}}};
+    dispatch->function = tl_formula_function(&dispatch->context, formula);
+    if (operation > TL_OP_DIVIDE) dispatch->watched &= ~FE_INVALID; /* from comparing with NaN */
+}
+
+static void use_partial_kernel(tl_py_dispatch *dispatch, tl_partial_kernel *kernel) {
+    const tl_function borrowed = dispatch->function;
+    if (!kernel || borrowed.dtypes[0] != TL_FLOAT32) return;
+    const tl_function own = tl_partial_function(&dispatch->context, borrowed, kernel);
+    if (tl_functions_agree(&own, &borrowed)) dispatch->function = own;
+}
+
+/* Versions of NumPy differ in which of two zeros they keep. */
+static void use_clip_formula(tl_py_dispatch *dispatch, unsigned scalars) {
+    const tl_function borrowed = dispatch->function;
+    use_formula(dispatch, TL_OP_CLIP, scalars);
+    if (!tl_is_integer(dispatch->result) && !tl_is_minifloat(dispatch->result) &&
+        !tl_functions_agree(&dispatch->function, &borrowed))
+        dispatch->function = borrowed;
+}
+
+/* Replaces NumPy's loop where one of ours gives the same bits faster. `scalars` has a bit for each
+ * input that is a Python number. */
+static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned scalars) {
+    const tl_dtype dtype = dispatch->result;
+    const bool is_half = tl_is_minifloat(dtype), is_float = tl_dtypes[dtype].kind == 'f';
+    const bool is_ordered = is_float || tl_is_integer(dtype);
+    switch (function) {
+    case TL_FN_add: if (is_half) use_formula(dispatch, TL_OP_ADD, scalars); break;
+    case TL_FN_subtract: if (is_half) use_formula(dispatch, TL_OP_SUBTRACT, scalars); break;
+    case TL_FN_multiply: if (is_half) use_formula(dispatch, TL_OP_MULTIPLY, scalars); break;
+    case TL_FN_divide: if (is_half) use_formula(dispatch, TL_OP_DIVIDE, scalars); break;
+    case TL_FN_maximum:
+    case TL_FN_minimum:
+        if (is_half)
+            use_formula(dispatch, function == TL_FN_maximum ? TL_OP_MAXIMUM : TL_OP_MINIMUM, 0);
+        else if (is_ordered)
+            dispatch->function = tl_contiguous_function(&dispatch->context, dispatch->function);
+        break;
+    case TL_FN_clip: if (is_ordered && scalars == BOTH_BOUNDS) use_clip_formula(dispatch, scalars); break;
+    case TL_FN_sign: if (is_float && !is_half) use_formula(dispatch, TL_OP_SIGN, 0); break;
+    case TL_FN_exp: use_partial_kernel(dispatch, tl_kernels.exp); break;
+    case TL_FN_log: use_partial_kernel(dispatch, tl_kernels.log); break;
+    default: break;
+    }
+}
+
+static void choose_loop(tl_py_dispatch *dispatch, const tl_py_function_info *info,
+                        const PyUFuncObject *ufunc, const int *types) {
+    tl_dtype *dtypes = dispatch->function.dtypes;
+    const bool is_bfloat16 = dispatch->result == TL_BFLOAT16;
+    if (info->traits & TL_CHOOSES) {
+        use_formula(dispatch, TL_OP_CHOOSE, 0);
+        dispatch->watched = 0;
+    } else if (is_bfloat16 && info->traits & TL_SIGN_ONLY) {
+        dtypes[0] = dtypes[1] = TL_FLOAT16;
+        borrow_loop(ufunc, &dispatch->function);
+        dtypes[0] = dtypes[1] = TL_BFLOAT16;
+    } else if (!(is_bfloat16 && info->traits & TL_NEEDS_BFLOAT16)) {
+        borrow_loop(ufunc, &dispatch->function);
+        unsigned scalars = 0;
+        for (int i = 0; i < info->inputs; i++) scalars |= (unsigned)(types[i] >= TL_PYTHON_INT) << i;
+        if (dispatch->function.loop) speed_up(dispatch, (tl_py_function)(info - tl_py_functions), scalars);
+    }
 }
 
 static bool make_dispatch(tl_py_state *state, const tl_py_function_info *info, PyUFuncObject *ufunc,
@@ -97,7 +153,7 @@ static bool make_dispatch(tl_py_state *state, const tl_py_function_info *info, P
 
     const bool is_bfloat16 = present >> TL_BFLOAT16 & 1;
     const tl_dtype half = is_bfloat16 ? TL_BFLOAT16 : TL_FLOAT16;
-    *dispatch = (tl_py_dispatch){.function = {.inputs = info->inputs, .cost = 1}};
+    *dispatch = (tl_py_dispatch){.function = {.inputs = info->inputs, .cost = 1}, .watched = TL_ALL_FLAGS};
     dispatch->result = dtypes[info->inputs] == TL_FLOAT16 ? half : dtypes[info->inputs];
     for (int i = 0; i <= info->inputs; i++) {
         const bool widens = dtypes[i] == TL_FLOAT16 && (is_bfloat16 || info->traits & TL_WIDENS);
@@ -110,13 +166,7 @@ static bool make_dispatch(tl_py_state *state, const tl_py_function_info *info, P
     dispatch->may_raise = info->traits & TL_MAY_RAISE && dispatch->result != TL_NO_DTYPE &&
                           tl_dtypes[dispatch->result].kind == 'i' &&
                           (types[1] == TL_PYTHON_INT || tl_dtypes[types[1]].kind == 'i');
-    tl_arithmetic operation;
-    if (info->traits & TL_CHOOSES)
-        dispatch->function = tl_choice_function(dispatch->result);
-    else if (dispatch->result == TL_FLOAT16 && is_arithmetic(info, &operation))
-        dispatch->function = tl_half_function(operation);
-    else if (!(info->traits & TL_NEEDS_BFLOAT16 && dispatch->result == TL_BFLOAT16))
-        borrow_loop(ufunc, &dispatch->function);
+    choose_loop(dispatch, info, ufunc, types);
     return true;
 }
 
