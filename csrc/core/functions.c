@@ -76,15 +76,15 @@ tl_function tl_formula_function(tl_loop_context *context, tl_formula formula) {
 static void partial_line(char **data, const int64_t *count, const int64_t *strides, void *untyped) {
     const tl_loop_context *context = untyped;
     const tl_function *inner = &context->inner;
-    if (strides[0] != sizeof(float) || strides[1] != sizeof(float)) {
+    const int size = tl_itemsize(inner->dtypes[0]);
+    if (strides[0] != size || strides[1] != size) {
         inner->loop(data, count, strides, inner->context);
         return;
     }
-    float *from = (float *)data[0], *to = (float *)data[1];
     for (int64_t done = 0, run; done < *count; done += run) {
-        done += context->kernel(to + done, from + done, *count - done);
+        done += context->kernel(data[1] + done * size, data[0] + done * size, *count - done);
         run = tl_min(UNUSUAL_RUN, *count - done);
-        char *rest[] = {(char *)(from + done), (char *)(to + done)};
+        char *rest[] = {data[0] + done * size, data[1] + done * size};
         if (run) inner->loop(rest, &run, strides, inner->context);
     }
 }

@@ -18,7 +18,7 @@ tl_function tl_formula_function(tl_loop_context *context, tl_formula formula);
 /* Calls `inner` on contiguous blocks, for a loop that is fast on nothing else. */
 tl_function tl_contiguous_function(tl_loop_context *context, tl_function inner);
 
-/* Of one float32. `kernel` takes the elements that it can, and `inner` the others. */
+/* Of one float. `kernel` takes the elements that it can, and `inner` the others. */
 tl_function tl_partial_function(tl_loop_context *context, tl_function inner,
                                 tl_partial_kernel *kernel);
 

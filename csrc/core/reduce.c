@@ -277,7 +277,7 @@ static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *sourc
     static const tl_fold_operation OPERATIONS[TL_REDUCTION_COUNT] = {
         [TL_PROD] = TL_FOLD_PRODUCT,  [TL_MIN] = TL_FOLD_MIN,       [TL_MAX] = TL_FOLD_MAX,
         [TL_ARGMIN] = TL_FOLD_ARGMIN, [TL_ARGMAX] = TL_FOLD_ARGMAX, [TL_ANY] = TL_FOLD_MAX,
-        [TL_ALL] = TL_FOLD_MIN, [TL_NORM] = TL_FOLD_SQUARES}; /* and the rest are sums */
+        [TL_ALL] = TL_FOLD_MIN,       [TL_NORM] = TL_FOLD_SQUARES}; /* and the rest are sums */
     const bool is_spread = request.reduction == TL_VAR || request.reduction == TL_STD;
     pass p;
     p.source = source;

@@ -119,7 +119,7 @@ void tl_plan_reduction(tl_reduce_plan *plan, const tl_array *source, uint64_t ax
 
     const int64_t row_bytes = plan->width * tl_max(tl_itemsize(source->dtype), tl_itemsize(folded));
     plan->is_small = plan->elements < TL_TASK_BYTES && plan->groups < TL_TASK_BYTES &&
-        plan->groups * plan->elements * row_bytes <= 2 * TL_TASK_BYTES;
+                     plan->groups * plan->elements * row_bytes <= 2 * TL_TASK_BYTES;
     if (plan->is_small) {
         if (plan->groups * plan->elements * row_bytes >= TL_TASK_BYTES) share_out(plan);
         return;

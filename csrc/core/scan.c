@@ -5,8 +5,8 @@
 #include "kernels/kernels.h"
 
 enum {
-    LEAST_ROW_BYTES = 64,   /* narrower rows are not worth a vector loop */
-    LEAST_BAND_BYTES = 512, /* a narrower band defeats the processor's prefetching */
+    LEAST_ROW_BYTES = 64,     /* narrower rows are not worth a vector loop */
+    LEAST_BAND_BYTES = 512,   /* a narrower band defeats the processor's prefetching */
     MOST_BAND_BYTES = 8 << 10 /* so that the row above is still in the first-level cache */
 };
 

@@ -48,6 +48,7 @@ static bool add_avx2(tl_kernel_table *table) {
     INSTALL(half_avx2);
     INSTALL(formula_avx2);
     INSTALL(exp_log_avx2);
+    INSTALL(exp_doubles_avx2);
     INSTALL(shuffle_avx2);
     INSTALL(crc32c_avx2);
     INSTALL(crc32_avx2);

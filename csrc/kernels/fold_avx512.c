@@ -9,7 +9,8 @@ TL_AVX512 static void fold_avx512(const tl_fold *fold) {
 }
 
 TL_AVX512 static void fold_runs_avx512(const tl_fold *fold) {
-    if (!tl_locate_in_runs_avx2(fold)) tl_run_loops(fold, fold->totals, fold->extras, fold->centers);
+    if (!tl_locate_in_runs_avx2(fold))
+        tl_run_loops(fold, fold->totals, fold->extras, fold->centers);
 }
 
 void tl_install_fold_avx512(tl_kernel_table *table) {

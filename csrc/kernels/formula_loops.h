@@ -74,6 +74,13 @@ TL_ALWAYS_INLINE void tl_half_extreme_loop(const tl_formula *formula, char *cons
     TL_EACH_ELEMENT to[i] = tl_half_extreme(kept[i], other[i], flip, infinity);
 }
 
+TL_ALWAYS_INLINE void tl_half_sign_loop(tl_operation operation, char *const *data, int64_t count) {
+    const uint16_t *x = (const uint16_t *)data[0], sign = 0x8000;
+    uint16_t *to = (uint16_t *)data[1];
+    const uint16_t set_first = operation == TL_OP_ABSOLUTE ? sign : 0;
+    TL_EACH_ELEMENT to[i] = (uint16_t)((x[i] | set_first) ^ sign);
+}
+
 TL_ALWAYS_INLINE void tl_half_clip_loop(tl_dtype dtype, char *const *data, int64_t count) {
     const int16_t *x = (const int16_t *)data[0], infinity = tl_half_infinity(dtype);
     const int16_t low = *(const int16_t *)data[1], high = *(const int16_t *)data[2];
@@ -153,6 +160,8 @@ TL_ALWAYS_INLINE void tl_formula_loops(const tl_formula *formula, char *const *d
     switch (formula->operation) {
     case TL_OP_MAXIMUM:
     case TL_OP_MINIMUM: tl_half_extreme_loop(formula, data, count); return;
+    case TL_OP_NEGATIVE:
+    case TL_OP_ABSOLUTE: tl_half_sign_loop(formula->operation, data, count); return;
     case TL_OP_CHOOSE: tl_choose_loops(dtype, data[0], data[1], data[2], data[3], count); return;
     case TL_OP_CLIP:
         if (dtype != TL_FLOAT16 && dtype != TL_BFLOAT16)

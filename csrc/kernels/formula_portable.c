@@ -7,5 +7,5 @@ static void formula_portable(const tl_formula *formula, char *const *data, int64
 
 void tl_install_formula_portable(tl_kernel_table *table) {
     table->formula = formula_portable;
-    table->exp = table->log = NULL;
+    table->exp_floats = table->exp_doubles = table->log_floats = NULL;
 }

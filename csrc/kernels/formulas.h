@@ -19,6 +19,8 @@ typedef enum {
      * second, as NumPy does for float16 and float32. */
     TL_OP_MAXIMUM,
     TL_OP_MINIMUM,
+    TL_OP_NEGATIVE, /* of the same two */
+    TL_OP_ABSOLUTE,
     TL_OP_CHOOSE,     /* where(bools, x, y), of any dtype */
     TL_OP_CLIP,       /* of integers or floats, between two scalars */
     TL_OP_NAN_TO_NUM, /* of floats. The parameters replace NaN, infinity and minus infinity */
@@ -41,6 +43,6 @@ typedef struct {
 typedef void tl_formula_kernel(const tl_formula *formula, char *const *data, int64_t count);
 
 /* Computes leading elements for as long as they are ordinary, and returns how many. */
-typedef int64_t tl_partial_kernel(float *to, const float *from, int64_t count);
+typedef int64_t tl_partial_kernel(char *to, const char *from, int64_t count);
 
 #endif

@@ -21,7 +21,8 @@ void tl_half_arithmetic_portable(const tl_formula *formula, char *const *data, i
             if (formula->scalars >> input & 1)
                 for (int64_t i = 0; i < block; i++) x[input][i] = scalar;
             else
-                tl_kernels.cast((char *)x[input], TL_FLOAT32, data[input] + 2 * done, formula->dtype, block);
+                tl_kernels.cast((char *)x[input], TL_FLOAT32, data[input] + 2 * done,
+                                formula->dtype, block);
         }
         for (int64_t i = 0; i < block; i++) x[0][i] = TL_ARITHMETIC(operation, x[0][i], x[1][i]);
         tl_kernels.cast(data[2] + 2 * done, formula->dtype, (char *)x[0], TL_FLOAT32, block);

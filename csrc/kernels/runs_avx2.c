@@ -129,7 +129,8 @@ TL_AVX2 TL_ALWAYS_INLINE int64_t find(const char *x, int64_t nbytes, __m256i wan
     for (int64_t done = 0; done < nbytes; done += STEP) {
         const int64_t start = tl_block_start(done, STEP, nbytes);
         __m256i hits[4];
-        for (int64_t i = 0; i < 4; i++) hits[i] = equal(load(x + start + i * VECTOR), wanted, dtype);
+        for (int64_t i = 0; i < 4; i++)
+            hits[i] = equal(load(x + start + i * VECTOR), wanted, dtype);
         if (!_mm256_movemask_epi8((hits[0] | hits[1]) | (hits[2] | hits[3]))) continue;
         uint32_t words = 0; /* a bit for each four bytes */
         for (int i = 0; i < 4; i++) words |= (uint32_t)_mm256_movemask_ps((__m256)hits[i]) << 8 * i;
@@ -153,7 +154,8 @@ TL_AVX2 TL_ALWAYS_INLINE int64_t locate(const char *x, int64_t nbytes, tl_dtype 
         const int64_t size = nbytes - done < block ? nbytes - done : block;
         const int64_t start = tl_block_start(done, STEP, nbytes);
         bool has_nan;
-        const __m256i found = extreme(x + start, size < STEP ? STEP : size, &has_nan, dtype, is_max);
+        const __m256i found =
+            extreme(x + start, size < STEP ? STEP : size, &has_nan, dtype, is_max);
         if (has_nan) return -1;
         if (done && !beats(found, best, dtype, is_max)) continue;
         best = found;

@@ -18,11 +18,11 @@ tl_formula_kernel tl_half_arithmetic_portable;
 float tl_half_scalar(const tl_formula *formula, char *const *data);
 
 /* Of scalars or vectors. The compiler takes the choice out of a loop. */
-#define TL_ARITHMETIC(operation, a, b) \
-    ((operation) == TL_OP_ADD        ? (a) + (b) \
-     : (operation) == TL_OP_SUBTRACT ? (a) - (b) \
-     : (operation) == TL_OP_MULTIPLY ? (a) * (b) \
-                                  : (a) / (b))
+#define TL_ARITHMETIC(operation, a, b)                                                             \
+    ((operation) == TL_OP_ADD        ? (a) + (b)                                                   \
+     : (operation) == TL_OP_SUBTRACT ? (a) - (b)                                                   \
+     : (operation) == TL_OP_MULTIPLY ? (a) * (b)                                                   \
+                                     : (a) / (b))
 
 /* Before a loop whose target is its source or lies apart from it. It spares GCC the check. */
 #ifdef __clang__
@@ -47,8 +47,9 @@ uint32_t tl_crc32_portable(uint32_t crc, const char *bytes, int64_t nbytes);
 #define TL_AVX512 __attribute__((target("avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")))
 TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
                           int64_t count);
-TL_FMA void tl_sum_runs_avx2(const tl_fold *fold);         /* TL_FOLD_SUM or SQUARES of float32 */
-TL_AVX2 bool tl_locate_in_runs_avx2(const tl_fold *fold); /* false for a fold that it leaves alone */
+TL_FMA void tl_sum_runs_avx2(const tl_fold *fold); /* TL_FOLD_SUM or SQUARES of float32 */
+TL_AVX2 bool
+tl_locate_in_runs_avx2(const tl_fold *fold); /* false for a fold that it leaves alone */
 TL_AVX2 uint32_t tl_crc32c_avx2(uint32_t crc, const char *bytes, int64_t nbytes);
 TL_AVX2 void tl_stream_avx2(char *to, const char *from, int64_t nbytes);
 #endif

@@ -92,11 +92,12 @@ def _accumulated(
     ufunc: np.ufunc, axis: int | None, include_initial: bool, a: Array, dtype: _DType
 ) -> Array:
     a = a.ravel() if axis is None else np.atleast_1d(a)
-    along = normalize_axis_index(0 if axis is None else axis, a.ndim)
-    totals = ufunc.accumulate(a, along, dtype)
+    along = 0 if axis is None else axis
+    totals = a.cumsum(along, dtype) if ufunc is np.add else a.cumprod(along, dtype)
     if not include_initial:
         return totals
-    shape = (*a.shape[:along], 1, *a.shape[along + 1 :])
+    shape = list(a.shape)
+    shape[along] = 1
     return np.concat([np.full(shape, ufunc.identity, totals.dtype), totals], along)
 
 

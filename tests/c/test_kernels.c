@@ -7,6 +7,7 @@
 
 #include "check.h"
 #include "core/copy.h"
+#include "core/functions.h"
 #include "core/totals.h"
 #include "kernels/kernels.h"
 
@@ -209,16 +210,67 @@ KERNEL_TEST(float_sums_agree) {
     }
 }
 
+KERNEL_TEST(formulas_agree) {
+    static const tl_dtype DTYPES[] = {TL_FLOAT32, TL_FLOAT64, TL_FLOAT16, TL_BFLOAT16,
+                                      TL_INT8,    TL_UINT16,  TL_INT32,   TL_UINT64};
+    for (int round = 0; round < 2000; round++) {
+        tl_formula formula = {
+            .operation =
+                (tl_operation)(TL_OP_MAXIMUM + random_below(TL_OP_IS_CLOSE + 1 - TL_OP_MAXIMUM))};
+        const tl_operation operation = formula.operation;
+        formula.dtype =
+            DTYPES[operation < TL_OP_CHOOSE  ? 2 + random_below(2)
+                   : operation <= TL_OP_CLIP ? random_below(8)
+                                             : random_below(operation == TL_OP_NAN_TO_NUM ? 4 : 2)];
+        const int64_t count = 1 + random_below(100), size = tl_itemsize(formula.dtype);
+        char *source = foldable_block(formula.dtype, 3 * count + TL_MOST_PARAMETERS);
+        for (int i = 0; i < TL_MOST_PARAMETERS; i++)
+            memcpy(formula.parameters[i], source + (3 * count + i) * size, (size_t)size);
+        tl_loop_context context;
+        const int inputs = tl_formula_function(&context, formula).inputs;
+        targets t = new_targets(count * size);
+        for (int v = 0; v < 2; v++) {
+            char *data[TL_MAX_OPERANDS] = {source, source + count * size,
+                                           source + 2 * count * size};
+            data[inputs] = t.of[v];
+            variants[v].formula(&formula, data, count);
+        }
+        check_same_and_free(t, source);
+    }
+}
+
+/* NumPy is the oracle for their bits. Here they must be near the C library, and know their limits.
+ */
+KERNEL_TEST(exp_and_log_stop_at_unusual_elements) {
+    enum { COUNT = 200, ORDINARY = 160 };
+    float x[COUNT], y[COUNT];
+    double wide[COUNT], wide_y[COUNT];
+    for (int i = 0; i < COUNT; i++) wide[i] = x[i] = i == ORDINARY ? INFINITY : (float)(i + 1) / 7;
+    if (variants[1].exp_floats) {
+        CHECK(variants[1].exp_floats((char *)y, (char *)x, COUNT) == ORDINARY);
+        for (int i = 0; i < ORDINARY; i++) CHECK(fabs(y[i] / exp(wide[i]) - 1) < 4e-7);
+        CHECK(variants[1].log_floats((char *)y, (char *)x, COUNT) == ORDINARY);
+        for (int i = 0; i < ORDINARY; i++) CHECK(fabs(y[i] - log(wide[i])) < 1e-6);
+    }
+    if (variants[1].exp_doubles) {
+        CHECK(variants[1].exp_doubles((char *)wide_y, (char *)wide, COUNT) == ORDINARY);
+        for (int i = 0; i < ORDINARY; i++) CHECK(wide_y[i] == exp(wide[i]));
+    }
+}
+
 KERNEL_TEST(half_sums_and_arithmetic_agree) {
     for (int round = 0; round < 400; round++) {
-        const int64_t count = (int64_t)TL_SUM_ROUND * random_below(30),
+        const int64_t count = (int64_t)TL_SUM_ROUND * (1 + random_below(30)),
                       odd = random_below(count + 1);
         uint16_t *a = (uint16_t *)random_block(4 * count), *b = a + count;
         for (int64_t i = 0; i < 2 * count; i++) a[i] = (a[i] & 0xbfff) | 1; /* finite, and not 0 */
+        const tl_formula formula = {.operation = (tl_operation)(round % 4),
+                                    .dtype = random_below(2) ? TL_FLOAT16 : TL_BFLOAT16,
+                                    .scalars = (unsigned)random_below(3)};
         targets t = new_targets(2 * odd);
         double lanes[2][TL_SUM_LANES] = {0};
         for (int v = 0; v < 2; v++) {
-            variants[v].half_arithmetic(round % 4, t.of[v], (char *)a, (char *)b, odd);
+            variants[v].half_arithmetic(&formula, (char *[]){(char *)a, (char *)b, t.of[v]}, odd);
             variants[v].sum_halves(lanes[v], (char *)a, count);
         }
         for (int l = 0; l < TL_SUM_LANES; l++) CHECK(lanes[0][l] == lanes[1][l]);

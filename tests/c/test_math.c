@@ -42,7 +42,9 @@ TEST(sums_and_positions_are_right_on_both_axes) {
 }
 
 TEST(a_map_casts_broadcasts_and_transposes_its_inputs) {
-    const tl_function choose = tl_choice_function(TL_INT32);
+    tl_loop_context context;
+    const tl_function choose =
+        tl_formula_function(&context, (tl_formula){.operation = TL_OP_CHOOSE, .dtype = TL_INT32});
     for (int round = 0; round < 12; round++) {
         const int64_t columns = random_columns(round), rows = ELEMENTS / columns;
         const int64_t shape[] = {rows, columns};

@@ -143,7 +143,7 @@ ON_ANY_SHAPE = [
     "xp.fft.hfft(x); xp.fft.ihfft(x); xp.fft.fftn(x[None]); xp.fft.ifftn(x, axes=[axis])",
     "xp.fft.rfftn(x, s=[3], axes=[0]); xp.fft.irfftn(x[None])",
     "xp.fft.fftshift(x, axes=axis); xp.fft.ifftshift(x[None])",
-    "xp.linalg.vector_norm(x, axis=axis, ord=1); xp.linalg.norm(x); xp.linalg.cross(x, y)",
+    "xp.linalg.vector_norm(x, axis=axis, ord=1); xp.linalg.norm(x, 1); xp.linalg.cross(x, y)",
     "xp.linalg.outer(x, y); xp.linalg.diagonal(x, offset=n)",
 ]
 

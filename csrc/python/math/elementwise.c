@@ -168,7 +168,8 @@ PyObject *tl_py_apply(tl_py_state *state, tl_py_function function, PyObject *con
 }
 
 PyObject *tl_py_apply_dispatch(tl_py_state *state, const tl_py_function_info *info,
-                               const tl_py_dispatch *dispatch, PyObject *const *inputs, tl_py_out *out) {
+                               const tl_py_dispatch *dispatch, PyObject *const *inputs,
+                               tl_py_out *out) {
     return apply(&(call){state, TL_FUNCTION_COUNT, info, dispatch, .objects = inputs}, out);
 }
 

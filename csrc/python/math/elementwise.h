@@ -11,6 +11,7 @@ PyObject *tl_py_apply(tl_py_state *state, tl_py_function function, PyObject *con
 
 /* The same for a function that is not in the table. */
 PyObject *tl_py_apply_dispatch(tl_py_state *state, const tl_py_function_info *info,
-                               const tl_py_dispatch *dispatch, PyObject *const *inputs, tl_py_out *out);
+                               const tl_py_dispatch *dispatch, PyObject *const *inputs,
+                               tl_py_out *out);
 
 #endif

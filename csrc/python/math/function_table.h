@@ -9,13 +9,12 @@ enum {
     TL_KEEPS_INTEGERS = 8,  /* as the standard says; NumPy 2.0 gives floats */
     TL_NEEDS_BFLOAT16 = 16, /* it cannot go by way of float32 */
     TL_MAY_RAISE = 32,      /* its integer loops refuse a negative second input */
-    TL_CHOOSES = 64,        /* where(): the ufunc only promotes the last two inputs */
-    TL_SIGN_ONLY = 128 /* it touches only the sign bit, so float16's loop suits bfloat16 */
+    TL_CHOOSES = 64         /* where(): the ufunc only promotes the last two inputs */
 };
 
 /* clang-format off */
 #define TL_EACH_FUNCTION(X) \
-    X(abs, absolute, 1, TL_SIGN_ONLY, "The absolute value, or magnitude.") \
+    X(abs, absolute, 1, 0, "The absolute value, or magnitude.") \
     X(acos, arccos, 1, TL_SLOW, "The inverse cosine.") \
     X(acosh, arccosh, 1, TL_SLOW, "The inverse hyperbolic cosine.") \
     X(add, add, 2, TL_WIDENS, "x1 + x2.") \
@@ -61,10 +60,10 @@ enum {
     X(maximum, maximum, 2, 0, "The greater of the two, or NaN if either is.") \
     X(minimum, minimum, 2, 0, "The lesser of the two, or NaN if either is.") \
     X(multiply, multiply, 2, TL_WIDENS, "x1 * x2.") \
-    X(negative, negative, 1, TL_SIGN_ONLY, "-x.") \
+    X(negative, negative, 1, 0, "-x.") \
     X(nextafter, nextafter, 2, TL_SLOW | TL_NEEDS_BFLOAT16, "The float after x1, towards x2.") \
     X(not_equal, not_equal, 2, TL_COMPARES | TL_WIDENS, "x1 != x2.") \
-    X(positive, positive, 1, TL_SIGN_ONLY, "+x.") \
+    X(positive, positive, 1, 0, "+x.") \
     X(pow, power, 2, TL_SLOW | TL_MAY_RAISE, "x1 to the power of x2.") \
     X(reciprocal, reciprocal, 1, TL_WIDENS, "1 / x.") \
     X(remainder, remainder, 2, TL_SLOW, "x1 % x2, which has the sign of x2.") \

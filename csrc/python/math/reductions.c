@@ -259,8 +259,9 @@ DEFINE_REDUCTION(norm, TL_NORM, OF_NORM, "")
      #name "(x, /, axis=None, " TEXT_##parameters ")\n--\n\n" doc},
 
 static const PyMethodDef methods[] = {EACH_REDUCTION(LIST_METHOD){0}};
-static PyMethodDef functions[] = {
-    {"norm", TL_PY_FAST(norm_function), "norm(x, /, axis=None, out=None, keepdims=False)\n--\n\nThe Euclidean norm of real numbers, of which there are some."},
-    EACH_REDUCTION(LIST_FUNCTION){0}};
+static PyMethodDef functions[] = {{"norm", TL_PY_FAST(norm_function),
+                                   "norm(x, /, axis=None, out=None, keepdims=False)\n--\n\nThe "
+                                   "Euclidean norm of real numbers, of which there are some."},
+                                  EACH_REDUCTION(LIST_FUNCTION){0}};
 
 const tl_py_family tl_py_reductions_family = {.methods = methods, .functions = functions};

@@ -82,9 +82,10 @@ static void use_formula(tl_py_dispatch *dispatch, tl_operation operation, unsign
     if (operation > TL_OP_DIVIDE) dispatch->watched &= ~FE_INVALID; /* from comparing with NaN */
 }
 
-static void use_partial_kernel(tl_py_dispatch *dispatch, tl_partial_kernel *kernel) {
+static void use_partial_kernel(tl_py_dispatch *dispatch, tl_dtype dtype,
+                               tl_partial_kernel *kernel) {
     const tl_function borrowed = dispatch->function;
-    if (!kernel || borrowed.dtypes[0] != TL_FLOAT32) return;
+    if (!kernel || borrowed.dtypes[0] != dtype) return;
     const tl_function own = tl_partial_function(&dispatch->context, borrowed, kernel);
     if (tl_functions_agree(&own, &borrowed)) dispatch->function = own;
 }
@@ -105,10 +106,24 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
     const bool is_half = tl_is_minifloat(dtype), is_float = tl_dtypes[dtype].kind == 'f';
     const bool is_ordered = is_float || tl_is_integer(dtype);
     switch (function) {
-    case TL_FN_add: if (is_half) use_formula(dispatch, TL_OP_ADD, scalars); break;
-    case TL_FN_subtract: if (is_half) use_formula(dispatch, TL_OP_SUBTRACT, scalars); break;
-    case TL_FN_multiply: if (is_half) use_formula(dispatch, TL_OP_MULTIPLY, scalars); break;
-    case TL_FN_divide: if (is_half) use_formula(dispatch, TL_OP_DIVIDE, scalars); break;
+    case TL_FN_add:
+        if (is_half) use_formula(dispatch, TL_OP_ADD, scalars);
+        break;
+    case TL_FN_subtract:
+        if (is_half) use_formula(dispatch, TL_OP_SUBTRACT, scalars);
+        break;
+    case TL_FN_multiply:
+        if (is_half) use_formula(dispatch, TL_OP_MULTIPLY, scalars);
+        break;
+    case TL_FN_divide:
+        if (is_half) use_formula(dispatch, TL_OP_DIVIDE, scalars);
+        break;
+    case TL_FN_negative:
+        if (is_half) use_formula(dispatch, TL_OP_NEGATIVE, 0);
+        break;
+    case TL_FN_abs:
+        if (is_half) use_formula(dispatch, TL_OP_ABSOLUTE, 0);
+        break;
     case TL_FN_maximum:
     case TL_FN_minimum:
         if (is_half)
@@ -116,30 +131,34 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
         else if (is_ordered)
             dispatch->function = tl_contiguous_function(&dispatch->context, dispatch->function);
         break;
-    case TL_FN_clip: if (is_ordered && scalars == BOTH_BOUNDS) use_clip_formula(dispatch, scalars); break;
-    case TL_FN_sign: if (is_float && !is_half) use_formula(dispatch, TL_OP_SIGN, 0); break;
-    case TL_FN_exp: use_partial_kernel(dispatch, tl_kernels.exp); break;
-    case TL_FN_log: use_partial_kernel(dispatch, tl_kernels.log); break;
+    case TL_FN_clip:
+        if (is_ordered && scalars == BOTH_BOUNDS) use_clip_formula(dispatch, scalars);
+        break;
+    case TL_FN_sign:
+        if (is_float && !is_half) use_formula(dispatch, TL_OP_SIGN, 0);
+        break;
+    case TL_FN_exp:
+        use_partial_kernel(dispatch, TL_FLOAT32, tl_kernels.exp_floats);
+        use_partial_kernel(dispatch, TL_FLOAT64, tl_kernels.exp_doubles);
+        break;
+    case TL_FN_log: use_partial_kernel(dispatch, TL_FLOAT32, tl_kernels.log_floats); break;
     default: break;
     }
 }
 
 static void choose_loop(tl_py_dispatch *dispatch, const tl_py_function_info *info,
                         const PyUFuncObject *ufunc, const int *types) {
-    tl_dtype *dtypes = dispatch->function.dtypes;
     const bool is_bfloat16 = dispatch->result == TL_BFLOAT16;
     if (info->traits & TL_CHOOSES) {
         use_formula(dispatch, TL_OP_CHOOSE, 0);
         dispatch->watched = 0;
-    } else if (is_bfloat16 && info->traits & TL_SIGN_ONLY) {
-        dtypes[0] = dtypes[1] = TL_FLOAT16;
-        borrow_loop(ufunc, &dispatch->function);
-        dtypes[0] = dtypes[1] = TL_BFLOAT16;
     } else if (!(is_bfloat16 && info->traits & TL_NEEDS_BFLOAT16)) {
         borrow_loop(ufunc, &dispatch->function);
         unsigned scalars = 0;
-        for (int i = 0; i < info->inputs; i++) scalars |= (unsigned)(types[i] >= TL_PYTHON_INT) << i;
-        if (dispatch->function.loop) speed_up(dispatch, (tl_py_function)(info - tl_py_functions), scalars);
+        for (int i = 0; i < info->inputs; i++)
+            scalars |= (unsigned)(types[i] >= TL_PYTHON_INT) << i;
+        if (dispatch->function.loop)
+            speed_up(dispatch, (tl_py_function)(info - tl_py_functions), scalars);
     }
 }
 
@@ -153,7 +172,8 @@ static bool make_dispatch(tl_py_state *state, const tl_py_function_info *info, P
 
     const bool is_bfloat16 = present >> TL_BFLOAT16 & 1;
     const tl_dtype half = is_bfloat16 ? TL_BFLOAT16 : TL_FLOAT16;
-    *dispatch = (tl_py_dispatch){.function = {.inputs = info->inputs, .cost = 1}, .watched = TL_ALL_FLAGS};
+    *dispatch =
+        (tl_py_dispatch){.function = {.inputs = info->inputs, .cost = 1}, .watched = TL_ALL_FLAGS};
     dispatch->result = dtypes[info->inputs] == TL_FLOAT16 ? half : dtypes[info->inputs];
     for (int i = 0; i <= info->inputs; i++) {
         const bool widens = dtypes[i] == TL_FLOAT16 && (is_bfloat16 || info->traits & TL_WIDENS);

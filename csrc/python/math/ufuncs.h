@@ -3,8 +3,8 @@
 #define TL_PYTHON_UFUNCS_H
 
 #include "core/functions.h"
-#include "python/base/work.h"
 #include "python/base/dtypes.h"
+#include "python/base/work.h"
 #include "python/math/function_table.h"
 
 enum { TL_MAX_INPUTS = TL_MAX_OPERANDS - 1 };
@@ -26,8 +26,8 @@ typedef struct tl_py_dispatch {
     tl_dtype result;
     tl_dtype numbers[TL_MAX_INPUTS]; /* what a Python number in each place is converted to */
     bool may_raise;                  /* unless the second input is known not to be negative */
-    int watched; /* the FE_* flags to report */
-    tl_loop_context context; /* of a loop of our own */
+    int watched;                     /* the FE_* flags to report */
+    tl_loop_context context;         /* of a loop of our own */
 } tl_py_dispatch;
 
 /* Good for as long as the module lives. May run Python code. At least one of `types` is a dtype. */

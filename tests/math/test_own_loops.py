@@ -1,0 +1,139 @@
+"""Where a loop of ours stands in for NumPy's, it gives NumPy's bits."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import NUMPY_DTYPES, assert_same, assert_same_values, scrambled, special_array
+
+import tensorlib as tl
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOATS = [np.dtype("f2"), np.dtype("f4"), np.dtype("f8"), BFLOAT16]
+ORDERED = [dtype for dtype in NUMPY_DTYPES if dtype.kind in "iuf"] + [BFLOAT16]
+
+
+@pytest.fixture(autouse=True)
+def no_warnings():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def by_numpy(function, *operands, **options):
+    """bfloat16 is computed in float32, and rounded once."""
+    narrow = [getattr(x, "dtype", None) is BFLOAT16 for x in operands]
+    wide = [x.astype("f4") if flag else x for x, flag in zip(operands, narrow, strict=True)]
+    result = function(*wide, **options)
+    return result.astype(BFLOAT16) if any(narrow) and result.dtype == "f4" else result
+
+
+def samples(rng, dtype):
+    for shape in [(), (5,), (3, 37), (2500,), (20_000,)]:
+        a = special_array(rng, shape, dtype)
+        yield a
+        yield scrambled(rng, a)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16], ids=str)
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum", "minimum"])
+def test_every_half_beside_tensors_and_numbers(name, dtype):
+    bits = np.arange(2**16, dtype="u2")
+    a, b = bits.view(dtype), np.random.default_rng(0).permutation(bits).view(dtype)
+    for operands in [(a, b), (a, -a), (a[:-3], 0.1), (3, a[5:]), (a, 0.0), (a[::3], b[7:8])]:
+        assert_same_values(getattr(tl, name)(*operands), by_numpy(getattr(np, name), *operands))
+    assert_same(tl.negative(a), (bits ^ 0x8000).view(dtype))
+    assert_same(tl.abs(a), (bits & 0x7FFF).view(dtype))
+
+
+@pytest.mark.parametrize("dtype", ORDERED, ids=str)
+def test_bounds_that_are_numbers(rng, dtype):
+    bounds = [(0, 5), (7, 2), (1, 1)]
+    if dtype.kind not in "iu":
+        bounds += [(-1.3, -0.0), (-0.0, np.inf), (np.nan, 1), (0, np.nan)]
+    for a in samples(rng, dtype):
+        for low, high in bounds:
+            assert_same_values(tl.clip(a, low, high), by_numpy(np.clip, a, low, high))
+            assert_same_values(tl.maximum(a, low), by_numpy(np.maximum, a, low))
+            assert_same_values(tl.minimum(high, a), by_numpy(np.minimum, high, a))
+        t = tl.from_numpy(scrambled(rng, a))
+        assert_same_values(t.clip(1, 3, out=t), by_numpy(np.clip, a, 1, 3))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_round_and_nan_to_num(rng, dtype):
+    largest = float(ml_dtypes.finfo(dtype).max)
+    for a in samples(rng, dtype):
+        for decimals in (1, 3, 12, 22, 23, -1, -22):
+            assert_same_values(tl.round(a, decimals), by_numpy(np.round, a, decimals))
+        assert_same(tl.nan_to_num(a), by_numpy(np.nan_to_num, a, True, 0, largest, -largest))
+        t = tl.from_numpy(scrambled(rng, a))
+        assert tl.nan_to_num(t, False, 0.1, 7, -np.inf) is t
+        assert_same(t, by_numpy(np.nan_to_num, a, True, 0.1, 7, -np.inf))
+
+
+@pytest.mark.parametrize("dtype", [*NUMPY_DTYPES, BFLOAT16], ids=str)
+def test_isclose_and_diff(rng, dtype):
+    for a in samples(rng, dtype):
+        b = np.where(special_array(rng, a.shape, "?"), a, special_array(rng, a.shape, dtype))
+        for other in (b, 1, 0.5):
+            options = {"rtol": rng.choice([0, 1e-5, 0.3]), "atol": rng.choice([0, 0.5, 2])}
+            options["equal_nan"] = rng.random() < 0.5
+            ours = tl.tensor(a).isclose(tl.tensor(b) if other is b else other, **options)
+            assert_same(ours, by_numpy(np.isclose, a, other, **options))
+        for n in (1, 2) if a.ndim else ():
+            assert_same_values(tl.diff(a, n, 0), by_numpy(np.diff, a, n, 0))
+
+
+def test_only_real_errors_are_reported():
+    t = tl.tensor([np.nan, np.inf, -np.inf, 1e38] * 20, tl.float32)
+    with np.errstate(all="raise"):
+        for x in (t, t.bfloat16()):
+            results = x.clip(0, 1), tl.sign(x), tl.maximum(x, 0), x.nan_to_num(), x.isclose(x)
+            assert [float(result[2]) for result in results[:3]] == [0, -1, 0]
+        with pytest.raises(FloatingPointError, match="overflow"):
+            t.round(2)
+        with pytest.raises(FloatingPointError, match="overflow"):
+            t.bfloat16() * 100
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("name", ["exp", "log"])
+def test_exp_and_log_over_their_whole_range(name, dtype):
+    generator, limit = np.random.default_rng(0), 1.05 * np.log(np.finfo(dtype).max)
+    spread = np.sort(generator.uniform(-limit, limit, 200_000))
+    a = np.concatenate([spread, generator.standard_normal(200_000), np.exp(spread)]).astype(dtype)
+    a[::5003] = np.nan
+    t = tl.tensor(a)
+    assert_same(getattr(tl, name)(t, out=t), getattr(np, name)(a))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_the_first_extreme_is_found_wherever_it_lies(rng, dtype):
+    for length in (32, 33, 100, 1024, 1030, 2049, 2080, 5000):
+        a = np.zeros((24, length), dtype)
+        for row in a:
+            for value in (1, 1, -1, -1, rng.choice([0, 0, 0 if dtype == "i8" else np.nan])):
+                row[rng.choice([rng.randrange(length), -rng.randint(1, 32)])] = value
+        assert_same(tl.argmax(a, 1), a.argmax(1))
+        assert_same(tl.argmin(a, 1), a.argmin(1))
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, np.dtype("i1"), np.dtype("?")], ids=str)
+def test_euclidean_norms_are_summed_in_float64(rng, dtype):
+    a = (np.random.default_rng(0).standard_normal((5, 70, 90)) * 30).astype(dtype)
+    result = dtype if dtype in FLOATS else np.dtype("f8")
+    rtol = 4 * float(ml_dtypes.finfo(result).eps) if result != "f8" else 1e-14
+    for name, options in [
+        ("norm", {}),
+        ("norm", {"axis": 1, "keepdims": True}),
+        ("vector_norm", {"axis": -1}),
+        ("vector_norm", {"axis": (0, 2), "keepdims": True}),
+        ("matrix_norm", {}),
+    ]:
+        ours = getattr(tl.linalg, name)(rng.choice([a, scrambled(rng, a)]), **options)
+        expected = getattr(np.linalg, name)(a.astype("f8"), **options)
+        assert (ours.dtype, ours.shape) == (result, expected.shape)
+        np.testing.assert_allclose(ours.double().numpy(), expected, rtol)
+
+
+def test_a_float32_norm_does_not_overflow_on_the_way():
+    assert float(tl.linalg.norm(tl.tensor([3 * 2.0**100, 4 * 2.0**100], "f4"))) == 5 * 2.0**100
