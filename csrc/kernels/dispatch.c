@@ -27,6 +27,7 @@ static bool add_portable(tl_kernel_table *table) {
     INSTALL(formula_portable);
     INSTALL(scan_portable);
     INSTALL(shuffle_portable);
+    INSTALL(random_portable);
     INSTALL(crc32c_portable);
     return true;
 }
@@ -50,6 +51,7 @@ static bool add_avx2(tl_kernel_table *table) {
     INSTALL(exp_log_avx2);
     INSTALL(exp_doubles_avx2);
     INSTALL(shuffle_avx2);
+    INSTALL(random_avx2);
     INSTALL(crc32c_avx2);
     INSTALL(crc32_avx2);
     return true;

@@ -15,7 +15,7 @@
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
     X(formulas) X(scans) \
     X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
-    X(opcodes) X(csv) \
+    X(opcodes) X(csv) X(random) \
     X(ragged) X(int_rows) X(arrow)
 /* clang-format on */
 
