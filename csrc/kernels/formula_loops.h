@@ -14,7 +14,7 @@
 
 #define TL_PARAMETER(Type, name, place)                                                            \
     Type name;                                                                                     \
-    memcpy(&name, formula->parameters[place], sizeof name)
+    memcpy(&(name), formula->parameters[place], sizeof(name))
 
 /* Complex numbers are aligned only as their parts are. */
 #define TL_CHOOSE_LOOP(Bits, parts)                                                                \
@@ -95,7 +95,7 @@ TL_ALWAYS_INLINE void tl_half_clip_loop(tl_dtype dtype, char *const *data, int64
     {                                                                                              \
         const Type *x = (const Type *)data[0];                                                     \
         const Type low = *(const Type *)data[1], high = *(const Type *)data[2];                    \
-        Type *to = (Type *)data[3];                                                                \
+        __typeof__(Type) *to = (Type *)data[3];                                                    \
         if (!TL_IS_NUMBER(low) || !TL_IS_NUMBER(high)) {                                           \
             tl_kernels.fill(data[3], data[1 + TL_IS_NUMBER(low)], count, sizeof low, false);       \
             return;                                                                                \
@@ -110,7 +110,7 @@ TL_ALWAYS_INLINE void tl_half_clip_loop(tl_dtype dtype, char *const *data, int64
 #define TL_NAN_TO_NUM_LOOP(Bits, most, infinity_bits)                                              \
     {                                                                                              \
         const Bits *x = (const Bits *)data[0], infinity = (infinity_bits);                         \
-        Bits *to = (Bits *)data[1];                                                                \
+        __typeof__(Bits) *to = (Bits *)data[1];                                                    \
         TL_PARAMETER(Bits, for_nan, 0);                                                            \
         TL_PARAMETER(Bits, highest, 1);                                                            \
         TL_PARAMETER(Bits, lowest, 2);                                                             \
@@ -140,7 +140,7 @@ TL_ALWAYS_INLINE void tl_half_clip_loop(tl_dtype dtype, char *const *data, int64
     TL_ALWAYS_INLINE void tl_##Float##_loops(const tl_formula *formula, char *const *data,         \
                                              int64_t count) {                                      \
         const Float *x = (const Float *)data[0];                                                   \
-        Float *to = (Float *)data[1];                                                              \
+        __typeof__(Float) *to = (Float *)data[1];                                                  \
         TL_PARAMETER(Float, scale, 0);                                                             \
         if (formula->operation == TL_OP_SIGN)                                                      \
             TL_EACH_ELEMENT to[i] = TL_UNLESS_NAN(x[i], (Float)((x[i] > 0) - (x[i] < 0)));         \

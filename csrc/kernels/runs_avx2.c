@@ -173,7 +173,7 @@ TL_AVX2 TL_ALWAYS_INLINE int64_t locate(const char *x, int64_t nbytes, tl_dtype 
             is_max ? locate(run, nbytes, dtype, true) : locate(run, nbytes, dtype, false);         \
         int64_t i = offset < 0 ? 0 : offset / (int64_t)sizeof *x;                                  \
         while (offset < 0 && i < fold->rows - 1 && TL_IS_NUMBER(x[i])) i++;                        \
-        Type *best = (Type *)fold->totals + j;                                                     \
+        __typeof__(Type) *best = (Type *)fold->totals + j;                                         \
         if (!(is_max ? TL_IS_MORE(x[i], *best) : TL_IS_LESS(x[i], *best))) continue;               \
         *best = x[i];                                                                              \
         ((int64_t *)fold->extras)[j] = fold->first + i;                                            \

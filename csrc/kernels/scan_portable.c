@@ -26,7 +26,7 @@
     memmove(to, from, (size_t)count * sizeof(Type));                                               \
     for (int64_t at = step; at < end; at += step) {                                                \
         const Type *above = (const Type *)(to + at - step), *x = (const Type *)(from + at);        \
-        Type *row = (Type *)(to + at);                                                             \
+        __typeof__(Type) *row = (Type *)(to + at);                                                 \
         TL_INDEPENDENT for (int64_t i = 0; i < count; i++) row[i] = combine(above[i], x[i]);       \
     }
 

@@ -51,7 +51,10 @@ def test_bounds_that_are_numbers(rng, dtype):
         bounds += [(-1.3, -0.0), (-0.0, np.inf), (np.nan, 1), (0, np.nan)]
     for a in samples(rng, dtype):
         for low, high in bounds:
-            assert_same_values(tl.clip(a, low, high), by_numpy(np.clip, a, low, high))
+            ours, theirs = tl.clip(a, low, high), by_numpy(np.clip, a, low, high)
+            if dtype == BFLOAT16:  # a zero that equals a bound is kept, which NumPy 2.0 does not do
+                theirs = np.where(theirs == a, a, theirs)
+            assert_same_values(ours, theirs)
             assert_same_values(tl.maximum(a, low), by_numpy(np.maximum, a, low))
             assert_same_values(tl.minimum(high, a), by_numpy(np.minimum, high, a))
         t = tl.from_numpy(scrambled(rng, a))
