@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from operator import index
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
@@ -21,12 +20,15 @@ if TYPE_CHECKING:
 _REAL = (int, float)
 _EXACT_POWERS_OF_TEN = 22
 _MODERATE = 1e15  # products of two such numbers fit in a float32
+_LIMITS: dict[np.dtype[Any], tuple[float, float]] = {}
 
 
-@cache
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
-    limits = iinfo(dtype) if dtype.kind in "iu" else finfo(dtype)
-    return limits.min, limits.max
+    """Looking them up takes longer than a small call does."""
+    if dtype not in _LIMITS:
+        info = iinfo(dtype) if dtype.kind in "iu" else finfo(dtype)
+        _LIMITS[dtype] = info.min, info.max
+    return _LIMITS[dtype]
 
 
 def _is_wide_float(dtype: np.dtype[Any]) -> bool:
