@@ -10,6 +10,9 @@
 enum { TO, FROM, OFFSETS, SCATTERED };
 
 enum {
+    BAND_COLUMNS = 128,       /* a transposing gather stages so many runs */
+    BAND_BYTES = 128,         /* of so many bytes, */
+    BANDS_AHEAD = 2,          /* and asks for those that come so much later */
     STAGING_BYTES = 4096,     /* so that reading the next runs overlaps with writing these */
     CACHED_BYTES = 1 << 20,   /* runs within so little memory are not worth prefetching */
     LEAST_ROW_COST = 32,      /* a shorter row takes as long as this many bytes */
@@ -113,6 +116,51 @@ static void move_tile(tl_tile tile, indexed_plan *plan) {
 
 static void gather_tile(const tl_tile *tile, void *plan) { move_tile(*tile, plan); }
 
+/* For runs that are contiguous in the source, and become columns. A band of them is gathered in a
+ * buffer, and transposed from there. */
+static void gather_transposed(const tl_tile *tile, void *context) {
+    tl_copy_plan *plan = &((indexed_plan *)context)->copy;
+    const int64_t *along = tile->columns.strides, band = BAND_BYTES / plan->from_size;
+    tl_indexed_runs runs = runs_along(tile->data, along, tile->columns.extent, 0);
+    runs.to = TL_SCRATCH(runs, char, BAND_COLUMNS *BAND_BYTES);
+    runs.to_stride = BAND_BYTES;
+    tl_tile staged = {2,
+                      {tile->data[TO], runs.to},
+                      {0, {tile->rows.strides[TO], plan->from_size}},
+                      {runs.count, {along[TO], BAND_BYTES}}};
+    for (int64_t left = tile->rows.extent; left > 0; left -= band) {
+        staged.rows.extent = tl_min(band, left);
+        runs.nbytes = staged.rows.extent * plan->from_size;
+        tl_kernels.gather(&runs);
+        for (int64_t i = 0; i < runs.count && left > BANDS_AHEAD * band; i++) {
+            const char *run =
+                runs.from + i * runs.from_stride + runs.offsets[i * runs.offsets_step];
+            for (int at = 0; at < BAND_BYTES; at += TL_CACHE_LINE)
+                __builtin_prefetch(run + BANDS_AHEAD * BAND_BYTES + at, 0, 2);
+        }
+        tl_transpose_tile(&staged, plan);
+        if (left <= band) break;
+        runs.from += BAND_BYTES;
+        staged.data[TO] += band * staged.rows.strides[TO];
+    }
+}
+
+/* If the offsets change along the columns, and the source is contiguous along another axis, makes
+ * that the rows. */
+static bool tile_for_transposing(tl_loop *loop, int size) {
+    tl_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1, *run = loop->axes;
+    while (run < columns && (run->strides[FROM] != size || run->strides[OFFSETS])) run++;
+    if (run == columns || !columns->strides[OFFSETS] || run->extent < 4) return false;
+    const tl_axis chosen = *run;
+    for (; run < rows; run++) run[0] = run[1];
+    *rows = chosen;
+    loop->down_first = true;
+    loop->bytes_per_element = 2 * size;
+    loop->tile_columns = BAND_COLUMNS;
+    loop->tile_rows = TL_TASK_BYTES / BAND_COLUMNS / size;
+    return true;
+}
+
 static void scatter_tile(const tl_tile *ordered, void *plan) {
     tl_tile tile = *ordered;
     tile.operands = SCATTERED;
@@ -130,6 +178,8 @@ tl_status tl_gather(const tl_array *target, const tl_selection *source, tl_inter
     tl_loop_init(&loop, (tl_array[]){*target, source->base, source->offsets}, 3);
     indexed_plan plan = {.copy = tl_plan_copy(target->dtype, source->base.dtype, nbytes),
                          .prefetches = is_worth_prefetching(&source->whole)};
+    if (tile_for_transposing(&loop, plan.copy.from_size))
+        return tl_loop_run(&loop, gather_transposed, &plan, interrupt, error);
     plan.copy_tile = tl_copy_tiling(&loop, &plan.copy);
     return tl_loop_run(&loop, gather_tile, &plan, interrupt, error);
 }

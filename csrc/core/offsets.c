@@ -1,14 +1,12 @@
 #include "core/offsets.h"
 
-#include <string.h>
-
 #include "core/copy.h"
 #include "core/loop.h"
 #include "core/pool.h"
 #include "core/scratch.h"
 #include "kernels/kernels.h"
 
-enum { BLOCK = TL_OFFSETS_BLOCK, POSITIONS_PER_TASK = 32 * BLOCK, MASK_PIECE = 64 * BLOCK };
+enum { BLOCK = TL_OFFSETS_BLOCK, POSITIONS_PER_TASK = 32 * BLOCK };
 
 /* Axes that follow each other in memory are one, so that most positions need no division. */
 typedef struct {
@@ -48,7 +46,6 @@ typedef struct {
     merged_axes axes;
     int axis;
     tl_bounds bounds;
-    tl_mask_counts *counts;
 } conversion;
 
 static void read_positions(int64_t *to, const tl_array *positions, int64_t first, int64_t count) {
@@ -113,11 +110,6 @@ static tl_status convert_positions(void *context, int64_t task, int thread, tl_e
     return TL_OK;
 }
 
-static tl_status run(tl_task *task, conversion *c, int64_t tasks, tl_interrupt *interrupt,
-                     tl_error *error) {
-    return tl_pool_run(&(tl_job){task, c, tasks, tl_pool_threads(), interrupt}, error);
-}
-
 static void prepare(conversion *c, const tl_positions *positions) {
     c->index = &positions->array;
     c->axis = positions->axes.first;
@@ -131,7 +123,9 @@ tl_status tl_offsets_of_positions(int64_t *offsets, const tl_positions *position
     prepare(&c, positions);
     c.offsets = offsets;
     c.count = tl_count(c.index->ndim, c.index->shape);
-    return run(convert_positions, &c, tl_ceil_div(c.count, POSITIONS_PER_TASK), interrupt, error);
+    const int64_t tasks = tl_ceil_div(c.count, POSITIONS_PER_TASK);
+    return tl_pool_run(&(tl_job){convert_positions, &c, tasks, tl_pool_threads(), interrupt},
+                       error);
 }
 
 tl_status tl_offsets_of_block(int64_t *offsets, const tl_positions *positions, int64_t first,
@@ -141,83 +135,19 @@ tl_status tl_offsets_of_block(int64_t *offsets, const tl_positions *positions, i
     return convert_block(&c, offsets, first, count, error);
 }
 
-/* A part has no bound on its size, so it is counted in pieces, between which Ctrl-C gets a turn. */
-static tl_status count_piece(void *context, int64_t piece, int thread, tl_error *error) {
-    (void)thread, (void)error;
+static void convert_true(tl_true_block block, const void *context) {
     const conversion *c = context;
-    const int64_t start = piece * MASK_PIECE, end = tl_min(c->count, start + MASK_PIECE);
-    char *flags = TL_SCRATCH(mask, char, BLOCK);
-    int64_t total = 0;
-    for (int64_t first = start; first < end; first += BLOCK) {
-        const int64_t count = tl_min(BLOCK, end - first);
-        tl_copy_range(flags, c->index, first, count);
-        uint16_t found = 0;
-        for (int64_t i = 0; i < count; i++) found += flags[i] != 0;
-        total += found;
-    }
-    __atomic_fetch_add(&c->counts->before[start / c->counts->part_size + 1], total,
-                       __ATOMIC_RELAXED);
-    return TL_OK;
-}
-
-tl_status tl_count_mask(tl_mask_counts *counts, const tl_array *mask, tl_interrupt *interrupt,
-                        tl_error *error) {
-    conversion c = {.count = tl_count(mask->ndim, mask->shape), .index = mask, .counts = counts};
-    const int64_t pieces = tl_ceil_div(c.count, MASK_PIECE);
-    counts->part_size = MASK_PIECE * tl_max(tl_ceil_div(pieces, TL_MASK_PARTS), 1);
-    counts->parts = tl_ceil_div(c.count, counts->part_size);
-    memset(counts->before, 0, (size_t)(counts->parts + 1) * sizeof *counts->before);
-    if (run(count_piece, &c, pieces, interrupt, error)) return error->status;
-    for (int64_t part = 0; part < counts->parts; part++)
-        counts->before[part + 1] += counts->before[part];
-    counts->total = counts->before[counts->parts];
-    return TL_OK;
-}
-
-/* No branch depends on a single flag: a random mask would defeat prediction. */
-static int64_t find_true(int64_t *positions, const tl_array *mask, int64_t first, int64_t count) {
-    uint64_t *words = TL_SCRATCH(mask, uint64_t, BLOCK / 8);
-    words[(count - 1) / 8] = 0;
-    tl_copy_range((char *)words, mask, first, count);
-    int64_t found = 0;
-    for (int64_t word = 0; word * 8 < count; word++) {
-        if (!words[word]) continue;
-        for (int i = 0; i < 8; i++) {
-            positions[found] = first + word * 8 + i;
-            found += ((const char *)&words[word])[i] != 0;
-        }
-    }
-    return found;
-}
-
-static tl_status convert_part(void *context, int64_t part, int thread, tl_error *error) {
-    (void)thread, (void)error;
-    const conversion *c = context;
-    const int64_t end = tl_min(c->count, (part + 1) * c->counts->part_size);
-    int64_t *positions = TL_SCRATCH(positions, int64_t, BLOCK);
-    int64_t *next = c->offsets + c->counts->before[part];
-    int64_t room = c->counts->before[part + 1] - c->counts->before[part];
-    for (int64_t first = part * c->counts->part_size; first < end && room; first += BLOCK) {
-        int64_t found = find_true(positions, c->index, first, tl_min(BLOCK, end - first));
-        found = tl_min(found, room);
-        if (found <= 0) continue;
-        positions_to_offsets(positions, found, &c->axes);
-        memcpy(next, positions, (size_t)found * sizeof *next);
-        next += found;
-        room -= found;
-    }
-    memset(next, 0, (size_t)room * sizeof *next);
-    return TL_OK;
+    int64_t *restrict values = c->offsets + block.before;
+    for (int64_t i = 0; i < block.count; i++) values[i] = block.first + block.steps[i];
+    positions_to_offsets(values, block.count, &c->axes);
 }
 
 tl_status tl_offsets_of_mask(int64_t *offsets, const tl_array *mask, const tl_mask_counts *counts,
                              tl_axes axes, tl_interrupt *interrupt, tl_error *error) {
-    conversion c = {.offsets = offsets,
-                    .count = tl_count(mask->ndim, mask->shape),
-                    .index = mask,
-                    .counts = (tl_mask_counts *)counts};
+    conversion c;
+    c.offsets = offsets;
     merge(&c.axes, axes);
-    return run(convert_part, &c, counts->parts, interrupt, error);
+    return tl_visit_true(mask, counts, convert_true, &c, interrupt, error);
 }
 
 static void add_line(char **data, const int64_t *count, const int64_t *strides, void *unused) {

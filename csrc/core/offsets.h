@@ -5,7 +5,7 @@
 #ifndef TL_CORE_OFFSETS_H
 #define TL_CORE_OFFSETS_H
 
-#include "core/layout.h"
+#include "core/masks.h"
 
 /* Adjacent axes of a tensor, whose elements are numbered in C order. */
 typedef struct {
@@ -34,16 +34,6 @@ tl_status tl_offsets_of_positions(int64_t *offsets, const tl_positions *position
 enum { TL_OFFSETS_BLOCK = 1024 };
 tl_status tl_offsets_of_block(int64_t *offsets, const tl_positions *positions, int64_t first,
                               int64_t count, tl_error *error);
-
-enum { TL_MASK_PARTS = 256 };
-
-/* How many true elements come before each part of a mask. */
-typedef struct {
-    int64_t part_size, parts, total, before[TL_MASK_PARTS + 1];
-} tl_mask_counts;
-
-tl_status tl_count_mask(tl_mask_counts *counts, const tl_array *mask, tl_interrupt *interrupt,
-                        tl_error *error);
 
 /* Writes `counts->total` offsets. They are within `axes` even if the mask has changed meanwhile. */
 tl_status tl_offsets_of_mask(int64_t *offsets, const tl_array *mask, const tl_mask_counts *counts,

@@ -15,6 +15,7 @@
     X(out) X(hooks) X(elementwise) X(operators) X(reductions) \
     X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
     X(opcodes) X(csv) \
+    X(masks) X(places) X(sorting) \
     X(ragged) X(int_rows) X(arrow)
 /* clang-format on */
 

@@ -40,6 +40,8 @@ def _along_axis(name: str, t: Tensor, indices: Any, axis: int | None) -> tuple[A
 
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
     """From each line along an axis, the elements at that line's own positions."""
+    if (result := _core.take_along(x, axis, indices, True)) is not None:
+        return result
     t = _core.operand(x)
     index = _along_axis("take_along_axis", t, indices, axis)
     return t.take(index[0]) if axis is None else t[index]
@@ -47,6 +49,8 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
 
 def put_along_axis(x: Any, /, indices: Any, values: Any, axis: int | None) -> None:
     """Writes values to the elements that ``take_along_axis`` would read."""
+    if _core.put_along(x, axis, indices, values):
+        return
     index = _along_axis("put_along_axis", _core.operand(x), indices, axis)
     t = writable("put_along_axis", x)
     if axis is not None:
@@ -76,6 +80,8 @@ def _with_an_axis(t: Tensor) -> Tensor:
 
 def gather(input: Any, /, dim: int, index: Any, *, out: _Out = None) -> Tensor:
     """Elements along ``dim``, in the shape of ``index``. Nothing is broadcast."""
+    if (result := _core.take_along(input, dim, index, False)) is not None:
+        return result if out is None else _core.deliver("gather", result, out)
     t, given = _with_an_axis(_core.operand(input)), _pytorch_index("gather", index)
     along, chosen = normalize_axis_index(dim, t.ndim), _with_an_axis(given)
     if chosen.size == 0:
@@ -92,6 +98,8 @@ def gather(input: Any, /, dim: int, index: Any, *, out: _Out = None) -> Tensor:
 
 
 def index_add_(self: Tensor, /, dim: int, index: Any, source: Any, *, alpha: Any = 1) -> Tensor:
+    if type(alpha) is int and alpha == 1 and _core.add_along(self, dim, index, source):
+        return self
     require_math(self)
     t, addends = _with_an_axis(self), _with_an_axis(_core.operand(source))
     along = normalize_axis_index(dim, t.ndim)
@@ -109,6 +117,8 @@ def index_add_(self: Tensor, /, dim: int, index: Any, source: Any, *, alpha: Any
     rows, addends = t.swapaxes(0, along), _core.from_numpy(numbers(addends)).swapaxes(0, along)
     if alpha != 1:
         addends = _core.multiply(addends, alpha, addends.new_empty(addends.shape))
+    if _core.add_along(rows, 0, chosen, addends):
+        return self
     # The sums are made in a copy, so that an error on the way changes nothing.
     touched: Any = slice(None)
     slots = chosen.long().numpy()
@@ -122,6 +132,8 @@ def index_add_(self: Tensor, /, dim: int, index: Any, source: Any, *, alpha: Any
 
 def _add_rows(totals: Tensor, slots: Array, addends: Tensor) -> None:
     """Adds each row to its slot, in order. A round adds at most one row to each slot."""
+    if _core.add_along(totals, 0, slots, addends):
+        return
     if addends.size >= max(_LONG_ROW * len(slots), 1):
         counts = np.bincount(slots)
         if addends.size >= _LARGE_ROUND * counts.max():
@@ -143,6 +155,8 @@ def _mask_for(name: str, t: Tensor, mask: Any) -> Tensor:
 
 
 def masked_fill_(self: Tensor, /, mask: Any, value: Any) -> Tensor:
+    if type(value) in (bool, int, float) and _core.copy_where(self, value, mask):
+        return self
     chosen = _mask_for("masked_fill_", self, mask)
     if type(value) not in (bool, int, float, complex):
         given = _core.operand(value)
@@ -159,6 +173,8 @@ def masked_fill_(self: Tensor, /, mask: Any, value: Any) -> Tensor:
 
 def copyto(dst: Any, src: Any, casting: _Casting = "same_kind", where: Any = True) -> None:
     """Broadcasts ``src`` into ``dst``: everywhere, or where a mask is true."""
+    if casting == "same_kind" and _core.copy_where(dst, src, where):
+        return
     t = writable("copyto", dst)
     if type(src) in (int, float, complex):
         src = _core.tensor(src, result_type(t, src))
@@ -171,4 +187,5 @@ def copyto(dst: Any, src: Any, casting: _Casting = "same_kind", where: Any = Tru
     chosen = _mask_for("copyto", t, where)
     while source.ndim > t.ndim and len(source) == 1:
         source = source.squeeze(0)
-    t[chosen] = _core.broadcast_to(source, t.shape)[chosen] if source.ndim else source
+    if not _core.copy_where(t, source, chosen):
+        t[chosen] = _core.broadcast_to(source, t.shape)[chosen] if source.ndim else source

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from contextlib import suppress
 from operator import index
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
@@ -11,7 +13,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import _core
 from .._core import Tensor
-from .bridge import Array, compute, computed, numbers, positions
+from .._core import nonzero as nonzero
+from .._dtypes import is_from_ml_dtypes
+from .._threads import ordered_map
+from .bridge import Array, compute, computed, flat, numbers, positions
 from .dtypes import result_type
 from .indexing import take_along_axis
 
@@ -19,20 +24,17 @@ if TYPE_CHECKING:
     from .._core import _Out, _Shape
 
 _Kind = Literal["quicksort", "mergesort", "heapsort", "stable"] | None
+_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _MISSING: Any = object()
-
-
-def nonzero(x: Any, /) -> tuple[Tensor, ...]:
-    """For each axis, the positions of the elements that are not zero."""
-    t = _core.operand(x)
-    if t.ndim == 0:
-        raise ValueError("nonzero needs at least 1 dimension")
-    indices: tuple[Tensor, ...] = compute(np.nonzero, (t,))
-    return indices
+# Python's threads take so long to start that fewer elements are partitioned by the caller alone.
+_THREADED_PARTITION = 1 << 19
+_THREADED_ARGPARTITION = 1 << 16
 
 
 def count_nonzero(x: Any, /, axis: _Shape | None = None, *, keepdims: bool = False) -> Tensor:
     """How many elements are not zero, over some axes or all."""
+    if axis is None and keepdims is False:
+        return _core.count_nonzero(x)
     return _core.operand(x).bool().sum(axis, keepdims=keepdims)
 
 
@@ -62,6 +64,9 @@ def searchsorted(
     if type(x2) in (int, float):  # it is compared as it would be by ==
         with suppress(ArithmeticError), np.errstate(over="raise"):
             x2 = _core.tensor(x2, result_type(t, x2))
+    is_plain = order is None and side in ("left", "right")
+    if is_plain and (places := _core.search_sorted(t, x2, side == "right")) is not None:
+        return places
     return computed(np.searchsorted, (t, x2), side, order)
 
 
@@ -75,11 +80,13 @@ def sort(
     stable: bool | None = True,
 ) -> Tensor:
     """A sorted copy, along an axis or flattened. NaN counts as greater than any number."""
+    if axis is None:
+        x, axis = flat(x), 0
+    if kind in _KINDS and (result := _core.sorted_values(x, axis, descending)) is not None:
+        return result
 
     def sorted_copy(a: Array) -> Array:
-        # The unstable sort is much faster, and only a negative zero could tell the two apart.
-        shows = a.dtype.kind == "c" or (a.dtype.kind == "f" and np.signbit(a[a == 0]).any())
-        method = kind or ("stable" if stable and shows else None)
+        method = kind or ("stable" if stable else None)
         if descending:
             return np.flip(np.sort(np.flip(a, axis), axis, method), axis)
         return np.sort(a, axis, method)
@@ -97,16 +104,42 @@ def argsort(
     stable: bool | None = True,
 ) -> Tensor:
     """The positions that would sort ``x``. If ``stable``, equal elements keep their order."""
+    if axis is None:
+        x, axis = flat(x), 0
+    if kind in _KINDS and (result := _core.sorted_positions(x, axis, descending)) is not None:
+        return result
     a, method = np.atleast_1d(numbers(x)), kind or ("stable" if stable else None)
     if not descending:
         return _core.adopt(np.argsort(a, axis, method))
     order = np.flip(np.argsort(np.flip(a, axis), axis, method), axis)
-    return _core.adopt(order.shape[axis or 0] - 1 - order)
+    return _core.adopt(order.shape[axis] - 1 - order)
+
+
+def _has_rows(t: Tensor, kth: Any, axis: Any) -> bool:
+    """True for the usual partition: of NumPy's own dtypes, at one place along one axis."""
+    is_usual = type(kth) is type(axis) is int and not is_from_ml_dtypes(t.dtype)
+    return is_usual and -t.ndim <= axis < t.ndim
+
+
+def _for_groups_of_rows(work: Callable[[slice], Any], rows: int) -> None:
+    step = -(-rows // (2 * _core.get_num_threads()))
+    for _ in ordered_map(work, (slice(first, first + step) for first in range(0, rows, step))):
+        pass
 
 
 def partition(x: Any, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     """A copy with element ``kth`` where a sort would put it, and no greater one before it."""
-    return computed(np.partition, (x,), kth, axis, kind)
+    t = _core.operand(x)
+    if axis is None or not _has_rows(t, kth, axis):
+        return computed(np.partition, (t,), kth, axis, kind)
+    if t.size < _THREADED_PARTITION:
+        result = t.clone()
+        result.numpy().partition(kth, axis, kind)  # type: ignore[call-overload]
+        return result
+    result = t.swapaxes(axis, -1).clone()
+    rows: Any = result.numpy().reshape(-1, t.shape[axis])
+    _for_groups_of_rows(lambda group: rows[group].partition(kth, -1, kind), len(rows))
+    return result if axis in (-1, t.ndim - 1) else result.swapaxes(axis, -1).clone()
 
 
 def partition_in_place(
@@ -117,7 +150,36 @@ def partition_in_place(
 
 def argpartition(x: Any, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     """The positions that would partition ``x``."""
-    return computed(np.argpartition, (x,), kth, axis, kind)
+    t = _core.operand(x)
+    if axis is None or not _has_rows(t, kth, axis):
+        return computed(np.argpartition, (t,), kth, axis, kind)
+    if t.size < _THREADED_ARGPARTITION or t.size == t.shape[axis]:
+        return _core.adopt(t.numpy().argpartition(kth, axis, kind))  # type: ignore[call-overload]
+    swapped = t.swapaxes(axis, -1).contiguous()
+    result = _core.empty(swapped.shape, np.int64)
+    rows: Any = swapped.numpy().reshape(-1, t.shape[axis])
+    places = result.view(rows.shape)
+
+    def work(group: slice) -> None:
+        places[group] = rows[group].argpartition(kth, -1, kind)
+
+    _for_groups_of_rows(work, len(rows))
+    return result if axis in (-1, t.ndim - 1) else result.swapaxes(axis, -1).clone()
+
+
+def middle_mean(x: Any, axis: _Shape | None, keepdims: bool) -> Tensor:
+    """The median. NumPy's own takes longer than a whole sort does."""
+    t = _core.operand(x)
+    if t.size == 0 or t.ndim == 0 or t.dtype.kind == "c" or not isinstance(axis, int | None):
+        return computed(np.median, (t,), axis, keepdims=keepdims)
+    along = 0 if axis is None else normalize_axis_index(axis, t.ndim)
+    values = sort(t, None if axis is None else along)
+    extent = values.shape[along]
+    middle = values.narrow(along, (extent - 1) // 2, 2 - extent % 2)
+    last = values.narrow(along, extent - 1, 1)
+    middle = _core.where(_core.isnan(last), last, middle)
+    result = computed(np.mean, (middle,), along, keepdims=keepdims)
+    return result.view((1,) * t.ndim).clone() if keepdims and axis is None else result
 
 
 class TopkResult(NamedTuple):
@@ -129,6 +191,8 @@ def topk(
     input: Any, /, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> TopkResult:
     """The ``k`` largest or smallest elements along ``dim``, and their positions. NaN is largest."""
+    if (first := _core.sorted_first(input, dim, largest, k)) is not None:
+        return tuple.__new__(TopkResult, first)
     t, count = _core.operand(input), index(k)
     if t.dtype.kind == "c":
         raise TypeError("topk: complex numbers have no order")
@@ -139,13 +203,36 @@ def topk(
         raise ValueError(f"topk: cannot take {count} along axis {along} of shape {t.shape}")
     if t.ndim == 0:
         return TopkResult(t.clone(), _core.zeros((), np.int64))
-    first, kth = (extent - count, extent - count) if largest else (0, count - 1)
-    order = np.argpartition(a, kth, along) if count else np.empty(a.shape, np.int64)
-    chosen = _core.from_numpy(order).narrow(along, first, count).clone()
-    if sorted:
-        ranks = argsort(take_along_axis(a, chosen, along), along, descending=largest, stable=False)
-        chosen = take_along_axis(chosen, ranks, along)
+    chosen = argsort(t, along, descending=largest).narrow(along, 0, count).clone()
     return TopkResult(take_along_axis(t, chosen, along), chosen)
+
+
+def _unique(
+    x: Any, with_index: bool, with_inverse: bool, with_counts: bool, equal_nan: bool
+) -> Any:
+    """``unique`` of single elements."""
+    t = _core.operand(x)
+    if t.size == 0 or t.ndim == 0 or t.dtype.kind == "c":
+        return compute(np.unique, (t,), with_index, with_inverse, with_counts, equal_nan=equal_nan)
+    elements = flat(t)
+    order = argsort(elements) if with_index or with_inverse else None
+    values = sort(elements) if order is None else elements[order]
+    is_first = _core.ones(len(values), np.bool)
+    _core.not_equal(values[1:], values[:-1], is_first[1:])
+    if equal_nan and math.isnan(values[-1]):
+        is_first[int(searchsorted(values, values[-1])) + 1 :] = False
+    results = [values[is_first]]
+    if order is not None and with_index:
+        results.append(order[is_first])
+    if order is not None and with_inverse:
+        inverse = _core.empty(t.shape, np.int64)
+        inverse.view(-1)[order] = is_first.cumsum() - 1
+        results.append(inverse)
+    if with_counts:
+        (starts,) = nonzero(is_first)
+        counts = _core.concat([starts[1:], [len(values)]])
+        results.append(_core.subtract(counts, starts, counts))
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 def unique(
@@ -161,6 +248,8 @@ def unique(
 ) -> Any:
     """The distinct values or slices, always sorted. With any ``return_`` flag, a tuple."""
     flags = return_index, return_inverse, return_counts
+    if axis is None:
+        return _unique(x, *flags, equal_nan)
     return compute(np.unique, (x,), *flags, axis, equal_nan=equal_nan)
 
 
@@ -189,25 +278,26 @@ class UniqueInverseResult(NamedTuple):
 def unique_all(x: Any, /) -> UniqueAllResult:
     """The distinct values, where each first is, which of them each element is, and their counts."""
     t = _core.operand(x)
-    values, first, inverse, counts = compute(np.unique, (t,), True, True, True, equal_nan=False)
+    values, first, inverse, counts = _unique(t, True, True, True, equal_nan=False)
     return UniqueAllResult(values, first, inverse.reshape(t.shape), counts)
 
 
 def unique_counts(x: Any, /) -> UniqueCountsResult:
     """The distinct values, and how often each occurs."""
-    return UniqueCountsResult(*compute(np.unique, (x,), return_counts=True, equal_nan=False))
+    return UniqueCountsResult(*_unique(x, False, False, True, equal_nan=False))
 
 
 def unique_inverse(x: Any, /) -> UniqueInverseResult:
     """The distinct values, and which of them each element is."""
     t = _core.operand(x)
-    values, inverse = compute(np.unique, (t,), return_inverse=True, equal_nan=False)
+    values, inverse = _unique(t, False, True, False, equal_nan=False)
     return UniqueInverseResult(values, inverse.reshape(t.shape))
 
 
 def unique_values(x: Any, /) -> Tensor:
     """The distinct values, sorted. Each NaN is distinct."""
-    return computed(np.unique, (x,), equal_nan=False)
+    values: Tensor = _unique(x, False, False, False, equal_nan=False)
+    return values
 
 
 def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Tensor:

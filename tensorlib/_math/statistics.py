@@ -12,6 +12,7 @@ from .. import _core
 from .._core import Tensor
 from .bridge import Array, computed, numbers, positions
 from .dtypes import isdtype, result_type
+from .searching import middle_mean
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -133,7 +134,7 @@ def median(
     keepdims: bool = False,
 ) -> Tensor:
     """The middle element, or the mean of the middle two. ``x`` is never overwritten."""
-    return _core.deliver("median", computed(np.median, (x,), axis, keepdims=keepdims), out)
+    return _core.deliver("median", middle_mean(x, axis, keepdims), out)
 
 
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:

@@ -5,6 +5,10 @@
 #include "python/base/copying.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
+#include "python/methods/masks.h"
+#include "python/methods/places.h"
+
+enum { FIRST_CACHE_BYTES = 16 << 10, LAST_CACHE_BYTES = 32 << 20 };
 
 tl_tensor *tl_py_index_array(tl_py_state *state, PyObject *object, PyObject *refusal) {
     tl_tensor *array = PyBytes_Check(object) ? NULL : tl_py_operand_if_numbers(state, object);
@@ -50,18 +54,13 @@ static tl_tensor *offsets_of_mask(const tl_tensor *view, const tl_py_pick *pick)
             return tl_py_fail(
                 PyExc_IndexError, "a mask of shape %s does not match axis %d, which has size %lld",
                 tl_py_shape_text(pick->index).text, axes.first + i, (long long)axes.shape[i]);
-    tl_mask_counts *counts = PyMem_Malloc(sizeof *counts); /* too much for a small stack */
-    if (!counts) return (tl_tensor *)PyErr_NoMemory();
-    tl_py_work work;
-    tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
-    tl_status status = tl_count_mask(counts, &mask, work.interrupt, &work.error);
-    tl_tensor *offsets = tl_py_end(&work, view->state, status, NULL)
-                             ? tl_py_new(view->state, TL_INT64, 1, &counts->total, false)
-                             : NULL;
+    tl_mask_counts *counts = tl_py_count_mask(pick->index);
+    tl_tensor *offsets = counts ? tl_py_new(view->state, TL_INT64, 1, &counts->total, false) : NULL;
     if (offsets) {
+        tl_py_work work;
         tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
-        status = tl_offsets_of_mask(values_of(offsets), &mask, counts, axes, work.interrupt,
-                                    &work.error);
+        const tl_status status = tl_offsets_of_mask(values_of(offsets), &mask, counts, axes,
+                                                    work.interrupt, &work.error);
         if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(offsets);
     }
     PyMem_Free(counts);
@@ -240,13 +239,80 @@ static tl_tensor *new_rows(const tl_tensor *view, const tl_py_picks *picks, int6
     return result;
 }
 
+/* True if the one pick is a mask that has the shape of the view's last axes. */
+static bool masks_elements(const tl_tensor *view, const tl_py_picks *picks) {
+    const tl_py_pick *pick = picks->items;
+    return picks->count == 1 && pick->is_mask && pick->axes > 0 &&
+           tl_same_shape(pick->axes, pick->index->dims, view->ndim - pick->axis,
+                         view->dims + pick->axis);
+}
+
+/* Sets the result's shape, if one or two arrays of int64 pick single elements from the last axes.
+ */
+static bool picks_elements(const tl_tensor *view, const tl_py_picks *picks, tl_shape *shape) {
+    const int kept = view->ndim - picks->count;
+    if (picks->count > 2 || picks->position != kept || picks->bounds != TL_BOUNDS_RAISE)
+        return false;
+    shape->ndim = 0;
+    for (int i = 0; i < picks->count; i++) {
+        const tl_py_pick *pick = &picks->items[i];
+        const tl_tensor *index = pick->index;
+        if (index->dtype != TL_INT64 || pick->axes != 1 || pick->axis != kept + i ||
+            !tl_shape_broadcast(shape, index->ndim, index->dims))
+            return false;
+    }
+    if (shape->ndim == 0 || kept + shape->ndim > TL_MAX_DIMS) return false;
+    memmove(shape->extents + kept, shape->extents, (size_t)shape->ndim * sizeof *shape->extents);
+    memcpy(shape->extents, view->dims, (size_t)kept * sizeof *shape->extents);
+    shape->ndim += kept;
+    return !has_no_elements(shape);
+}
+
+/* Offsets cost a pass of their own, which pays only where it lets the gather prefetch or transpose.
+ */
+static bool is_read_in_cache(const tl_tensor *view, int kept) {
+    const int64_t *strides = view->dims + view->ndim;
+    int64_t reach = 0;
+    for (int axis = kept; axis < view->ndim; axis++)
+        reach += llabs(strides[axis]) * (view->dims[axis] - 1);
+    for (int axis = 0; axis < kept; axis++)
+        if (llabs(strides[axis]) < reach && reach > FIRST_CACHE_BYTES) return false;
+    return reach <= LAST_CACHE_BYTES;
+}
+
+/* NULL with no exception if the picks are not of this kind, or out of bounds. */
+static tl_tensor *new_elements(const tl_tensor *view, const tl_py_picks *picks) {
+    const int kept = view->ndim - picks->count;
+    tl_shape shape;
+    if (!picks_elements(view, picks, &shape) || !is_read_in_cache(view, kept)) return NULL;
+    tl_tensor *pin = tl_py_pin(view);
+    if (!pin) return NULL;
+    const tl_array whole = tl_py_array(pin);
+    int64_t strides[TL_MAX_DIMS];
+    for (int axis = 0; axis < shape.ndim; axis++)
+        strides[axis] = axis < kept ? whole.strides[axis] : 0;
+    tl_places places = {.base = {whole.data, whole.dtype, shape.ndim, shape.extents, strides},
+                        .from_end = true,
+                        .count = picks->count};
+    for (int i = 0; i < picks->count; i++)
+        places.indices[i] = (tl_axis_index){tl_py_array(picks->items[i].index),
+                                            whole.shape[kept + i], whole.strides[kept + i]};
+    tl_tensor *result = tl_py_take_places(view->state, &places);
+    Py_DECREF(pin);
+    return result;
+}
+
 tl_tensor *tl_py_gather(const tl_tensor *view, const tl_py_picks *picks, tl_py_out *out) {
+    if (!out->tensor && masks_elements(view, picks) && picks->items->axis == 0 &&
+        tl_py_is_contiguous(view))
+        return tl_py_compress(view, picks->items->index);
+    tl_tensor *result = out->tensor ? NULL : new_elements(view, picks);
+    if (result || PyErr_Occurred()) return result;
     const int64_t row_bytes = out->tensor ? 0 : picked_row_bytes(view, picks);
     if (row_bytes) return new_rows(view, picks, row_bytes);
     tl_py_state *state = view->state;
     const tl_dtype dtype = out->tensor ? out->tensor->dtype : view->dtype;
     selection s;
-    tl_tensor *result = NULL;
     if (select_from(&s, view, picks) && tl_py_warn_of_cast(state, dtype, view->dtype)) {
         int use_temporary =
             tl_py_cast_may_raise(state, tl_cast_flags(dtype, view->dtype),
@@ -274,6 +340,10 @@ static bool scatter_pinned(const tl_tensor *to, const selection *s, const tl_ten
 }
 
 bool tl_py_scatter(const tl_tensor *view, const tl_py_picks *picks, tl_tensor *source) {
+    if (source->ndim == 0 && source->dtype == view->dtype && masks_elements(view, picks)) {
+        const int done = tl_py_copy_where(view, source, picks->items->index);
+        if (done) return done > 0;
+    }
     selection s;
     tl_tensor *cast =
         select_from(&s, view, picks) ? tl_py_safe_source(source, view->dtype, true) : NULL;

@@ -1,0 +1,12 @@
+/* Calls into core/places.h. */
+#ifndef TL_PYTHON_PLACES_H
+#define TL_PYTHON_PLACES_H
+
+#include "core/places.h"
+#include "python/base/tensor.h"
+
+/* A new tensor of the elements. All that `places` points to is pinned. Returns NULL with no
+ * exception if a position is out of bounds, for the general way of indexing to say which. */
+tl_tensor *tl_py_take_places(tl_py_state *state, const tl_places *places);
+
+#endif
