@@ -10,14 +10,16 @@
 enum { TO, FROM, OFFSETS, SCATTERED };
 
 enum {
-    BAND_COLUMNS = 128,       /* a transposing gather stages so many runs */
-    BAND_BYTES = 128,         /* of so many bytes, */
-    BANDS_AHEAD = 2,          /* and asks for those that come so much later */
-    STAGING_BYTES = 4096,     /* so that reading the next runs overlaps with writing these */
-    CACHED_BYTES = 1 << 20,   /* runs within so little memory are not worth prefetching */
-    LEAST_ROW_COST = 32,      /* a shorter row takes as long as this many bytes */
-    THREADED_BYTES = 1 << 20, /* a smaller scatter is not worth a search for repeats */
-    WORTH_HASHING_BYTES = 256 /* nor is one that writes less for each offset */
+    /* A transposing gather moves bands: so many bytes of each of so many runs. */
+    BAND_BYTES = 256,
+    BAND_COLUMNS = 128,
+    DIRECT_BAND_COLUMNS = 1024,
+    CONFLICTING_STRIDE = 1024, /* rows this far apart evict each other from the cache */
+    STAGING_BYTES = 4096,      /* so that reading the next runs overlaps with writing these */
+    CACHED_BYTES = 1 << 20,    /* runs within so little memory are not worth prefetching */
+    LEAST_ROW_COST = 32,       /* a shorter row takes as long as this many bytes */
+    THREADED_BYTES = 1 << 20,  /* a smaller scatter is not worth a search for repeats */
+    WORTH_HASHING_BYTES = 256  /* nor is one that writes less for each offset */
 };
 
 typedef struct {
@@ -116,49 +118,60 @@ static void move_tile(tl_tile tile, indexed_plan *plan) {
 
 static void gather_tile(const tl_tile *tile, void *plan) { move_tile(*tile, plan); }
 
-/* For runs that are contiguous in the source, and become columns. A band of them is gathered in a
- * buffer, and transposed from there. */
-static void gather_transposed(const tl_tile *tile, void *context) {
-    tl_copy_plan *plan = &((indexed_plan *)context)->copy;
-    const int64_t *along = tile->columns.strides, band = BAND_BYTES / plan->from_size;
-    tl_indexed_runs runs = runs_along(tile->data, along, tile->columns.extent, 0);
-    runs.to = TL_SCRATCH(runs, char, BAND_COLUMNS *BAND_BYTES);
-    runs.to_stride = BAND_BYTES;
-    tl_tile staged = {2,
-                      {tile->data[TO], runs.to},
-                      {0, {tile->rows.strides[TO], plan->from_size}},
-                      {runs.count, {along[TO], BAND_BYTES}}};
-    for (int64_t left = tile->rows.extent; left > 0; left -= band) {
-        staged.rows.extent = tl_min(band, left);
-        runs.nbytes = staged.rows.extent * plan->from_size;
-        tl_kernels.gather(&runs);
-        for (int64_t i = 0; i < runs.count && left > BANDS_AHEAD * band; i++) {
-            const char *run =
-                runs.from + i * runs.from_stride + runs.offsets[i * runs.offsets_step];
-            for (int at = 0; at < BAND_BYTES; at += TL_CACHE_LINE)
-                __builtin_prefetch(run + BANDS_AHEAD * BAND_BYTES + at, 0, 2);
+/* These two are for runs that are contiguous in the source, and become columns. */
+static void gather_columns(const tl_tile *tile, void *context) {
+    const int size = ((const indexed_plan *)context)->copy.from_size;
+    const int64_t band = TL_CACHE_LINE / size, to_stride = tile->rows.strides[TO];
+    for (int64_t first = 0; first < tile->rows.extent; first += band)
+        tl_kernels.gather_columns(
+            tile->data[TO] + first * to_stride, to_stride, tile->data[FROM] + first * size,
+            (const int64_t *)tile->data[OFFSETS], tl_min(band, tile->rows.extent - first),
+            tile->columns.extent, size);
+}
+
+/* A band goes to a buffer. While its rows go out, the next band is asked for. */
+static void gather_columns_staged(const tl_tile *tile, void *context) {
+    const tl_copy_plan *plan = &((const indexed_plan *)context)->copy;
+    const int size = plan->from_size;
+    const int64_t columns = tile->columns.extent, band = BAND_BYTES / size;
+    const int64_t *offsets = (const int64_t *)tile->data[OFFSETS];
+    char *staging = TL_SCRATCH(transpose, char, BAND_COLUMNS *BAND_BYTES);
+    for (int64_t first = 0; first < tile->rows.extent; first += band) {
+        const int64_t rows = tl_min(band, tile->rows.extent - first);
+        const char *from = tile->data[FROM] + first * size;
+        tl_kernels.gather_columns(staging, columns * size, from, offsets, rows, columns, size);
+        for (int64_t row = 0, column = 0; row < rows; row++) {
+            for (; plan->stream && column * band < (row + 1) * columns; column++)
+                for (int at = 0; at < BAND_BYTES; at += TL_CACHE_LINE)
+                    __builtin_prefetch(from + offsets[column] + BAND_BYTES + at, 0, 2);
+            tl_copy_line(plan, tile->data[TO] + (first + row) * tile->rows.strides[TO],
+                         tile->columns.strides[TO], staging + row * columns * size, size, columns);
         }
-        tl_transpose_tile(&staged, plan);
-        if (left <= band) break;
-        runs.from += BAND_BYTES;
-        staged.data[TO] += band * staged.rows.strides[TO];
     }
 }
 
-/* If the offsets change along the columns, and the source is contiguous along another axis, makes
- * that the rows. */
-static bool tile_for_transposing(tl_loop *loop, int size) {
+/* If the offsets pick the columns, and the source is contiguous along another axis, makes that axis
+ * the rows and returns the function for the tiles. */
+static tl_tile_function *tile_for_columns(tl_loop *loop, const tl_copy_plan *plan) {
+    const int size = plan->from_size;
     tl_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1, *run = loop->axes;
+    if (columns->strides[OFFSETS] != sizeof(int64_t) || columns->strides[FROM]) return NULL;
     while (run < columns && (run->strides[FROM] != size || run->strides[OFFSETS])) run++;
-    if (run == columns || !columns->strides[OFFSETS] || run->extent < 4) return false;
+    if (run == columns || run->extent * size < TL_MAX_ITEMSIZE) return NULL;
     const tl_axis chosen = *run;
     for (; run < rows; run++) run[0] = run[1];
     *rows = chosen;
+    const bool conflicts = rows->strides[TO] % CONFLICTING_STRIDE == 0 &&
+                           rows->extent * columns->extent * size > CACHED_BYTES;
+    const bool is_direct =
+        plan->to == plan->from && columns->strides[TO] == size && !plan->stream && !conflicts;
     loop->down_first = true;
     loop->bytes_per_element = 2 * size;
-    loop->tile_columns = BAND_COLUMNS;
-    loop->tile_rows = TL_TASK_BYTES / BAND_COLUMNS / size;
-    return true;
+    loop->tile_columns = tl_min(columns->extent, is_direct ? DIRECT_BAND_COLUMNS : BAND_COLUMNS);
+    const int64_t task_rows =
+        (is_direct ? TL_TASK_BYTES / 4 : 2 * TL_TASK_BYTES) / loop->tile_columns / size;
+    loop->tile_rows = tl_round_up(task_rows, TL_CACHE_LINE / size);
+    return is_direct ? gather_columns : gather_columns_staged;
 }
 
 static void scatter_tile(const tl_tile *ordered, void *plan) {
@@ -178,8 +191,8 @@ tl_status tl_gather(const tl_array *target, const tl_selection *source, tl_inter
     tl_loop_init(&loop, (tl_array[]){*target, source->base, source->offsets}, 3);
     indexed_plan plan = {.copy = tl_plan_copy(target->dtype, source->base.dtype, nbytes),
                          .prefetches = is_worth_prefetching(&source->whole)};
-    if (tile_for_transposing(&loop, plan.copy.from_size))
-        return tl_loop_run(&loop, gather_transposed, &plan, interrupt, error);
+    tl_tile_function *transposing = tile_for_columns(&loop, &plan.copy);
+    if (transposing) return tl_loop_run(&loop, transposing, &plan, interrupt, error);
     plan.copy_tile = tl_copy_tiling(&loop, &plan.copy);
     return tl_loop_run(&loop, gather_tile, &plan, interrupt, error);
 }

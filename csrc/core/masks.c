@@ -10,65 +10,14 @@
 
 enum {
     BLOCK = 256, /* so that a step fits in a byte */
-    STAGED = 1024,
-    PIECE = 64 << 10,
-    LANES = 64
+    STAGED_BYTES = 1024,
+    PIECE = 64 << 10
 };
 
-/* For each pattern of eight flags, the numbers of the true ones, a byte each. */
-#define STEP(bits, i)                                                                              \
-    ((uint64_t)((bits) >> (i) & 1) * (i) << 8 * __builtin_popcount((bits) & ((1 << (i)) - 1)))
-#define STEPS_1(b)                                                                                 \
-    (STEP(b, 1) | STEP(b, 2) | STEP(b, 3) | STEP(b, 4) | STEP(b, 5) | STEP(b, 6) | STEP(b, 7))
-#define STEPS_4(b) STEPS_1(b), STEPS_1((b) + 1), STEPS_1((b) + 2), STEPS_1((b) + 3)
-#define STEPS_16(b) STEPS_4(b), STEPS_4((b) + 4), STEPS_4((b) + 8), STEPS_4((b) + 12)
-#define STEPS_64(b) STEPS_16(b), STEPS_16((b) + 16), STEPS_16((b) + 32), STEPS_16((b) + 48)
-static const uint64_t STEPS[256] = {STEPS_64(0), STEPS_64(64), STEPS_64(128), STEPS_64(192)};
+static int64_t size_of(const tl_array *mask) { return tl_count(mask->ndim, mask->shape); }
 
-static const uint64_t EACH_BYTE = UINT64_C(0x0101010101010101);
-
-static bool has_true(const char *flags) {
-    uint64_t any = 0, word;
-    for (int at = 0; at < BLOCK; at += 8) {
-        memcpy(&word, flags + at, sizeof word);
-        any |= word;
-    }
-    return any;
-}
-
-/* Lists the true ones of at most BLOCK flags. No branch depends on a single flag: a random mask
- * would defeat prediction. */
-static int64_t find_true(uint8_t steps[static BLOCK], const char *flags, int64_t count) {
-    if (count == BLOCK && !has_true(flags)) return 0;
-    int64_t found = 0, at = 0;
-    for (uint64_t word, first = 0; at + 8 <= count; at += 8, first += 8 * EACH_BYTE) {
-        memcpy(&word, flags + at, sizeof word);
-        const uint64_t low = 0x7f * EACH_BYTE,
-                       ones = (((word & low) + low) | word) >> 7 & EACH_BYTE;
-        const uint64_t listed = first + STEPS[ones * UINT64_C(0x0102040810204080) >> 56];
-        memcpy(steps + found, &listed, sizeof listed);
-        found += (int64_t)(ones * EACH_BYTE >> 56);
-    }
-    for (; at < count; at++) {
-        steps[found] = (uint8_t)at;
-        found += flags[at] != 0;
-    }
-    return found;
-}
-
-static int64_t count_true(const char *flags, int64_t count) {
-    int64_t zeros = 0, at = 0;
-    while (at + LANES <= count) {
-        uint8_t lanes[LANES] = {0};
-        for (const int64_t end = tl_min(count, at + UINT8_MAX * LANES); at + LANES <= end;
-             at += LANES)
-            for (int i = 0; i < LANES; i++) lanes[i] += flags[at + i] == 0;
-        uint16_t sum = 0;
-        for (int i = 0; i < LANES; i++) sum += lanes[i];
-        zeros += sum;
-    }
-    for (; at < count; at++) zeros += flags[at] == 0;
-    return count - zeros;
+static int64_t count_true(const char *flags, int64_t count, tl_dtype dtype) {
+    return tl_kernels.count_true(flags, count, tl_itemsize(dtype), tl_dtypes[dtype].kind == 'f');
 }
 
 typedef struct {
@@ -80,9 +29,10 @@ typedef struct {
 
 /* The flags from number `first` on, where they are or in a copy. May lower `*count`. */
 static const char *flags_at(const tl_array *mask, int64_t first, int64_t *count) {
-    if (tl_array_is_contiguous(mask)) return mask->data + first;
-    char *staged = TL_SCRATCH(mask, char, STAGED);
-    *count = tl_min(*count, STAGED);
+    const int size = tl_itemsize(mask->dtype);
+    if (tl_array_is_contiguous(mask)) return mask->data + first * size;
+    char *staged = TL_SCRATCH(mask, char, STAGED_BYTES);
+    *count = tl_min(*count, STAGED_BYTES / size);
     tl_copy_range(staged, mask, first, *count);
     return staged;
 }
@@ -91,12 +41,12 @@ static const char *flags_at(const tl_array *mask, int64_t first, int64_t *count)
 static tl_status count_piece(void *context, int64_t piece, int thread, tl_error *error) {
     (void)thread, (void)error;
     const mask_job *job = context;
-    const int64_t start = piece * PIECE, end = tl_min(tl_array_nbytes(job->mask), start + PIECE);
+    const int64_t start = piece * PIECE, end = tl_min(size_of(job->mask), start + PIECE);
     int64_t total = 0;
     for (int64_t first = start, count; first < end; first += count) {
         count = end - first;
         const char *flags = flags_at(job->mask, first, &count);
-        total += count_true(flags, count);
+        total += count_true(flags, count, job->mask->dtype);
     }
     __atomic_fetch_add(&job->counts->before[start / job->counts->part_size + 1], total,
                        __ATOMIC_RELAXED);
@@ -105,17 +55,17 @@ static tl_status count_piece(void *context, int64_t piece, int thread, tl_error 
 
 tl_status tl_count_mask(tl_mask_counts *counts, const tl_array *mask, tl_interrupt *interrupt,
                         tl_error *error) {
-    const int64_t size = tl_array_nbytes(mask), pieces = tl_ceil_div(size, PIECE);
+    const int64_t size = size_of(mask), pieces = tl_ceil_div(size, PIECE);
     counts->part_size = PIECE * tl_max(tl_ceil_div(pieces, TL_MASK_PARTS), 1);
     counts->parts = tl_ceil_div(size, counts->part_size);
     if (pieces == 1 && tl_array_is_contiguous(mask)) {
         counts->before[0] = 0;
-        counts->before[1] = counts->total = count_true(mask->data, size);
+        counts->before[1] = counts->total = count_true(mask->data, size, mask->dtype);
         return TL_OK;
     }
     memset(counts->before, 0, (size_t)(counts->parts + 1) * sizeof *counts->before);
     mask_job job = {mask, .counts = counts};
-    const int threads = tl_threads_for(size / TL_TASK_BYTES);
+    const int threads = tl_threads_for(tl_array_nbytes(mask) / TL_TASK_BYTES);
     if (tl_pool_run(&(tl_job){count_piece, &job, pieces, threads, interrupt}, error))
         return error->status;
     for (int64_t part = 0; part < counts->parts; part++)
@@ -128,7 +78,7 @@ static tl_status visit_part(void *context, int64_t part, int thread, tl_error *e
     (void)thread, (void)error;
     const mask_job *job = context;
     const tl_mask_counts *counts = job->counts;
-    const int64_t end = tl_min(tl_array_nbytes(job->mask), (part + 1) * counts->part_size);
+    const int64_t end = tl_min(size_of(job->mask), (part + 1) * counts->part_size);
     const int64_t last = counts->before[part + 1];
     uint8_t steps[BLOCK];
     tl_true_block block = {.before = counts->before[part], .steps = steps};
@@ -137,7 +87,8 @@ static tl_status visit_part(void *context, int64_t part, int thread, tl_error *e
         count = end - first;
         const char *flags = flags_at(job->mask, first, &count);
         for (int64_t at = 0; at < count; at += BLOCK, block.before += block.count) {
-            const int64_t found = find_true(steps, flags + at, tl_min(BLOCK, count - at));
+            const int64_t found =
+                tl_kernels.find_true(steps, flags + at, (int)tl_min(BLOCK, count - at));
             block.first = first + at;
             block.count = tl_min(found, last - block.before);
             if (block.count) job->visitor(block, job->context);
@@ -153,6 +104,7 @@ tl_status tl_visit_true(const tl_array *mask, const tl_mask_counts *counts,
                         tl_true_visitor *visitor, const void *context, tl_interrupt *interrupt,
                         tl_error *error) {
     mask_job job = {mask, (tl_mask_counts *)counts, visitor, context};
+    if (counts->parts == 1 && tl_array_is_contiguous(mask)) return visit_part(&job, 0, 0, error);
     return tl_pool_run(
         &(tl_job){visit_part, &job, counts->parts, tl_threads_for(counts->parts), interrupt},
         error);
@@ -205,11 +157,17 @@ TL_ALWAYS_INLINE void pack_items(const compression *c, tl_true_block block, int 
         memcpy(to + i * size, from + block.steps[i] * size, (size_t)size);
 }
 
+/* True if the steps have no gap, and are enough to be worth a call. */
+static bool is_one_run(const uint8_t *steps, int64_t count) {
+    return count > 8 && steps[count - 1] - steps[0] == count - 1;
+}
+
 static void pack_block(tl_true_block block, const void *context) {
     const compression *c = context;
     const int size = c->itemsize;
-    if (block.count == BLOCK)
-        memcpy(c->to + block.before * size, c->from + block.first * size, (size_t)(BLOCK * size));
+    if (is_one_run(block.steps, block.count))
+        memcpy(c->to + block.before * size, c->from + (block.first + block.steps[0]) * size,
+               (size_t)(block.count * size));
     else
         TL_FOR_ITEMSIZE(size, pack_items, c, block)
 }
@@ -244,11 +202,13 @@ static void copy_line_where(char **data, const int64_t *count, const int64_t *st
         const int64_t block = tl_min(BLOCK, *count - first);
         const char *flags = data[MASK] + first * strides[MASK];
         if (strides[MASK] != 1) tl_kernels.copy_strided(staged, 1, flags, strides[MASK], block, 1);
-        const int64_t found = find_true(steps, strides[MASK] == 1 ? flags : staged, block);
+        const int64_t found =
+            tl_kernels.find_true(steps, strides[MASK] == 1 ? flags : staged, (int)block);
         char *to = data[TO] + first * strides[TO];
         const char *from = data[FROM] + first * strides[FROM];
-        if (found == block)
-            tl_copy_line(plan, to, strides[TO], from, strides[FROM], block);
+        if (is_one_run(steps, found))
+            tl_copy_line(plan, to + steps[0] * strides[TO], strides[TO],
+                         from + steps[0] * strides[FROM], strides[FROM], found);
         else
             TL_FOR_ITEMSIZE(plan->to_size, copy_items, to, from, strides, steps, found)
     }

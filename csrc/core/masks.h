@@ -7,13 +7,14 @@
 
 #include "core/layout.h"
 
-enum { TL_MASK_PARTS = 256 };
+enum { TL_MASK_PARTS = 64 };
 
 /* How many true elements come before each part of a mask. */
 typedef struct {
     int64_t part_size, parts, total, before[TL_MASK_PARTS + 1];
 } tl_mask_counts;
 
+/* Only this also takes wider integers, and floats other than float8. */
 tl_status tl_count_mask(tl_mask_counts *counts, const tl_array *mask, tl_interrupt *interrupt,
                         tl_error *error);
 

@@ -1,16 +1,23 @@
 #include "core/places.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/loop.h"
 #include "core/pool.h"
 #include "kernels/kernels.h"
 
-/* The loop's operands. DENSE is the target of a take, and the source of a write. A write has a
- * first operand that only sets the order. */
+/* The loop's operands. DENSE is the target of a take, and the source of a write. A write has one
+ * more in front of these, which only sets the order. */
 enum { DENSE, BASE, INDEX, SECOND_INDEX };
 
-enum { LEAST_SLICE_BYTES = 256, LEAST_BYTES_PER_THREAD = 64 << 10 };
+enum {
+    CONFLICTING_STRIDE = 1024,
+    CACHED_BYTES = 256 << 10,
+    LEAST_PASS = 16, /* elements */
+    LEAST_SLICE_BYTES = 256,
+    LEAST_BYTES_PER_THREAD = 64 << 10
+};
 
 typedef struct {
     uint64_t size, wrap;
@@ -50,6 +57,38 @@ TL_ALWAYS_INLINE bool read_position(const char *index, bounds axis, int64_t *pos
 static void run_tile(const tl_tile *tile, void *context) {
     tl_tile_run(tile, ((walk *)context)->line, context);
 }
+
+/* Neighbours in rows that lie a power of two apart all want the same set of the cache, and their
+ * misses would wait for each other. So a line is then walked in passes, which each take one element
+ * from every cache line. Such a line does not run along the indexed axis, so its order is free. */
+static void run_tile_in_passes(const tl_tile *tile, walk *w, int base) {
+    const int64_t step = llabs(tile->columns.strides[base]);
+    const int64_t passes = step ? TL_CACHE_LINE / step : 0;
+    const int64_t apart = llabs(w->axes[0].stride);
+    const bool conflicts =
+        apart % CONFLICTING_STRIDE == 0 && (int64_t)w->axes[0].size * apart > CACHED_BYTES;
+    if (!conflicts || passes < 2 || !tile->columns.strides[base + 1] ||
+        tile->columns.extent < passes * LEAST_PASS) {
+        run_tile(tile, w);
+        return;
+    }
+    int64_t strides[TL_MAX_OPERANDS];
+    for (int i = 0; i < tile->operands; i++) strides[i] = passes * tile->columns.strides[i];
+    for (int64_t row = 0; row < tile->rows.extent; row++) {
+        for (int64_t pass = 0; pass < passes; pass++) {
+            char *data[TL_MAX_OPERANDS];
+            for (int i = 0; i < tile->operands; i++)
+                data[i] =
+                    tile->data[i] + row * tile->rows.strides[i] + pass * tile->columns.strides[i];
+            const int64_t count = tl_ceil_div(tile->columns.extent - pass, passes);
+            w->line(data, &count, strides, w);
+        }
+    }
+}
+
+static void take_tile(const tl_tile *tile, void *w) { run_tile_in_passes(tile, w, BASE); }
+
+static void write_tile(const tl_tile *tile, void *w) { run_tile_in_passes(tile, w, 1 + BASE); }
 
 /* With `is_plain`, everything is contiguous and the line stays within one row of the tensor. */
 TL_ALWAYS_INLINE void take_items(char *const *data, int64_t count, const int64_t *strides, walk *w,
@@ -99,19 +138,25 @@ tl_status tl_take_places(const tl_array *target, const tl_places *source, tl_int
     tl_loop loop;
     tl_loop_init(&loop, operands, INDEX + source->count);
     tl_loop_weigh(&loop, 2);
-    const tl_status status = tl_loop_run(&loop, run_tile, &w, interrupt, error);
+    const tl_status status = tl_loop_run(&loop, take_tile, &w, interrupt, error);
     return status ? status : verdict(&w, error);
+}
+
+/* It makes no comparisons, which not every vector unit has for 64 bits. */
+TL_ALWAYS_INLINE bool are_in_bounds(const char *index, int64_t count, int64_t stride, bounds axis) {
+    uint64_t signs = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t shifted = *(const uint64_t *)(index + i * stride) + axis.wrap;
+        signs |= shifted | (axis.size + axis.wrap - 1 - shifted);
+    }
+    return !(signs >> 63);
 }
 
 static void check_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     walk *w = context;
-    const uint64_t wrap = w->axes[0].wrap, most = w->axes[0].size + wrap - 1;
-    uint64_t signs = 0; /* without comparisons, which not every vector unit has for 64 bits */
-    for (int64_t i = 0; i < *count; i++) {
-        const uint64_t shifted = *(const uint64_t *)(data[0] + i * strides[0]) + wrap;
-        signs |= shifted | (most - shifted);
-    }
-    if (signs >> 63) give_up(w);
+    if (!(strides[0] == 8 ? are_in_bounds(data[0], *count, 8, w->axes[0])
+                          : are_in_bounds(data[0], *count, strides[0], w->axes[0])))
+        give_up(w);
 }
 
 static tl_status check_positions(const tl_places *places, tl_error *error) {
@@ -129,7 +174,7 @@ static tl_status check_positions(const tl_places *places, tl_error *error) {
     char *base = (data)[1 + BASE];                                                                 \
     const int64_t dense_stride = (strides)[1 + DENSE], base_stride = (strides)[1 + BASE];          \
     const int64_t index_stride = (strides)[1 + INDEX];                                             \
-    for (int64_t i = 0, end = (count), position; i < end; i++) {                                   \
+    _Pragma("GCC unroll 4") for (int64_t i = 0, end = (count), position; i < end; i++) {           \
         if (!read_position(index + i * index_stride, axis, &position)) continue;                   \
         char *to = base + i * base_stride + position * axis.stride;                                \
         const char *from = dense + i * dense_stride;                                               \
@@ -200,7 +245,7 @@ static tl_status write_slice(void *context, int64_t task, int thread, tl_error *
     tl_loop loop;
     tl_loop_init(&loop, operands, TL_MAX_OPERANDS);
     loop.in_order = true;
-    return tl_loop_run(&loop, run_tile, &s->walk, NULL, error);
+    return tl_loop_run(&loop, write_tile, &s->walk, NULL, error);
 }
 
 /* Cuts the longest of the other axes, and returns the number of slices. */

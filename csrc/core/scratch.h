@@ -10,8 +10,8 @@
 
 /* Functions share a member only if neither calls the other, not even through a nested job. */
 typedef struct {
-    char cast[8 << 10], transpose[32 << 10]; /* copy_tiles.c */
-    char runs[16 << 10], offsets[8 << 10];   /* gather.c */
+    char cast[8 << 10], transpose[32 << 10]; /* copy_tiles.c, gather.c */
+    char runs[4 << 10], offsets[8 << 10];    /* gather.c */
     char positions[8 << 10], mask[1 << 10];  /* offsets.c, masks.c */
     char lanes[24 << 10];                    /* totals.c */
     char map[66 << 10];                      /* map.c */

@@ -12,7 +12,8 @@ enum {
     SEARCHES_PER_TASK = 1024,
     FEW = 12,                /* so few keys are ranked by counting */
     MOST_POSITION_BITS = 11, /* more would leave too little of a 32-bit word for the key */
-    LEAST_GROUPS = 32
+    LEAST_GROUPS = 32,
+    BLOCK = 256
 };
 
 /* A row's keys, and what it takes to order them. */
@@ -26,17 +27,19 @@ typedef struct {
 static int bit_length(uint64_t number) { return number ? 64 - __builtin_clzll(number) : 0; }
 
 static void order_few(const keyed_row *row, int64_t *positions, int64_t count) {
-    int64_t keys[FEW], given[FEW];
+    int64_t keys[FEW], given[FEW], ranks[FEW];
     for (int64_t i = 0; i < count; i++) {
         given[i] = positions[i];
-        keys[i] = tl_key_at(row->keys, row->key_size, given[i]);
+        const int64_t key = keys[i] = tl_key_at(row->keys, row->key_size, given[i]);
+        int64_t rank = i;
+        for (int64_t earlier = 0; earlier < i; earlier++) {
+            const bool overtakes = key < keys[earlier];
+            ranks[earlier] += overtakes;
+            rank -= overtakes;
+        }
+        ranks[i] = rank;
     }
-    for (int64_t i = 0; i < count; i++) {
-        int64_t rank = 0;
-        for (int64_t j = 0; j < count; j++)
-            rank += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i));
-        positions[rank] = given[i];
-    }
+    for (int64_t i = 0; i < count; i++) positions[ranks[i]] = given[i];
 }
 
 /* Replaces positions by sorted words, which have a position in their low bits and as much of its
@@ -95,6 +98,31 @@ static void order(const keyed_row *row, int64_t *positions, int64_t count) {
     }
 }
 
+/* order() of a whole row of 32-bit keys that are not too many, in loops that vectorise. */
+static void order_short_row(keyed_row row, int64_t *restrict positions, int count) {
+    const int32_t *keys = (const int32_t *)row.keys, mask = (1 << row.position_bits) - 1;
+    int32_t *words = (int32_t *)row.spare, lowest = INT32_MAX, highest = INT32_MIN;
+    for (int i = 0; i < count; i++) {
+        lowest = keys[i] < lowest ? keys[i] : lowest;
+        highest = keys[i] > highest ? keys[i] : highest;
+    }
+    const int key_bits = bit_length((uint32_t)highest - (uint32_t)lowest);
+    const int dropped = (int)tl_max(key_bits + row.position_bits - 32, 0);
+    for (int i = 0; i < count; i++) {
+        const uint32_t key = ((uint32_t)keys[i] - (uint32_t)lowest) >> dropped;
+        words[i] = (int32_t)(key << row.position_bits | (uint32_t)i) ^ INT32_MIN;
+    }
+    row.sorts->of_int32(words, count, NULL);
+    for (int i = 0; i < count; i++) positions[i] = words[i] & mask;
+    row.spare = (char *)(words + count);
+    for (int i = 1; dropped && i < count; i++) {
+        if ((words[i] ^ words[i - 1]) & ~mask) continue;
+        const int start = i - 1;
+        while (i < count && !((words[i] ^ words[start]) & ~mask)) i++;
+        order(&row, positions + start, i - start);
+    }
+}
+
 #define LOWER_EACH(type, least, keys, count)                                                       \
     for (int64_t i = 0; i < (count); i++) {                                                        \
         const type so_far = ((type *)(least))[i], key = ((const type *)(keys))[i];                 \
@@ -127,11 +155,17 @@ static int64_t find_candidates(const keyed_row row, int64_t *positions, int64_t 
         for (int64_t i = 0; i < length; i++) positions[i] = i;
         return length;
     }
+    char flags[BLOCK];
+    uint8_t steps[BLOCK];
     int64_t found = 0;
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < length; i++) {
-        positions[found] = i;
-        found += tl_key_at(row.keys, row.key_size, i) <= bound;
+    for (int64_t first = 0; first < length; first += BLOCK) {
+        const int count = (int)tl_min(BLOCK, length - first);
+        for (int i = 0; i < count; i++)
+            flags[i] = (char)(row.key_size == 8
+                                  ? ((const int64_t *)row.keys)[first + i] <= bound
+                                  : ((const int32_t *)row.keys)[first + i] <= (int32_t)bound);
+        const int here = tl_kernels.find_true(steps, flags, count);
+        for (int i = 0; i < here; i++) positions[found++] = first + steps[i];
     }
     return found;
 }
@@ -177,11 +211,16 @@ static void sort_positions(const sort_plan *plan, int64_t first, int64_t rows, c
                      bit_length((uint64_t)r->length - 1),
                      plan->threads_per_row,
                      buffer + plan->keys_bytes};
+    const bool is_short =
+        row.key_size == 4 && r->length > FEW && row.position_bits <= MOST_POSITION_BITS;
     for (int64_t i = first; i < first + rows; i++, row.keys += r->length * row.key_size) {
         int64_t *kept = r->positions + i * r->kept;
         int64_t *all = r->kept == r->length ? kept : (int64_t *)(row.spare + plan->spare_bytes);
         const int64_t bound = bound_of_least(&row, r->length, r->kept);
-        order(&row, all, find_candidates(row, all, r->length, bound));
+        if (bound == INT64_MAX && is_short)
+            order_short_row(row, all, (int)r->length);
+        else
+            order(&row, all, find_candidates(row, all, r->length, bound));
         if (all != kept) memcpy(kept, all, (size_t)r->kept * sizeof *kept);
         if (r->values)
             TL_FOR_ITEMSIZE(size, pick_values, r->values + i * r->kept * size,

@@ -21,6 +21,7 @@ static bool add_portable(tl_kernel_table *table) {
     INSTALL(numbers_portable);
     INSTALL(copy_portable);
     INSTALL(gather_portable);
+    INSTALL(masks_portable);
     INSTALL(cast_portable);
     INSTALL(fold_portable);
     INSTALL(half_portable);
@@ -40,6 +41,7 @@ static bool add_avx2(tl_kernel_table *table) {
     INSTALL(numbers_avx2);
     INSTALL(copy_avx2);
     INSTALL(transpose_avx2);
+    INSTALL(masks_avx2);
     INSTALL(cast_avx2);
     INSTALL(fold_avx2);
     INSTALL(half_avx2);

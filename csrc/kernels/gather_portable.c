@@ -79,7 +79,23 @@ static void gather_portable(const tl_indexed_runs *runs) { move_any_runs(runs, f
 
 static void scatter_portable(const tl_indexed_runs *runs) { move_any_runs(runs, true); }
 
+TL_ALWAYS_INLINE void gather_columns(char *restrict to, int64_t to_stride, const char *from,
+                                     const int64_t *offsets, int64_t rows, int64_t columns,
+                                     int itemsize) {
+    for (int64_t column = 0; column < columns; column++)
+        for (int64_t row = 0; row < rows; row++)
+            memcpy(to + row * to_stride + column * itemsize,
+                   from + offsets[column] + row * itemsize, (size_t)itemsize);
+}
+
+void tl_gather_columns_portable(char *to, int64_t to_stride, const char *from,
+                                const int64_t *offsets, int64_t rows, int64_t columns,
+                                int itemsize) {
+    TL_FOR_ITEMSIZE(itemsize, gather_columns, to, to_stride, from, offsets, rows, columns)
+}
+
 void tl_install_gather_portable(tl_kernel_table *table) {
     table->gather = gather_portable;
+    table->gather_columns = tl_gather_columns_portable;
     table->scatter = scatter_portable;
 }

@@ -93,6 +93,17 @@ typedef struct {
     void (*transpose)(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                       int64_t rows, int64_t columns, int itemsize);
 
+    /* to[row * to_stride + column * itemsize] = from[offsets[column] + row * itemsize] */
+    void (*gather_columns)(char *to, int64_t to_stride, const char *from, const int64_t *offsets,
+                           int64_t rows, int64_t columns, int itemsize);
+
+    /* Lists the numbers of those of at most 256 bytes that are not zero, and returns how many.
+     * `steps` has room for them all, and the rest of it is spoilt. */
+    int (*find_true)(uint8_t *steps, const char *flags, int count);
+
+    /* Counts aligned items of up to 8 bytes that are not zero, or with `has_sign` not +0 or -0. */
+    int64_t (*count_true)(const char *data, int64_t count, int itemsize, bool has_sign);
+
     /* Converts contiguous elements. If one dtype is a minifloat, the other must be float32.
      * float8_e8m0fnu can also be made from float64 and complex128. */
     void (*cast)(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype, int64_t count);

@@ -21,14 +21,16 @@ TL_AVX2 TL_ALWAYS_INLINE void zip(__m256i a, __m256i b, __m256i *pair, int items
 }
 
 /* Transposes `side` rows by 2 * `side` columns: zipping the two halves of a square of vectors
- * log2(side) times transposes it. */
+ * log2(side) times transposes it. The columns are at `offsets`, or else evenly apart. */
 TL_AVX2 TL_ALWAYS_INLINE void transpose_block(char *to, int64_t to_stride, const char *from,
-                                              int64_t from_stride, int itemsize) {
+                                              int64_t from_stride, const int64_t *offsets,
+                                              int itemsize) {
     const int side = LANE / itemsize;
     __m256i square[LANE], zipped[LANE];
 #pragma GCC unroll 16
     for (int i = 0; i < side; i++)
-        square[i] = load_lanes(from + i * from_stride, from + (i + side) * from_stride);
+        square[i] = offsets ? load_lanes(from + offsets[i], from + offsets[i + side])
+                            : load_lanes(from + i * from_stride, from + (i + side) * from_stride);
 #pragma GCC unroll 4
     for (int round = 0; round < __builtin_ctz((unsigned)side); round++) {
 #pragma GCC unroll 8
@@ -50,9 +52,33 @@ TL_AVX2 TL_ALWAYS_INLINE void transpose_blocks(char *to, int64_t to_stride, cons
         for (int64_t r = 0; r < rows; r += side) {
             int64_t row = tl_block_start(r, side, rows);
             transpose_block(to + row * to_stride + column * itemsize, to_stride,
-                            from + column * from_stride + row * itemsize, from_stride, itemsize);
+                            from + column * from_stride + row * itemsize, from_stride, NULL,
+                            itemsize);
         }
     }
+}
+
+TL_AVX2 TL_ALWAYS_INLINE void gather_blocks(char *restrict to, int64_t to_stride, const char *from,
+                                            const int64_t *offsets, int64_t rows, int64_t columns,
+                                            int itemsize) {
+    const int side = LANE / itemsize;
+    for (int64_t c = 0; c < columns; c += 2 * side) {
+        int64_t column = tl_block_start(c, 2 * side, columns);
+        for (int64_t r = 0; r < rows; r += side) {
+            int64_t row = tl_block_start(r, side, rows);
+            transpose_block(to + row * to_stride + column * itemsize, to_stride,
+                            from + row * itemsize, 0, offsets + column, itemsize);
+        }
+    }
+}
+
+TL_AVX2 __attribute__((nonnull)) static void
+gather_columns_avx2(char *to, int64_t to_stride, const char *from, const int64_t *offsets,
+                    int64_t rows, int64_t columns, int itemsize) {
+    if (rows * itemsize >= LANE && columns * itemsize >= 2 * LANE)
+        TL_FOR_ITEMSIZE(itemsize, gather_blocks, to, to_stride, from, offsets, rows, columns)
+    else
+        tl_gather_columns_portable(to, to_stride, from, offsets, rows, columns, itemsize);
 }
 
 /* Moving a few channels between packed pixels and planes permutes the bytes of `channels` lanes.
@@ -152,5 +178,6 @@ void tl_install_transpose_avx2(tl_kernel_table *table) {
         for (int channels = 2; channels <= MAX_CHANNELS; channels++)
             prepare_shuffles(size_class, channels);
     table->transpose = transpose_avx2;
+    table->gather_columns = gather_columns_avx2;
 }
 #endif

@@ -8,6 +8,10 @@ void tl_fill_portable(char *to, const char *item, int64_t count, int itemsize, b
 void tl_transpose_portable(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                            int64_t rows, int64_t columns, int itemsize);
 
+void tl_gather_columns_portable(char *to, int64_t to_stride, const char *from,
+                                const int64_t *offsets, int64_t rows, int64_t columns,
+                                int itemsize);
+
 void tl_cast_portable(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
                       int64_t count);
 void tl_fold_portable(const tl_fold *fold);

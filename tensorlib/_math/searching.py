@@ -27,8 +27,8 @@ _Kind = Literal["quicksort", "mergesort", "heapsort", "stable"] | None
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _MISSING: Any = object()
 # Python's threads take so long to start that fewer elements are partitioned by the caller alone.
-_THREADED_PARTITION = 1 << 19
-_THREADED_ARGPARTITION = 1 << 16
+_THREADED_PARTITION = 1 << 20
+_THREADED_ARGPARTITION = 1 << 18
 
 
 def count_nonzero(x: Any, /, axis: _Shape | None = None, *, keepdims: bool = False) -> Tensor:
@@ -178,7 +178,9 @@ def middle_mean(x: Any, axis: _Shape | None, keepdims: bool) -> Tensor:
     middle = values.narrow(along, (extent - 1) // 2, 2 - extent % 2)
     last = values.narrow(along, extent - 1, 1)
     middle = _core.where(_core.isnan(last), last, middle)
-    result = computed(np.mean, (middle,), along, keepdims=keepdims)
+    result = _core.adopt(numbers(middle).mean(along, keepdims=keepdims))
+    if is_from_ml_dtypes(t.dtype):
+        result = result.astype(t.dtype)
     return result.view((1,) * t.ndim).clone() if keepdims and axis is None else result
 
 

@@ -69,6 +69,8 @@ TEST(a_mask_that_changes_after_it_is_counted_gives_only_offsets_in_bounds) {
         CHECK(!tl_offsets_of_mask(offsets, &mask, &counts, (tl_axes){0, 1, &size, &stride}, NULL,
                                   &error));
         for (int64_t i = 0; i < counts.total; i++) CHECK(offsets[i] >= 0 && offsets[i] < size);
+        CHECK(!tl_mask_coordinates(&offsets, &mask, &counts, NULL, &error));
+        for (int64_t i = 0; i < counts.total; i++) CHECK(offsets[i] >= 0 && offsets[i] < size);
         free(offsets);
     }
     free(flags);

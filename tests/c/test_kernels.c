@@ -107,6 +107,63 @@ KERNEL_TEST(transposes_agree) {
     }
 }
 
+KERNEL_TEST(gathers_of_columns_agree) {
+    for (int round = 0; round < 2000; round++) {
+        int itemsize = 1 << random_below(5);
+        int64_t rows = random_extent(), columns = random_extent(), offsets[80];
+        int64_t to_stride = columns * itemsize + random_below(2) * random_below(40);
+        for (int64_t column = 0; column < columns; column++) offsets[column] = random_below(101);
+        char *source = random_block(100 + rows * itemsize);
+        targets t = new_targets((rows - 1) * to_stride + columns * itemsize);
+        for (int v = 0; v < 2; v++)
+            variants[v].gather_columns(t.of[v], to_stride, source, offsets, rows, columns,
+                                       itemsize);
+        int64_t row = random_below(rows), column = random_below(columns);
+        CHECK(memcmp(t.of[0] + row * to_stride + column * itemsize,
+                     source + offsets[column] + row * itemsize, (size_t)itemsize) == 0);
+        check_same_and_free(t, source);
+    }
+}
+
+KERNEL_TEST(true_flags_are_listed) {
+    for (int round = 0; round < 2000; round++) {
+        const int count = 1 + (int)random_below(256),
+                  percent = (int)random_below(round % 2 ? 110 : 9);
+        char *flags = random_block(count);
+        uint8_t expected[256], *steps = (uint8_t *)random_block(count);
+        int found = 0;
+        for (int i = 0; i < count; i++) {
+            if (random_below(100) >= percent) flags[i] = 0;
+            if (flags[i]) expected[found++] = (uint8_t)i;
+        }
+        for (int v = 0; v < 2; v++)
+            CHECK(variants[v].find_true(steps, flags, count) == found &&
+                  memcmp(steps, expected, (size_t)found) == 0);
+        free(steps);
+        free(flags);
+    }
+}
+
+KERNEL_TEST(items_that_are_not_zero_are_counted) {
+    for (int round = 0; round < 200; round++) {
+        const int size = 1 << round % 4;
+        const int64_t count = 1 + random_below(round < 16 ? 100000 : 300);
+        char *items = calloc((size_t)count, (size_t)size);
+        CHECK(items);
+        int64_t ones = 0, signs = 0;
+        for (int64_t i = random_below(9); i < count; i += 1 + random_below(round < 8 ? 50000 : 9)) {
+            const bool is_sign = random_below(2);
+            items[i * size + (is_sign ? size - 1 : random_below(size))] =
+                (char)(is_sign ? 0x80 : 1);
+            ++*(is_sign ? &signs : &ones);
+        }
+        for (int v = 0; v < 2; v++)
+            CHECK(variants[v].count_true(items, count, size, true) == ones &&
+                  variants[v].count_true(items, count, size, false) == ones + signs);
+        free(items);
+    }
+}
+
 static void check_cast(tl_dtype to, tl_dtype from, bool to_odd, int64_t count) {
     int64_t skip = random_below(8) * tl_dtypes[to].alignment;
     char *source = random_block(count * tl_itemsize(from));

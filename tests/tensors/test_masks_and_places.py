@@ -84,6 +84,15 @@ def test_elements_are_taken_and_put_along_any_axis(dtype, axis):
     assert_same(t.gather(axis, corner), np.take_along_axis(a[:9, :9, :9], corner, axis))
 
 
+def test_columns_are_taken_and_put_in_rows_that_lie_a_power_of_two_apart(threads):
+    a = numbered((200, 1024), "f4")
+    t, index = tl.tensor(a)[:, :1001], np.random.default_rng(0).integers(200, size=(90, 1001))
+    assert_same(tl.take_along_axis(t, index, 0), np.take_along_axis(a[:, :1001], index, 0))
+    for lib, target in ((tl, t), (np, a[:, :1001])):
+        lib.put_along_axis(target, index, -numbered(index.shape, "f4"), 0)
+    assert_same(t, a[:, :1001])
+
+
 @pytest.mark.parametrize("wrong", [300, -301, 2**63 - 1, -(2**63)])
 def test_one_wrong_position_among_many_is_named_and_nothing_is_written(wrong):
     t, index = tl.zeros(300, 300), np.zeros((300, 300), "i8")
@@ -141,3 +150,5 @@ def test_rows_that_are_gathered_as_columns_come_in_c_order(dtype):
     assert_same(t.permute(2, 0, 1)[..., rows], a.transpose(2, 0, 1)[..., rows])
     out = tl.empty(301, 333, "c16").T[::-1]
     assert_same(t[1].T.take(rows, 1, out), a[1].T[:, rows].astype("c16"))
+    many = np.resize(rows, 1024)
+    assert_same(t[2].T[:, many], a[2].T[:, many])

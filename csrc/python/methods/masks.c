@@ -8,32 +8,27 @@
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
 
-tl_mask_counts *tl_py_count_mask(const tl_tensor *mask) {
-    tl_mask_counts *counts = PyMem_Malloc(sizeof *counts);
-    if (!counts) return (tl_mask_counts *)PyErr_NoMemory();
+bool tl_py_count_mask(tl_mask_counts *counts, const tl_tensor *mask) {
     const tl_array flags = tl_py_array(mask);
     tl_py_work work;
     tl_py_begin(&work, tl_array_nbytes(&flags), true, 0);
     const tl_status status = tl_count_mask(counts, &flags, work.interrupt, &work.error);
-    if (tl_py_end(&work, mask->state, status, NULL)) return counts;
-    PyMem_Free(counts);
-    return NULL;
+    return tl_py_end(&work, mask->state, status, NULL);
 }
 
 tl_tensor *tl_py_compress(const tl_tensor *source, const tl_tensor *mask) {
-    tl_mask_counts *counts = tl_py_count_mask(mask);
-    tl_tensor *pin = counts ? tl_py_pin(source) : NULL;
-    tl_tensor *result = pin ? tl_py_new(pin->state, pin->dtype, 1, &counts->total, false) : NULL;
+    tl_mask_counts counts;
+    tl_tensor *pin = tl_py_count_mask(&counts, mask) ? tl_py_pin(source) : NULL;
+    tl_tensor *result = pin ? tl_py_new(pin->state, pin->dtype, 1, &counts.total, false) : NULL;
     if (result) {
         const tl_array from = tl_py_array(pin), flags = tl_py_array(mask);
         tl_py_work work;
         tl_py_begin(&work, tl_array_nbytes(&from), true, 0);
         const tl_status status =
-            tl_compress(result->storage->data, &from, &flags, counts, work.interrupt, &work.error);
+            tl_compress(result->storage->data, &from, &flags, &counts, work.interrupt, &work.error);
         if (!tl_py_end(&work, pin->state, status, NULL)) Py_CLEAR(result);
     }
     Py_XDECREF(pin);
-    PyMem_Free(counts);
     return result;
 }
 
@@ -112,12 +107,13 @@ static PyObject *copy_where(PyObject *module, PyObject *const *args, Py_ssize_t 
     return done < 0 ? NULL : PyBool_FromLong(done);
 }
 
-/* A pin of bytes that are zero where `x` is. A copy in C order is quicker to read than most views.
- */
-static tl_tensor *flags_of(tl_tensor *x) {
+/* A pin of `x`, if core/masks.h can read it as it is; or else a copy as bool, which is also quicker
+ * to read than most views. */
+static tl_tensor *flags_of(tl_tensor *x, int most_itemsize) {
     const tl_array array = tl_py_array(x);
-    const bool is_bytes = tl_itemsize(x->dtype) == 1 && !tl_is_float8(x->dtype);
-    if (is_bytes && (tl_array_is_contiguous(&array) || tl_py_is_unbounded(&array)))
+    const bool is_readable = tl_itemsize(x->dtype) <= most_itemsize && !tl_is_float8(x->dtype) &&
+                             tl_dtypes[x->dtype].kind != 'c';
+    if (is_readable && (tl_array_is_contiguous(&array) || tl_py_is_unbounded(&array)))
         return tl_py_pin(x);
     return tl_py_clone(x, TL_BOOL); /* which nobody else knows, so it is as good as a pin */
 }
@@ -125,14 +121,15 @@ static tl_tensor *flags_of(tl_tensor *x) {
 static PyObject *count_nonzero(PyObject *module, PyObject *object) {
     tl_py_state *state = PyModule_GetState(module);
     tl_tensor *flags = tl_py_operand(state, object, TL_NO_DTYPE);
-    if (flags) Py_SETREF(flags, flags_of(flags));
-    tl_mask_counts *counts = flags ? tl_py_count_mask(flags) : NULL;
-    tl_tensor *result = counts ? tl_py_new(state, TL_INT64, 0, NULL, false) : NULL;
+    if (flags) Py_SETREF(flags, flags_of(flags, 8));
+    tl_mask_counts counts;
+    tl_tensor *result = flags && tl_py_count_mask(&counts, flags)
+                            ? tl_py_new(state, TL_INT64, 0, NULL, false)
+                            : NULL;
     if (result) {
-        *(int64_t *)result->storage->data = counts->total;
+        *(int64_t *)result->storage->data = counts.total;
         result->flags = TL_SCALAR;
     }
-    PyMem_Free(counts);
     Py_XDECREF(flags);
     return (PyObject *)result;
 }
@@ -166,10 +163,10 @@ static PyObject *nonzero(PyObject *module, PyObject *object) {
     if (flags && flags->ndim == 0)
         Py_SETREF(flags, tl_py_fail(PyExc_ValueError, "nonzero needs at least 1 dimension"));
     if (flags && tl_is_float8(flags->dtype)) Py_SETREF(flags, tl_py_refuse_float8(flags->dtype));
-    if (flags) Py_SETREF(flags, flags_of(flags));
-    tl_mask_counts *counts = flags ? tl_py_count_mask(flags) : NULL;
-    PyObject *result = counts ? coordinates_of(flags, counts) : NULL;
-    PyMem_Free(counts);
+    if (flags) Py_SETREF(flags, flags_of(flags, 1));
+    tl_mask_counts counts;
+    PyObject *result =
+        flags && tl_py_count_mask(&counts, flags) ? coordinates_of(flags, &counts) : NULL;
     Py_XDECREF(flags);
     return result;
 }

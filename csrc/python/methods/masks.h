@@ -5,8 +5,8 @@
 #include "core/masks.h"
 #include "python/base/tensor.h"
 
-/* `mask` is a pin. The result, which is too much for a small stack, is for PyMem_Free(). */
-tl_mask_counts *tl_py_count_mask(const tl_tensor *mask);
+/* `mask` is a pin. */
+bool tl_py_count_mask(tl_mask_counts *counts, const tl_tensor *mask);
 
 /* source[mask], for a contiguous `source`, and a pin of a mask of its shape. */
 tl_tensor *tl_py_compress(const tl_tensor *source, const tl_tensor *mask);

@@ -27,7 +27,7 @@ typedef struct {
     tl_places places;
 } call;
 
-static tl_tensor *pinned_operand(tl_py_state *state, PyObject *object, tl_dtype hint) {
+tl_tensor *tl_py_pinned_operand(tl_py_state *state, PyObject *object, tl_dtype hint) {
     tl_tensor *tensor = tl_py_operand(state, object, hint);
     if (tensor) Py_SETREF(tensor, tl_py_pin(tensor));
     return tensor;
@@ -41,8 +41,8 @@ static bool begin(call *c, PyObject *module, PyObject *const *args, Py_ssize_t n
     if (!PyLong_CheckExact(args[1])) return false;
     int overflow;
     const long axis = PyLong_AsLongAndOverflow(args[1], &overflow);
-    if (!(c->x = pinned_operand(state, args[0], TL_NO_DTYPE)) ||
-        !(c->index = pinned_operand(state, args[2], TL_NO_DTYPE)))
+    if (!(c->x = tl_py_pinned_operand(state, args[0], TL_NO_DTYPE)) ||
+        !(c->index = tl_py_pinned_operand(state, args[2], TL_NO_DTYPE)))
         return false;
     const int ndim = c->x->ndim;
     const tl_array index = tl_py_array(c->index);
@@ -98,7 +98,7 @@ static bool take_source(call *c, PyObject *target, PyObject *source) {
     if (!tl_py_is_tensor(c->x->state, target) || c->x->flags & TL_READONLY ||
         tl_array_may_overlap_itself(&whole) || tl_arrays_may_overlap(&whole, &index) ||
         tl_py_is_unbounded(&index) ||
-        !(c->source = pinned_operand(c->x->state, source, c->x->dtype)))
+        !(c->source = tl_py_pinned_operand(c->x->state, source, c->x->dtype)))
         return false;
     const tl_array from = tl_py_array(c->source);
     return from.dtype == whole.dtype && !tl_arrays_may_overlap(&whole, &from);

@@ -54,16 +54,15 @@ static tl_tensor *offsets_of_mask(const tl_tensor *view, const tl_py_pick *pick)
             return tl_py_fail(
                 PyExc_IndexError, "a mask of shape %s does not match axis %d, which has size %lld",
                 tl_py_shape_text(pick->index).text, axes.first + i, (long long)axes.shape[i]);
-    tl_mask_counts *counts = tl_py_count_mask(pick->index);
-    tl_tensor *offsets = counts ? tl_py_new(view->state, TL_INT64, 1, &counts->total, false) : NULL;
-    if (offsets) {
-        tl_py_work work;
-        tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
-        const tl_status status = tl_offsets_of_mask(values_of(offsets), &mask, counts, axes,
-                                                    work.interrupt, &work.error);
-        if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(offsets);
-    }
-    PyMem_Free(counts);
+    tl_mask_counts counts;
+    if (!tl_py_count_mask(&counts, pick->index)) return NULL;
+    tl_tensor *offsets = tl_py_new(view->state, TL_INT64, 1, &counts.total, false);
+    if (!offsets) return NULL;
+    tl_py_work work;
+    tl_py_begin(&work, tl_array_nbytes(&mask), true, 0);
+    const tl_status status =
+        tl_offsets_of_mask(values_of(offsets), &mask, &counts, axes, work.interrupt, &work.error);
+    if (!tl_py_end(&work, view->state, status, NULL)) Py_CLEAR(offsets);
     return offsets;
 }
 

@@ -4,7 +4,7 @@
 #include "core/views.h"
 #include "python/base/copying.h"
 #include "python/base/work.h"
-#include "python/exchange/convert.h"
+#include "python/methods/places.h"
 
 enum { SORT_COST = 16 }; /* in units of moving an element */
 
@@ -81,23 +81,17 @@ static PyObject *sorted_along(call *c, tl_tensor *pin, tl_word_sorts sorts) {
     return result;
 }
 
-static tl_tensor *pinned_operand(tl_py_state *state, PyObject *object) {
-    tl_tensor *tensor = tl_py_operand(state, object, TL_NO_DTYPE);
-    if (tensor) Py_SETREF(tensor, tl_py_pin(tensor));
-    return tensor;
-}
-
 /* The arguments are x, axis and descending; and then how many to keep, if not all. */
 static PyObject *sort_any(PyObject *module, call c, PyObject *args) {
     tl_py_state *state = PyModule_GetState(module);
-    PyObject *x, *given_axis;
+    PyObject *x, *given_axis, *count = NULL;
     int descending;
-    Py_ssize_t kept = PY_SSIZE_T_MAX;
-    int64_t axis;
-    if (!PyArg_ParseTuple(args, "OOp|n", &x, &given_axis, &descending, &kept) ||
-        !tl_py_integer(given_axis, &axis))
-        return NULL;
-    tl_tensor *pin = pinned_operand(state, x);
+    if (!PyArg_ParseTuple(args, "OOp|O", &x, &given_axis, &descending, &count)) return NULL;
+    if (PyBool_Check(given_axis)) Py_RETURN_NONE;
+    const Py_ssize_t axis = PyNumber_AsSsize_t(given_axis, NULL);
+    const Py_ssize_t kept = count && !PyErr_Occurred() ? PyNumber_AsSsize_t(count, NULL) : -1;
+    if (PyErr_Occurred()) return NULL;
+    tl_tensor *pin = tl_py_pinned_operand(state, x, TL_NO_DTYPE);
     if (!pin) return NULL;
     const tl_word_sorts sorts = {numpys_sort(state, TL_INT32), numpys_sort(state, TL_INT64)};
     PyObject *result;
@@ -145,8 +139,8 @@ static PyObject *search_sorted(PyObject *module, PyObject *args) {
     PyObject *x1, *x2, *result = NULL;
     int after_equals;
     if (!PyArg_ParseTuple(args, "OOp", &x1, &x2, &after_equals)) return NULL;
-    tl_tensor *sorted = pinned_operand(state, x1);
-    tl_tensor *values = sorted ? pinned_operand(state, x2) : NULL;
+    tl_tensor *sorted = tl_py_pinned_operand(state, x1, TL_NO_DTYPE);
+    tl_tensor *values = sorted ? tl_py_pinned_operand(state, x2, TL_NO_DTYPE) : NULL;
     if (values && (!has_keys(sorted->dtype) || values->dtype != sorted->dtype ||
                    sorted->ndim != 1 || !tl_py_is_contiguous(sorted))) {
         result = Py_NewRef(Py_None);
