@@ -8,7 +8,11 @@
 #include "python/methods/masks.h"
 #include "python/methods/places.h"
 
-enum { FIRST_CACHE_BYTES = 16 << 10, LAST_CACHE_BYTES = 32 << 20 };
+enum {
+    FIRST_CACHE_BYTES = 16 << 10,
+    LAST_CACHE_BYTES = 8 << 20,
+    FEW_ELEMENTS = 4096 /* are not worth prefetching or transposing */
+};
 
 tl_tensor *tl_py_index_array(tl_py_state *state, PyObject *object, PyObject *refusal) {
     tl_tensor *array = PyBytes_Check(object) ? NULL : tl_py_operand_if_numbers(state, object);
@@ -283,7 +287,12 @@ static bool is_read_in_cache(const tl_tensor *view, int kept) {
 static tl_tensor *new_elements(const tl_tensor *view, const tl_py_picks *picks) {
     const int kept = view->ndim - picks->count;
     tl_shape shape;
-    if (!picks_elements(view, picks, &shape) || !is_read_in_cache(view, kept)) return NULL;
+    int64_t count;
+    tl_error too_large;
+    if (!picks_elements(view, picks, &shape) ||
+        tl_shape_nbytes(TL_UINT8, shape.ndim, shape.extents, &count, &too_large) ||
+        (count > FEW_ELEMENTS && !is_read_in_cache(view, kept)))
+        return NULL;
     tl_tensor *pin = tl_py_pin(view);
     if (!pin) return NULL;
     const tl_array whole = tl_py_array(pin);
