@@ -36,6 +36,9 @@ typedef struct {
     PyObject *numpy, *counter_type, *copy_mode, *from_pickle, *dispatch_owners;
     PyObject *metadata_name; /* "_metadata" */
 
+    /* For methods/random.c, guarded by TL_PY_LOCK(module). */
+    PyObject *choose_generator, *default_source;
+
     /* These are set later, by TL_PY_PUBLISH. */
     TL_ATOMIC(PyTypeObject *) record_type;             /* once Python has given it */
     TL_ATOMIC(PyObject *) decompress;                  /* the same */
