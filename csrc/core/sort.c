@@ -48,8 +48,8 @@ static bool sort_packed(const keyed_row row, int64_t *positions, int64_t count, 
                         int key_bits) {
     const int bits = row.position_bits;
     const bool is_narrow = key_bits + bits <= 32 || bits + row.key_size / 8 <= MOST_POSITION_BITS;
-    const int word_bits = is_narrow ? 32 : 64,
-              dropped = (int)tl_max(key_bits + bits - word_bits, 0);
+    const int room = (is_narrow ? 32 : 64) - bits;
+    const int dropped = (int)tl_min(tl_max(key_bits - room, 0), 63);
     int32_t *narrow = (int32_t *)row.spare;
     for (int64_t i = 0; i < count; i++) {
         const uint64_t key = (uint64_t)tl_key_at(row.keys, row.key_size, positions[i]);
@@ -70,7 +70,6 @@ static bool sort_packed(const keyed_row row, int64_t *positions, int64_t count, 
 
 /* Puts ascending positions in the order of their keys. No two words are equal, so an unstable sort
  * of them is a stable one of the keys. Keys that differ only in dropped bits are ordered again. */
-/* NOLINTNEXTLINE(misc-no-recursion): each level uses up at least 21 bits */
 static void order(const keyed_row *row, int64_t *positions, int64_t count) {
     if (count <= FEW) {
         order_few(row, positions, count);

@@ -23,6 +23,7 @@ tl_key_format tl_key_format_of(tl_dtype dtype, bool descending) {
 }
 
 /* A float is a sign and a magnitude. No branch depends on either, since they are random. */
+/* NOLINTBEGIN(bugprone-macro-parentheses,bugprone-signed-char-misuse) */
 #define DEFINE_LOOPS(bits, item, key)                                                              \
     static inline item key_of_##bits(item value, item infinity, item flipped) {                    \
         const item magnitude = value & INT##bits##_MAX, sign = (item)(value >> ((bits) - 1));      \
@@ -85,7 +86,6 @@ tl_key_format tl_key_format_of(tl_dtype dtype, bool descending) {
         }                                                                                          \
     }
 
-/* NOLINTBEGIN(bugprone-macro-parentheses,bugprone-signed-char-misuse) */
 DEFINE_LOOPS(8, int8_t, int32_t)
 DEFINE_LOOPS(16, int16_t, int32_t)
 DEFINE_LOOPS(32, int32_t, int32_t)

@@ -34,11 +34,11 @@ tl_tensor *tl_py_pinned_operand(tl_py_state *state, PyObject *object, tl_dtype h
 }
 
 /* Returns false to decline, or with an exception. Call finish() either way. */
-static bool begin(call *c, PyObject *module, PyObject *const *args, Py_ssize_t nargs, int count) {
+static bool begin(call *c, PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
     tl_py_state *state = PyModule_GetState(module);
     c->x = c->index = c->source = NULL;
-    if (nargs != count) return tl_py_fail(PyExc_TypeError, "expected %d arguments", count);
-    if (!PyLong_CheckExact(args[1])) return false;
+    if (nargs != 4) tl_py_fail(PyExc_TypeError, "expected 4 arguments");
+    if (nargs != 4 || !PyLong_CheckExact(args[1])) return false;
     int overflow;
     const long axis = PyLong_AsLongAndOverflow(args[1], &overflow);
     if (!(c->x = tl_py_pinned_operand(state, args[0], TL_NO_DTYPE)) ||
@@ -88,7 +88,7 @@ static bool fit_index(call *c, bool is_numpys) {
 
 static PyObject *take_along(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
     call c;
-    const bool fits = begin(&c, module, args, nargs, 4) && fit_index(&c, args[3] == Py_True);
+    const bool fits = begin(&c, module, args, nargs) && fit_index(&c, args[3] == Py_True);
     return finish(&c, fits ? (PyObject *)tl_py_take_places(c.x->state, &c.places) : NULL);
 }
 
@@ -106,7 +106,7 @@ static bool take_source(call *c, PyObject *target, PyObject *source) {
 
 static PyObject *put_along(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
     call c;
-    if (!begin(&c, module, args, nargs, 4) || !fit_index(&c, true) ||
+    if (!begin(&c, module, args, nargs) || !fit_index(&c, true) ||
         !take_source(&c, args[0], args[3]))
         return finish(&c, NULL);
     tl_array source = tl_py_array(c.source);
@@ -159,7 +159,7 @@ static bool add_to_places(call *c) {
 static PyObject *add_along(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
     call c;
     int64_t dims[2 * TL_MAX_DIMS];
-    const bool fits = begin(&c, module, args, nargs, 4) && tl_can_add_to_places(c.x->dtype) &&
+    const bool fits = begin(&c, module, args, nargs) && tl_can_add_to_places(c.x->dtype) &&
                       tl_py_is_tensor(c.x->state, args[3]) && fit_vector(&c, dims) &&
                       take_source(&c, args[0], args[3]) &&
                       tl_same_shape(c.source->ndim, c.source->dims, c.x->ndim, c.shape);
