@@ -90,7 +90,12 @@ static void take_tile(const tl_tile *tile, void *w) { run_tile_in_passes(tile, w
 
 static void write_tile(const tl_tile *tile, void *w) { run_tile_in_passes(tile, w, 1 + BASE); }
 
-/* With `is_plain`, everything is contiguous and the line stays within one row of the tensor. */
+/* True if everything is contiguous, and the line stays within one row of the tensor. */
+static bool is_plain_line(const int64_t *strides, const walk *w) {
+    return strides[DENSE] == w->itemsize && !strides[BASE] && strides[INDEX] == 8 &&
+           w->axes[0].stride == w->itemsize;
+}
+
 TL_ALWAYS_INLINE void take_items(char *const *data, int64_t count, const int64_t *strides, walk *w,
                                  bool is_plain, bool has_second, int size) {
     const bounds first = w->axes[0], second = w->axes[1];
@@ -117,8 +122,7 @@ TL_ALWAYS_INLINE void take_items(char *const *data, int64_t count, const int64_t
 static void take_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     walk *w = context;
     const int size = w->itemsize;
-    if (strides[DENSE] == size && !strides[BASE] && strides[INDEX] == 8 &&
-        w->axes[0].stride == size)
+    if (is_plain_line(strides, w))
         TL_FOR_ITEMSIZE(size, take_items, data, *count, strides, w, true, false)
     else
         TL_FOR_ITEMSIZE(size, take_items, data, *count, strides, w, false, false)
@@ -167,28 +171,41 @@ static tl_status check_positions(const tl_places *places, tl_error *error) {
     return status ? status : verdict(&w, error);
 }
 
-/* A position that another thread has spoilt since the check is skipped. */
-#define EACH_PLACE(data, count, strides, w, statement)                                             \
-    const bounds axis = (w)->axes[0];                                                              \
-    const char *dense = (data)[1 + DENSE], *index = (data)[1 + INDEX];                             \
-    char *base = (data)[1 + BASE];                                                                 \
-    const int64_t dense_stride = (strides)[1 + DENSE], base_stride = (strides)[1 + BASE];          \
-    const int64_t index_stride = (strides)[1 + INDEX];                                             \
-    _Pragma("GCC unroll 4") for (int64_t i = 0, end = (count), position; i < end; i++) {           \
-        if (!read_position(index + i * index_stride, axis, &position)) continue;                   \
-        char *to = base + i * base_stride + position * axis.stride;                                \
-        const char *from = dense + i * dense_stride;                                               \
-        statement;                                                                                 \
-    }
+/* Writes or adds one element. */
+typedef void combine_function(char *to, const char *from, int size);
 
-TL_ALWAYS_INLINE void put_items(char *const *data, int64_t count, const int64_t *strides,
-                                const walk *w, int size) {
-    EACH_PLACE(data, count, strides, w, memcpy(to, from, (size_t)size))
+/* A position that another thread has spoilt since the check is skipped. */
+TL_ALWAYS_INLINE void write_items(char *const *data, int64_t count, const int64_t *strides,
+                                  bounds axis, combine_function *combine, bool is_plain, int size) {
+    const char *from = data[DENSE], *index = data[INDEX];
+    char *base = data[BASE];
+    const int64_t from_stride = is_plain ? size : strides[DENSE];
+    const int64_t base_stride = is_plain ? 0 : strides[BASE];
+    const int64_t index_stride = is_plain ? 8 : strides[INDEX];
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++) {
+        int64_t position;
+        if (read_position(index + i * index_stride, axis, &position))
+            combine(base + i * base_stride + position * (is_plain ? size : axis.stride),
+                    from + i * from_stride, size);
+    }
+}
+
+TL_ALWAYS_INLINE void write_line(char *const *data, int64_t count, const int64_t *strides,
+                                 const walk *w, combine_function *combine, int size) {
+    if (is_plain_line(strides + 1, w))
+        write_items(data + 1, count, strides + 1, w->axes[0], combine, true, size);
+    else
+        write_items(data + 1, count, strides + 1, w->axes[0], combine, false, size);
+}
+
+static inline void put_item(char *to, const char *from, int size) {
+    memcpy(to, from, (size_t)size);
 }
 
 static void put_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     const walk *w = context;
-    TL_FOR_ITEMSIZE(w->itemsize, put_items, data, *count, strides, w)
+    TL_FOR_ITEMSIZE(w->itemsize, write_line, data, *count, strides, w, put_item)
 }
 
 /* Returns where a line starts in the tensor, if it is contiguous there and in the source. */
@@ -201,15 +218,18 @@ static char *whole_row(char *const *data, const int64_t *strides, const walk *w)
 }
 
 #define DEFINE_ADD(type)                                                                           \
+    static inline void add_one_##type(char *to, const char *from, int size) {                      \
+        (void)size;                                                                                \
+        *(type *)to += *(const type *)from;                                                        \
+    }                                                                                              \
+                                                                                                   \
     static void add_##type(char **data, const int64_t *count, const int64_t *strides, void *w) {   \
-        typedef type number;                                                                       \
-        number *restrict row = (number *)whole_row(data, strides, w);                              \
-        if (row) {                                                                                 \
-            const number *addends = (const number *)data[1 + DENSE];                               \
-            for (int64_t i = 0, end = *count; i < end; i++) row[i] += addends[i];                  \
-            return;                                                                                \
-        }                                                                                          \
-        EACH_PLACE(data, *count, strides, (const walk *)w, *(number *)to += *(const number *)from) \
+        const int size = sizeof(type);                                                             \
+        char *restrict row = whole_row(data, strides, w);                                          \
+        const char *addends = data[1 + DENSE];                                                     \
+        if (!row) write_line(data, *count, strides, w, add_one_##type, size);                      \
+        for (int64_t i = 0, end = row ? *count : 0; i < end; i++)                                  \
+            add_one_##type(row + i * size, addends + i * size, size);                              \
     }
 DEFINE_ADD(uint8_t)
 DEFINE_ADD(uint16_t)
