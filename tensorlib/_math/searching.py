@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from operator import index
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
@@ -15,7 +14,6 @@ from .. import _core
 from .._core import Tensor
 from .._core import nonzero as nonzero
 from .._dtypes import is_from_ml_dtypes
-from .._threads import ordered_map
 from .bridge import Array, compute, computed, flat, numbers, positions
 from .dtypes import result_type
 from .indexing import take_along_axis
@@ -26,9 +24,6 @@ if TYPE_CHECKING:
 _Kind = Literal["quicksort", "mergesort", "heapsort", "stable"] | None
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _MISSING: Any = object()
-# Python's threads take so long to start that fewer elements are partitioned by the caller alone.
-_THREADED_PARTITION = 1 << 20
-_THREADED_ARGPARTITION = 1 << 18
 
 
 def count_nonzero(x: Any, /, axis: _Shape | None = None, *, keepdims: bool = False) -> Tensor:
@@ -115,31 +110,20 @@ def argsort(
     return _core.adopt(order.shape[axis] - 1 - order)
 
 
-def _has_rows(t: Tensor, kth: Any, axis: Any) -> bool:
-    """True for the usual partition: of NumPy's own dtypes, at one place along one axis."""
+def _is_usual_partition(t: Tensor, kth: Any, axis: Any) -> bool:
+    """True if it is of NumPy's own dtypes, at one place along one axis."""
     is_usual = type(kth) is type(axis) is int and not is_from_ml_dtypes(t.dtype)
     return is_usual and -t.ndim <= axis < t.ndim
-
-
-def _for_groups_of_rows(work: Callable[[slice], Any], rows: int) -> None:
-    step = -(-rows // (2 * _core.get_num_threads()))
-    for _ in ordered_map(work, (slice(first, first + step) for first in range(0, rows, step))):
-        pass
 
 
 def partition(x: Any, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     """A copy with element ``kth`` where a sort would put it, and no greater one before it."""
     t = _core.operand(x)
-    if axis is None or not _has_rows(t, kth, axis):
+    if axis is None or not _is_usual_partition(t, kth, axis):
         return computed(np.partition, (t,), kth, axis, kind)
-    if t.size < _THREADED_PARTITION:
-        result = t.clone()
-        result.numpy().partition(kth, axis, kind)  # type: ignore[call-overload]
-        return result
-    result = t.swapaxes(axis, -1).clone()
-    rows: Any = result.numpy().reshape(-1, t.shape[axis])
-    _for_groups_of_rows(lambda group: rows[group].partition(kth, -1, kind), len(rows))
-    return result if axis in (-1, t.ndim - 1) else result.swapaxes(axis, -1).clone()
+    result = t.clone()
+    result.numpy().partition(kth, axis, kind)  # type: ignore[call-overload]
+    return result
 
 
 def partition_in_place(
@@ -151,20 +135,9 @@ def partition_in_place(
 def argpartition(x: Any, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     """The positions that would partition ``x``."""
     t = _core.operand(x)
-    if axis is None or not _has_rows(t, kth, axis):
+    if axis is None or not _is_usual_partition(t, kth, axis):
         return computed(np.argpartition, (t,), kth, axis, kind)
-    if t.size < _THREADED_ARGPARTITION or t.size == t.shape[axis]:
-        return _core.adopt(t.numpy().argpartition(kth, axis, kind))  # type: ignore[call-overload]
-    swapped = t.swapaxes(axis, -1).contiguous()
-    result = _core.empty(swapped.shape, np.int64)
-    rows: Any = swapped.numpy().reshape(-1, t.shape[axis])
-    places = result.view(rows.shape)
-
-    def work(group: slice) -> None:
-        places[group] = rows[group].argpartition(kth, -1, kind)
-
-    _for_groups_of_rows(work, len(rows))
-    return result if axis in (-1, t.ndim - 1) else result.swapaxes(axis, -1).clone()
+    return _core.adopt(t.numpy().argpartition(kth, axis, kind))  # type: ignore[call-overload]
 
 
 def middle_mean(x: Any, axis: _Shape | None, keepdims: bool) -> Tensor:

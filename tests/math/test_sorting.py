@@ -109,12 +109,3 @@ def test_a_median_is_nan_only_where_an_element_is(axis):
     assert_same(tl.median(a, axis, keepdims=True), np.median(a, axis, keepdims=True))
     a[3, 4] = np.nan
     assert_same(tl.median(a, axis), np.median(a, axis))
-
-
-@pytest.mark.parametrize("axis", [0, -1])
-def test_large_partitions_are_numpys(axis):
-    a = np.random.default_rng(0).random((1201, 900), "f4")
-    assert_same(tl.partition(a, 77, axis), np.partition(a, 77, axis))
-    assert_same(tl.argpartition(a[:299], -9, axis), np.argpartition(a[:299], -9, axis))
-    with pytest.raises(ValueError, match="out of bounds"):
-        tl.partition(a, 1201, axis)
