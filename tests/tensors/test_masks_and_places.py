@@ -152,3 +152,14 @@ def test_rows_that_are_gathered_as_columns_come_in_c_order(dtype):
     assert_same(t[1].T.take(rows, 1, out), a[1].T[:, rows].astype("c16"))
     many = np.resize(rows, 1024)
     assert_same(t[2].T[:, many], a[2].T[:, many])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i8"])
+def test_bincount_counts_many_numbers_and_refuses_a_negative_one(dtype, threads):
+    a = np.random.default_rng(0).integers(100, size=70_001).astype(dtype)
+    assert_same(tl.bincount(a), np.bincount(a))
+    assert_same(tl.bincount(a[::-2], minlength=300), np.bincount(a[::-2], minlength=300))
+    with pytest.raises(ValueError, match="negative"):
+        tl.bincount(np.append(a, -1))
+    with pytest.raises(ValueError, match="negative"):
+        tl.bincount(np.append(-1, a[1:]))

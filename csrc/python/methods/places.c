@@ -144,11 +144,12 @@ static bool add_to_places(call *c) {
     tl_py_state *state = c->x->state;
     const tl_array source = tl_py_array(c->source);
     const int watched = tl_is_integer(source.dtype) ? 0 : FE_OVERFLOW | FE_INVALID;
-    const int may_raise = tl_py_cast_may_raise(state, watched, tl_array_nbytes(&source));
+    const int64_t nbytes = tl_array_nbytes(&c->places.base);
+    const int may_raise = tl_py_cast_may_raise(state, watched, nbytes);
     tl_tensor *before = may_raise > 0 ? tl_py_take_places(state, &c->places) : NULL;
     if (may_raise && !before) return false;
     tl_py_work work;
-    tl_py_begin(&work, tl_array_nbytes(&source), false, watched);
+    tl_py_begin(&work, nbytes, false, watched);
     const tl_status status = tl_add_to_places(&c->places, c->axis, &source, &work.error);
     const bool ok = tl_py_end(&work, state, status == TL_ERROR_INDEX ? TL_OK : status, "add");
     if (!ok && before) undo(c, before);
@@ -166,6 +167,14 @@ static PyObject *add_along(PyObject *module, PyObject *const *args, Py_ssize_t n
     return finish(&c, fits && add_to_places(&c) ? Py_NewRef(Py_True) : NULL);
 }
 
+static PyObject *add_each_along(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+    call c;
+    const bool fits = begin(&c, module, args, nargs) && tl_can_add_to_places(c.x->dtype) &&
+                      fit_index(&c, false) && take_source(&c, args[0], args[3]) &&
+                      c.source->ndim == 0;
+    return finish(&c, fits && add_to_places(&c) ? Py_NewRef(Py_True) : NULL);
+}
+
 static PyMethodDef functions[] = {
     {"take_along", TL_PY_CAST(take_along), METH_FASTCALL,
      "take_along(x, axis, index, is_numpys, /)\n--\n\ntake_along_axis() or gather(); or None."},
@@ -173,6 +182,9 @@ static PyMethodDef functions[] = {
      "put_along(x, axis, index, values, /)\n--\n\nput_along_axis(), and True; or None."},
     {"add_along", TL_PY_CAST(add_along), METH_FASTCALL,
      "add_along(x, axis, index, source, /)\n--\n\nindex_add_(), and True; or None."},
+    {"add_each_along", TL_PY_CAST(add_each_along), METH_FASTCALL,
+     "add_each_along(x, axis, index, number, /)\n--\n\nAdds to each element that gather() would "
+     "read, and returns True; or None."},
     {0},
 };
 
