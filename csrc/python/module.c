@@ -16,6 +16,7 @@
     X(formulas) X(scans) \
     X(descriptor) X(tensor_info) X(plan) X(table) X(pieces) X(tree_decode) X(index) X(builder) \
     X(opcodes) X(csv) X(random) \
+    X(masks) X(places) X(sorting) \
     X(ragged) X(int_rows) X(arrow) \
     X(ranges) X(split) X(bridge) X(products) X(promotion) X(protocols)
 /* clang-format on */
