@@ -121,17 +121,38 @@ if TYPE_CHECKING:
     float8_e5m2fnuz: _np.dtype[Any]
     float8_e8m0fnu: _np.dtype[Any]
 else:
-    _LOADED_LATER = (
-        "._creation", "._guard", "._views", ".io.loading", ".io.reader", ".io.writer",
-        ".data.batches", "._math.dtypes", "._math.elementwise",
-        "._math.inspection", "._math.manipulation", "._math.products", "._math.searching",
-        "._math.statistics", "._math.diagonals", "._math.indexing", "._math.padding",
-        "._math.repeating", ".io.csv.reading",
-    )  # fmt: skip
-    _HOMES = {"save_async": [".checkpoints.background"], "Checkpoints": [".checkpoints.numbered"]}
-    _HOMES |= {name: ["._ragged.packing"] for name in ("Packed", "Ragged", "pack", "ragged")}
-    _HOMES |= {"LazyRagged": [".io.lazy_ragged"], "shared": ["._shared"]}
-    _HOMES |= {"open": [".io.reader"], "batches": [".data.batches"]}
+    _NAMES_IN = {
+        "._creation": "linspace",
+        "._guard": "copy_guard",
+        "._math.diagonals": "diag tril triu",
+        "._math.dtypes": "astype can_cast finfo iinfo isdtype",
+        "._math.elementwise": "allclose array_equal clip imag isclose nan_to_num real round",
+        "._math.indexing": "copyto gather put_along_axis take_along_axis",
+        "._math.inspection": "__array_api_version__ __array_namespace_info__",
+        "._math.manipulation": "ascontiguousarray broadcast_arrays column_stack flip hstack "
+        "matrix_transpose permute_dims reshape squeeze transpose vstack",
+        "._math.padding": "pad",
+        "._math.products": "einsum outer tensordot vecdot",
+        "._math.repeating": "meshgrid repeat roll tile",
+        "._math.searching": "argpartition argsort count_nonzero isin nonzero partition "
+        "searchsorted sort topk unique unique_all unique_counts "
+        "unique_inverse unique_values where",
+        "._math.statistics": "bincount cumprod cumsum cumulative_prod cumulative_sum diff median",
+        "._ragged.building": "ragged",
+        "._ragged.container": "Ragged",
+        "._ragged.packing": "Packed pack",
+        "._shared": "shared",
+        "._views": "shares_memory",
+        ".checkpoints.background": "save_async",
+        ".checkpoints.numbered": "Checkpoints",
+        ".data.batches": "Batches batches",
+        ".io.csv.reading": "CsvLayout read_csv sniff_csv",
+        ".io.lazy": "LazyTensor",
+        ".io.lazy_ragged": "LazyRagged",
+        ".io.loading": "load loads verify",
+        ".io.reader": "Reader open",
+        ".io.writer": "Writer",
+    }
 
     def __getattr__(name: str) -> Any:
         """The names above are loaded on first use, so that importing the package stays quick."""
@@ -141,10 +162,10 @@ else:
             raise AttributeError(f"module 'tensorlib' has no attribute {name!r}{_advice(name)}")
         if name in ("fft", "linalg"):
             return import_module(f".{name}", __name__)
-        if (dtype := import_module("._dtypes", __name__).named(name)) is not None:
-            return globals().setdefault(name, dtype)
-        homes = (import_module(home, __name__) for home in _HOMES.get(name, _LOADED_LATER))
-        return globals().setdefault(name, next(vars(m)[name] for m in homes if name in vars(m)))
+        for home, names in _NAMES_IN.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(home, __name__), name))
+        return globals().setdefault(name, import_module("._dtypes", __name__).named(name))
 
     def _advice(name: str) -> str:
         if name in ("convert", "info"):

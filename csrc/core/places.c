@@ -315,3 +315,32 @@ tl_status tl_add_to_places(const tl_places *target, int axis, const tl_array *so
                                                 : OF_INTEGERS[tl_itemsize(dtype)];
     return write_places(target, axis, source, line, error);
 }
+
+typedef struct {
+    int64_t *counts;
+    const int64_t *positions;
+    int64_t length, count, share;
+} counting;
+
+static tl_status count_share(void *context, int64_t task, int thread, tl_error *error) {
+    (void)thread;
+    const counting c = *(const counting *)context;
+    const volatile int64_t *positions = c.positions;
+    int64_t *counts = c.counts + task * c.length;
+    const int64_t end = tl_min((task + 1) * c.share, c.count);
+#pragma GCC unroll 4
+    for (int64_t i = task * c.share; i < end; i++) {
+        const uint64_t position = (uint64_t)positions[i];
+        if (position >= (uint64_t)c.length)
+            return tl_fail(error, TL_ERROR_INDEX, "an index is out of bounds");
+        counts[position]++;
+    }
+    return TL_OK;
+}
+
+tl_status tl_count_places(int64_t *counts, int shares, int64_t length, const tl_array *index,
+                          tl_error *error) {
+    const int64_t count = tl_count(index->ndim, index->shape);
+    counting c = {counts, (const int64_t *)index->data, length, count, tl_ceil_div(count, shares)};
+    return tl_pool_run(&(tl_job){count_share, &c, shares, shares, NULL}, error);
+}

@@ -16,9 +16,9 @@ static const int64_t WAKE_NS = 50000;
 /* After a job a worker spins for 0.2 ms before it sleeps, to outlast the Python and the system
  * calls between a loop's jobs. */
 static const int64_t LINGER_NS = 200000;
-/* A worker that another thread has kept off its core stops lingering for this many times as long,
- * up to a limit. Finding that out then costs it 3% of its time. */
-static const int64_t CROWDED_FACTOR = 32, MOST_CROWDED_NS = 200000000;
+/* A worker that loses its core twice within a few yields stops lingering, for 32 times as long as
+ * it was kept off, up to a limit. Finding that out then costs it 3% of its time. */
+static const int64_t FEW_YIELDS = 16, CROWDED_FACTOR = 32, MOST_CROWDED_NS = 200000000;
 /* Looking for Ctrl-C takes the GIL, so it is done only this often. */
 static const int64_t POLL_NS = 20000000;
 
@@ -129,19 +129,28 @@ static void help_locked(worker *self, running_job *run) {
     if (--run->helpers == 0) pthread_cond_broadcast(&pool.helper_left);
 }
 
+typedef struct {
+    int64_t until;
+    int64_t free_yields; /* since the core was last lost */
+} crowding;
+
 /* Spins for the next job, but gives way to any thread that wants the core. Returns whether one has
  * wanted it of late. */
-static bool linger(int seen, int64_t *crowded_until) {
+static bool linger(int seen, crowding *crowded) {
     const int64_t start = tl_monotonic_ns();
-    if (start < *crowded_until) return true;
+    if (start < crowded->until) return true;
     for (int64_t now = start; pool.jobs_posted == seen && now < start + LINGER_NS;) {
         const int64_t before = now;
         sched_yield();
         now = tl_monotonic_ns();
-        if (now - before > LINGER_NS)
-            *crowded_until = now + tl_min(CROWDED_FACTOR * (now - before), MOST_CROWDED_NS);
+        if (now - before > LINGER_NS) {
+            const int64_t rest = tl_min(CROWDED_FACTOR * (now - before), MOST_CROWDED_NS);
+            *crowded = (crowding){.until = crowded->free_yields < FEW_YIELDS ? now + rest : now};
+            return true;
+        }
+        crowded->free_yields++;
     }
-    return start < *crowded_until;
+    return false;
 }
 
 static void sleep_until_posted(void *seen) {
@@ -152,7 +161,7 @@ static void sleep_until_posted(void *seen) {
 }
 
 static void *work(void *self) {
-    int64_t crowded_until = 0;
+    crowding crowded = {.free_yields = FEW_YIELDS};
     while (!stop_requested) {
         const bool can_help = tl_scratch_reserve();
         lock_pool();
@@ -162,7 +171,7 @@ static void *work(void *self) {
         pthread_mutex_unlock(&pool.lock);
         /* With no core idle, as when PyTorch's workers spin, the system tends to wake a thread on
          * the core of its waker. There it could only take turns with the caller. */
-        if (linger(seen, &crowded_until))
+        if (linger(seen, &crowded))
             tl_wait_away_from(pool.caller_cpu, sleep_until_posted, &seen);
         else if (pool.jobs_posted == seen)
             sleep_until_posted(&seen);

@@ -22,6 +22,28 @@ TL_AVX2 static void float16_to_float32(float *to, const uint16_t *from, int64_t 
     for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
 }
 
+TL_AVX2 TL_ALWAYS_INLINE __m256i rounded_to_upper_half(__m256i bits) {
+    const __m256i is_odd = _mm256_srli_epi32(bits, 16) & _mm256_set1_epi32(1);
+    const __m256i half = _mm256_add_epi32(is_odd, _mm256_set1_epi32(0x7fff));
+    return _mm256_srli_epi32(_mm256_add_epi32(bits, half), 16);
+}
+
+/* Converts whole vectors up to the first with a NaN, and returns how many elements that was. */
+TL_AVX2 static int64_t numbers_to_bfloat16(char *to, const char *from, int64_t count) {
+    const __m256i magnitude = _mm256_set1_epi32(INT32_MAX), inf = _mm256_set1_epi32(0x7f800000);
+    int64_t done = 0;
+    for (; done + 16 <= count; done += 16) {
+        const __m256i *at = (const __m256i *)(from + done * 4);
+        const __m256i low = _mm256_loadu_si256(at), high = _mm256_loadu_si256(at + 1);
+        const __m256i largest = _mm256_max_epi32(low & magnitude, high & magnitude);
+        if (_mm256_movemask_epi8(_mm256_cmpgt_epi32(largest, inf))) break;
+        const __m256i halves =
+            _mm256_packus_epi32(rounded_to_upper_half(low), rounded_to_upper_half(high));
+        _mm256_storeu_si256((__m256i *)(to + done * 2), _mm256_permute4x64_epi64(halves, 0xd8));
+    }
+    return done;
+}
+
 /* AVX2 cannot convert int64, and rounding to odd goes through float64. But most integers are small
  * enough to be exact as float32. This converts those at the start, and returns how many. */
 TL_AVX2 TL_ALWAYS_INLINE int64_t small_integers_to_float32(char *to, const char *from,
@@ -55,6 +77,9 @@ TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtyp
     if (to_dtype == TL_FLOAT32 && from_dtype == TL_INT64) {
         const int64_t done = small_integers_to_float32(to, from, count, 8, false);
         to += done * 4, from += done * 8, count -= done;
+    } else if (to_dtype == TL_BFLOAT16 && from_dtype == TL_FLOAT32) {
+        const int64_t done = numbers_to_bfloat16(to, from, count);
+        to += done * 2, from += done * 4, count -= done;
     }
     if (to_dtype == TL_FLOAT16 && from_dtype == TL_FLOAT32)
         float32_to_float16((uint16_t *)to, (const float *)from, count);

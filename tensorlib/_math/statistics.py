@@ -177,11 +177,10 @@ def _counted_in_shares(bins: Array, minlength: int) -> Tensor | None:
     length = max(int(t.max()) + 1, minlength)
     if not 0 < length <= t.size:
         return None
-    shares = max(min(_core.get_num_threads(), t.size // max(4 * length, _MANY_TO_COUNT)), 1)
-    counts, rest = _core.zeros((shares, length), np.int64), t.size % shares
-    if not _core.add_each_along(counts, 1, t[rest:].view(shares, -1), 1):
+    try:
+        return _core.count_places(t, length, t.size // max(4 * length, _MANY_TO_COUNT)).sum(0)
+    except IndexError:  # a negative value
         return None
-    return None if rest and not _core.add_each_along(counts[0], 0, t[:rest], 1) else counts.sum(0)
 
 
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:

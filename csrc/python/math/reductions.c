@@ -1,5 +1,6 @@
 /* sum, mean, max and their kin, as methods and as functions. What is rare (no elements, where=,
  * ordering complex numbers) goes to NumPy by way of _math/statistics.py. */
+#include "core/masks.h"
 #include "core/reduce.h"
 #include "python/base/copying.h"
 #include "python/base/hooks.h"
@@ -165,6 +166,19 @@ static int64_t apply_axes(call *c, const tl_tensor *source, tl_shape *shape) {
     return elements;
 }
 
+/* The sum of a whole mask is a count, whose kernel has far narrower totals. */
+static tl_status reduce_or_count(const call *c, const tl_tensor *result, const tl_array *source,
+                                 tl_py_work *work) {
+    char *to = result->storage->data;
+    if (source->dtype != TL_BOOL || c->request.reduction != TL_SUM || c->dtype != TL_INT64 ||
+        tl_py_count(result) != 1 || !tl_array_is_contiguous(source))
+        return tl_reduce(to, c->dtype, source, c->request, work->interrupt, &work->error);
+    tl_mask_counts counts;
+    const tl_status status = tl_count_mask(&counts, source, work->interrupt, &work->error);
+    if (!status) *(int64_t *)to = counts.total;
+    return status;
+}
+
 /* `source` is a pin. */
 static tl_tensor *reduced_by_core(call *c, const tl_tensor *source, tl_tensor *original) {
     tl_shape shape;
@@ -181,8 +195,7 @@ static tl_tensor *reduced_by_core(call *c, const tl_tensor *source, tl_tensor *o
     tl_py_work work;
     tl_py_begin(&work, tl_array_nbytes(&array), true,
                 may_raise ? FE_OVERFLOW | FE_INVALID | (is_product ? FE_UNDERFLOW : 0) : 0);
-    const tl_status status =
-        tl_reduce(result->storage->data, c->dtype, &array, c->request, work.interrupt, &work.error);
+    const tl_status status = reduce_or_count(c, result, &array, &work);
     /* Once a partial product leaves the range, the order matters: 0 * huge * huge must stay 0. */
     const bool needs_order = is_product && may_raise && fetestexcept(work.watched);
     if (needs_order) work.watched = 0;

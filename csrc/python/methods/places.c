@@ -2,6 +2,7 @@
  * handles what these decline, and explains what is wrong with a call. */
 #include "python/methods/places.h"
 
+#include "core/pool.h"
 #include "python/base/copying.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
@@ -167,12 +168,30 @@ static PyObject *add_along(PyObject *module, PyObject *const *args, Py_ssize_t n
     return finish(&c, fits && add_to_places(&c) ? Py_NewRef(Py_True) : NULL);
 }
 
-static PyObject *add_each_along(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-    call c;
-    const bool fits = begin(&c, module, args, nargs) && tl_can_add_to_places(c.x->dtype) &&
-                      fit_index(&c, false) && take_source(&c, args[0], args[3]) &&
-                      c.source->ndim == 0;
-    return finish(&c, fits && add_to_places(&c) ? Py_NewRef(Py_True) : NULL);
+static PyObject *count_places(PyObject *module, PyObject *args) {
+    tl_py_state *state = PyModule_GetState(module);
+    PyObject *given;
+    long long length;
+    int shares;
+    if (!PyArg_ParseTuple(args, "OLi", &given, &length, &shares)) return NULL;
+    const int64_t shape[] = {tl_min(tl_max(shares, 1), tl_pool_threads()), length};
+    tl_tensor *index = tl_py_operand(state, given, TL_NO_DTYPE);
+    if (index) Py_SETREF(index, tl_py_pin(index));
+    if (!index) return NULL;
+    tl_array array = tl_py_array(index);
+    if (index->dtype != TL_INT64 || !tl_array_is_contiguous(&array))
+        Py_SETREF(index, tl_py_clone(index, TL_INT64));
+    tl_tensor *counts = index ? tl_py_new(state, TL_INT64, 2, shape, true) : NULL;
+    if (counts) {
+        array = tl_py_array(index);
+        tl_py_work work;
+        tl_py_begin(&work, tl_array_nbytes(&array), false, 0);
+        const tl_status status = tl_count_places((int64_t *)counts->storage->data, (int)shape[0],
+                                                 length, &array, &work.error);
+        if (!tl_py_end(&work, state, status, "bincount")) Py_CLEAR(counts);
+    }
+    Py_XDECREF(index);
+    return (PyObject *)counts;
 }
 
 static PyMethodDef functions[] = {
@@ -182,9 +201,8 @@ static PyMethodDef functions[] = {
      "put_along(x, axis, index, values, /)\n--\n\nput_along_axis(), and True; or None."},
     {"add_along", TL_PY_CAST(add_along), METH_FASTCALL,
      "add_along(x, axis, index, source, /)\n--\n\nindex_add_(), and True; or None."},
-    {"add_each_along", TL_PY_CAST(add_each_along), METH_FASTCALL,
-     "add_each_along(x, axis, index, number, /)\n--\n\nAdds to each element that gather() would "
-     "read, and returns True; or None."},
+    {"count_places", count_places, METH_VARARGS,
+     "count_places(index, length, shares, /)\n--\n\nA row of counts for each share of index."},
     {0},
 };
 
