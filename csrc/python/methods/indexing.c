@@ -215,8 +215,26 @@ static tl_tensor *subscript(tl_tensor *self, PyObject *key) {
     return result;
 }
 
+/* Sets one element to a Python number, with no view and no tensor in between. Returns 1 if that was
+ * the case, 0 if not, or -1. */
+static int assign_element(tl_tensor *self, parsed_index *index, PyObject *value) {
+    if (index->integers != index->count || index->count != self->ndim || !tl_py_is_number(value))
+        return 0;
+    tl_tensor *pin = tl_py_pin(self); /* a warning from the conversion may run any code */
+    PyArray_Descr *descr = pin ? tl_py_descr(pin->state, pin->dtype) : NULL;
+    _Alignas(TL_MAX_ITEMSIZE) char item[TL_MAX_ITEMSIZE];
+    tl_layout layout;
+    int done = descr && apply_index(pin, index, &layout) ? layout.ndim == 0 : -1;
+    if (done > 0 && PyArray_Pack(descr, item, value) < 0) done = -1;
+    if (done > 0) memcpy(pin->storage->data + layout.offset, item, (size_t)tl_itemsize(pin->dtype));
+    Py_XDECREF(pin);
+    return done;
+}
+
 static bool assign_indexed(tl_tensor *self, parsed_index *index, PyObject *value) {
     TL_PY_SNAPSHOT(self, false);
+    const int done = assign_element(self, index, value);
+    if (done) return done > 0;
     tl_layout layout;
     tl_tensor *target = apply_index(self, index, &layout) ? tl_py_view(self, &layout) : NULL;
     tl_tensor *source = target ? tl_py_operand(self->state, value, self->dtype) : NULL;
