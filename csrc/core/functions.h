@@ -15,7 +15,7 @@ typedef struct {
 /* The function for a formula. Its scalars must be passed as single values. */
 tl_function tl_formula_function(tl_loop_context *context, tl_formula formula);
 
-/* Calls `inner` on contiguous blocks, for a loop that is fast on nothing else. */
+/* Calls `inner` on contiguous blocks, for a loop that is fast, or right, on nothing else. */
 tl_function tl_contiguous_function(tl_loop_context *context, tl_function inner);
 
 /* Of one float. `kernel` takes the elements that it can, and `inner` the others. */

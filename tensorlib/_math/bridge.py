@@ -45,9 +45,9 @@ def require_math(x: Any) -> None:
 def positions(x: Any) -> Array:
     """NumPy refuses uint64 where it wants indices or counts, and [] is not float."""
     array = view(x)
-    if array.dtype != _UINT64 and array.size:
-        return array
-    return np.minimum(array, 2**63 - 1).astype(np.int64)
+    if array.size == 0:
+        return np.empty(array.shape, np.int64)
+    return np.minimum(array, 2**63 - 1).astype(np.int64) if array.dtype == _UINT64 else array
 
 
 def store_in_place(symbol: str, result: Tensor, target: Tensor) -> Tensor:

@@ -140,3 +140,25 @@ def test_euclidean_norms_are_summed_in_float64(rng, dtype):
 
 def test_a_float32_norm_does_not_overflow_on_the_way():
     assert float(tl.linalg.norm(tl.tensor([3 * 2.0**100, 4 * 2.0**100], "f4"))) == 5 * 2.0**100
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("name", ["isnan", "isinf", "isfinite", "signbit"])
+def test_floats_are_classified_into_a_result_of_any_stride(name, dtype):
+    a = np.random.default_rng(0).choice([np.nan, -np.inf, -1, 2], (17, 4, 3)).astype(dtype)
+    ours, theirs = getattr(tl, name), getattr(np, name)
+    assert_same(ours(a[:, 3]), theirs(a[:, 3].copy()))  # short rows are walked downwards
+    for step in (2, -1):
+        out, expected = tl.zeros(a.size * abs(step), bool), np.zeros(a.size * abs(step), bool)
+        ours(a.ravel(), out=out[::step])
+        expected[::step] = theirs(a.ravel())
+        assert_same(out, expected)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u4", "f4", "i8", "f8"])
+@pytest.mark.parametrize("step", [4, 8])
+def test_negative_from_one_stride_to_another(step, dtype):
+    a = np.arange(40 * step).astype(dtype)[::step]
+    out = tl.zeros(80, dtype)[::2]
+    tl.negative(a, out=out)
+    assert_same(out.clone(), -a.copy())

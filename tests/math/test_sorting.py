@@ -109,3 +109,16 @@ def test_a_median_is_nan_only_where_an_element_is(axis):
     assert_same(tl.median(a, axis, keepdims=True), np.median(a, axis, keepdims=True))
     a[3, 4] = np.nan
     assert_same(tl.median(a, axis), np.median(a, axis))
+
+
+def test_median_along_a_middle_axis_with_nans():
+    a = np.random.default_rng(0).normal(size=(17, 4, 3))
+    a[a > 1.5] = np.nan
+    assert_same(tl.median(a, 1), np.median(a, 1))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "u8"])
+def test_empty_positions_of_any_width(dtype):
+    nothing = tl.zeros(0, dtype)
+    assert tl.bincount(nothing, minlength=2).tolist() == [0, 0]
+    assert tl.searchsorted(tl.zeros(0), 1.0, sorter=nothing) == 0

@@ -119,7 +119,10 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
         if (is_half) use_formula(dispatch, TL_OP_DIVIDE, scalars);
         break;
     case TL_FN_negative:
-        if (is_half) use_formula(dispatch, TL_OP_NEGATIVE, 0);
+        if (is_half)
+            use_formula(dispatch, TL_OP_NEGATIVE, 0);
+        else if (is_ordered) /* NumPy's loop misreads some strides if its result has one too */
+            dispatch->function = tl_contiguous_function(&dispatch->context, dispatch->function);
         break;
     case TL_FN_abs:
         if (is_half) use_formula(dispatch, TL_OP_ABSOLUTE, 0);
@@ -136,6 +139,12 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
         break;
     case TL_FN_sign:
         if (is_float && !is_half) use_formula(dispatch, TL_OP_SIGN, 0);
+        break;
+    case TL_FN_isfinite:
+    case TL_FN_isinf:
+    case TL_FN_isnan:
+    case TL_FN_signbit: /* NumPy's vector loops for these ignore the stride of their result */
+        dispatch->function = tl_contiguous_function(&dispatch->context, dispatch->function);
         break;
     case TL_FN_exp:
         use_partial_kernel(dispatch, TL_FLOAT32, tl_kernels.exp_floats);
