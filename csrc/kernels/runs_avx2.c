@@ -49,6 +49,31 @@ TL_FMA static void sum_floats_avx2(double *lanes, const char *data, int64_t coun
     memcpy(lanes, totals, sizeof totals);
 }
 
+TL_FMA TL_ALWAYS_INLINE __m256 eight_halves(const uint16_t *x) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)x));
+}
+
+TL_FMA static void sum_halves_avx2(double *lanes, const char *data, int64_t count) {
+    const __m256d one = hidden_one();
+    const __m256 narrow_one = _mm256_broadcastss_ps(_mm256_cvtpd_ps(one));
+    __m256d totals[VECTORS];
+    memcpy(totals, lanes, sizeof totals);
+    for (int64_t done = 0; done < count; done += TL_SUM_ROUND) {
+        tl_prefetch_ahead(data + 2 * done, INT64_C(2) * TL_SUM_ROUND);
+        for (int64_t i = 0; i < VECTORS; i += 2) {
+            const uint16_t *x = (const uint16_t *)data + done + 4 * i;
+            const __m256 ab = _mm256_fmadd_ps(eight_halves(x), narrow_one, eight_halves(&x[L]));
+            const __m256 cd =
+                _mm256_fmadd_ps(eight_halves(&x[2 * L]), narrow_one, eight_halves(&x[3 * L]));
+            const __m256 four = _mm256_fmadd_ps(ab, narrow_one, cd);
+            totals[i] = plus(_mm256_cvtps_pd(_mm256_castps256_ps128(four)), totals[i], one);
+            totals[i + 1] =
+                plus(_mm256_cvtps_pd(_mm256_extractf128_ps(four, 1)), totals[i + 1], one);
+        }
+    }
+    memcpy(lanes, totals, sizeof totals);
+}
+
 /* In the order of TL_FOLD_RUN. */
 TL_FMA TL_ALWAYS_INLINE double sum_run(const float *x, int64_t count, const double *center) {
     __m256d totals[VECTORS] = {0};
@@ -192,5 +217,8 @@ TL_AVX2 bool tl_locate_in_runs_avx2(const tl_fold *fold) {
     }
 }
 
-void tl_install_runs_avx2(tl_kernel_table *table) { table->sum_floats = sum_floats_avx2; }
+void tl_install_runs_avx2(tl_kernel_table *table) {
+    table->sum_floats = sum_floats_avx2;
+    table->sum_halves = sum_halves_avx2;
+}
 #endif

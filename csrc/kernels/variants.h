@@ -49,7 +49,7 @@ uint32_t tl_crc32_portable(uint32_t crc, const char *bytes, int64_t nbytes);
 
 #ifdef __x86_64__
 #define TL_AVX2 __attribute__((target("avx2,f16c,sse4.2,pclmul")))
-#define TL_FMA __attribute__((target("avx2,fma")))
+#define TL_FMA __attribute__((target("avx2,fma,f16c")))
 #define TL_AVX512 __attribute__((target("avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")))
 TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
                           int64_t count);
