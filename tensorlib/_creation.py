@@ -47,7 +47,7 @@ def linspace(
         dtype = checked_dtype(dtype, device, out)
     count, step = index(num), 0.0
     is_float = dtype is None or dtype is _FLOAT64 or dtype is _FLOAT32
-    if is_float and count > 1 and axis == 0 and _is_modest(start) and _is_modest(stop):
+    if is_float and 1 < count < 2**63 and axis == 0 and _is_modest(start) and _is_modest(stop):
         step = (float(stop) - float(start)) / (count - 1 if endpoint else count)
     if step:
         result = _core.spaced(start, step, count, dtype is _FLOAT32)

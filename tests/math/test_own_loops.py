@@ -140,3 +140,16 @@ def test_euclidean_norms_are_summed_in_float64(rng, dtype):
 
 def test_a_float32_norm_does_not_overflow_on_the_way():
     assert float(tl.linalg.norm(tl.tensor([3 * 2.0**100, 4 * 2.0**100], "f4"))) == 5 * 2.0**100
+
+
+def test_a_norm_reports_squares_that_underflow():
+    with np.errstate(under="raise"):
+        assert float(tl.linalg.norm(tl.tensor([3 * 2.0**-100, 2.0**-98], "f4"))) == 5 * 2.0**-100
+        with pytest.raises(FloatingPointError, match="underflow"):
+            tl.linalg.norm(tl.full(4, 1e-200))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", BFLOAT16], ids=str)
+def test_nan_to_num_warns_of_a_replacement_that_overflows(dtype):
+    with np.errstate(over="warn"), pytest.warns(RuntimeWarning, match="overflow"):
+        assert float(tl.nan_to_num(tl.tensor(np.nan, dtype), nan=1e300)) == np.inf

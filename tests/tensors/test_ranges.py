@@ -74,3 +74,9 @@ def test_zeros_and_eye_clear_memory_that_was_used_before():
     for make, expected in ((tl.eye, np.eye(600)), (lambda n: tl.zeros(n, n), np.zeros((600, 600)))):
         tl.full((600, 600), 7.0)
         assert_same(make(600), expected)
+
+
+@pytest.mark.parametrize("count", [2**62, 2**70])
+def test_linspace_refuses_too_many_values(count):
+    with pytest.raises(ValueError, match=r"too big|size exceeded"):
+        tl.linspace(0, 1, count)

@@ -13,11 +13,18 @@ static const struct {
     {"isclose", TL_OP_IS_CLOSE, FE_OVERFLOW | FE_UNDERFLOW, "subtract"},
 };
 
+/* bfloat16 goes by way of float32, since only NumPy's own dtypes warn of an overflow. */
 static bool set_parameters(tl_py_state *state, tl_formula *formula, PyObject *numbers) {
-    PyArray_Descr *descr = tl_py_descr(state, formula->dtype);
-    for (int i = 0; descr && i < tl_min(PyTuple_GET_SIZE(numbers), TL_MOST_PARAMETERS); i++)
-        if (PyArray_Pack(descr, formula->parameters[i], PyTuple_GET_ITEM(numbers, i)) < 0)
-            return false;
+    const tl_dtype packed = formula->dtype == TL_BFLOAT16 ? TL_FLOAT32 : formula->dtype;
+    PyArray_Descr *descr = tl_py_descr(state, packed);
+    for (int i = 0; descr && i < tl_min(PyTuple_GET_SIZE(numbers), TL_MOST_PARAMETERS); i++) {
+        _Alignas(double) char number[sizeof(double)];
+        if (PyArray_Pack(descr, number, PyTuple_GET_ITEM(numbers, i)) < 0) return false;
+        if (packed == formula->dtype)
+            memcpy(formula->parameters[i], number, (size_t)tl_itemsize(packed));
+        else
+            tl_kernels.cast(formula->parameters[i], formula->dtype, number, packed, 1);
+    }
     return descr;
 }
 

@@ -192,9 +192,10 @@ static tl_tensor *reduced_by_core(call *c, const tl_tensor *source, tl_tensor *o
     const tl_array array = tl_py_array(source);
     const bool may_raise = c->request.reduction <= TL_STD && !tl_is_integer(c->dtype);
     const bool is_product = c->request.reduction == TL_PROD;
+    const bool multiplies = is_product || c->request.reduction == TL_NORM;
     tl_py_work work;
     tl_py_begin(&work, tl_array_nbytes(&array), true,
-                may_raise ? FE_OVERFLOW | FE_INVALID | (is_product ? FE_UNDERFLOW : 0) : 0);
+                may_raise ? FE_OVERFLOW | FE_INVALID | (multiplies ? FE_UNDERFLOW : 0) : 0);
     const tl_status status = reduce_or_count(c, result, &array, &work);
     /* Once a partial product leaves the range, the order matters: 0 * huge * huge must stay 0. */
     const bool needs_order = is_product && may_raise && fetestexcept(work.watched);

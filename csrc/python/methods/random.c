@@ -7,6 +7,7 @@
 #include "python/base/copying.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
+#include "python/methods/create.h"
 #include "python/methods/resize.h"
 
 /* Up to this many values are those that a generator= would give through its own methods. */
@@ -175,23 +176,15 @@ static void begin(request *r, PyObject *module, const char *function, tl_distrib
     r->module = module;
     r->state = PyModule_GetState(module);
     r->function = function;
-    r->draw = (tl_random_request){.distribution = what, .dtype = TL_NO_DTYPE};
+    r->draw = (tl_random_request){.distribution = what};
     r->shape.ndim = -1;
     r->out = NULL;
     r->generator = r->low = r->high = NULL;
 }
 
-/* Its dtype is the request's, and so is its shape if none was given. */
-static bool take_out(request *r, PyObject *given) {
-    if (!tl_py_is_tensor(r->state, given))
-        return PyErr_Format(PyExc_TypeError,
-                            "%s: out must be a Tensor, not %R. asarray() wraps an array",
-                            r->function, Py_TYPE(given));
-    tl_tensor *out = r->out = (tl_tensor *)given;
-    if (r->draw.dtype != TL_NO_DTYPE && r->draw.dtype != out->dtype)
-        return tl_py_fail(PyExc_TypeError, "%s: dtype %s differs from out's dtype %s. Leave it out",
-                          r->function, tl_dtypes[r->draw.dtype].name, tl_dtypes[out->dtype].name);
-    r->draw.dtype = out->dtype;
+/* Its shape is the request's if none was given. */
+static bool take_out(request *r, tl_tensor *out) {
+    r->out = out;
     TL_PY_SNAPSHOT(out, false);
     if (r->shape.ndim < 0) {
         r->shape.ndim = out->ndim;
@@ -202,11 +195,12 @@ static bool take_out(request *r, PyObject *given) {
 
 /* `values` are the dtype, device, out and generator. */
 static bool parse_options(request *r, PyObject *const *values, tl_dtype default_dtype) {
-    if (!tl_py_dtype_argument(values[0], &r->draw.dtype) || !tl_py_device_argument(values[1]) ||
-        (tl_py_given(values[2]) && !take_out(r, values[2])))
+    tl_py_request asked;
+    if (!tl_py_request_init(&asked, r->state, r->function, values) ||
+        (asked.out && !take_out(r, asked.out)))
         return false;
+    r->draw.dtype = asked.dtype == TL_NO_DTYPE ? default_dtype : asked.dtype;
     if (tl_py_given(values[3])) r->generator = values[3];
-    if (r->draw.dtype == TL_NO_DTYPE) r->draw.dtype = default_dtype;
     if (r->shape.ndim < 0) r->shape.ndim = 0;
     return true;
 }
