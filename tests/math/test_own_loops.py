@@ -162,3 +162,16 @@ def test_negative_from_one_stride_to_another(step, dtype):
     out = tl.zeros(80, dtype)[::2]
     tl.negative(a, out=out)
     assert_same(out.clone(), -a.copy())
+
+
+def test_a_norm_reports_squares_that_underflow():
+    with np.errstate(under="raise"):
+        assert float(tl.linalg.norm(tl.tensor([3 * 2.0**-100, 2.0**-98], "f4"))) == 5 * 2.0**-100
+        with pytest.raises(FloatingPointError, match="underflow"):
+            tl.linalg.norm(tl.full(4, 1e-200))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", BFLOAT16], ids=str)
+def test_nan_to_num_warns_of_a_replacement_that_overflows(dtype):
+    with np.errstate(over="warn"), pytest.warns(RuntimeWarning, match="overflow"):
+        assert float(tl.nan_to_num(tl.tensor(np.nan, dtype), nan=1e300)) == np.inf
