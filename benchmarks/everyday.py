@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import operands
 import results
@@ -145,6 +146,18 @@ OPERATIONS = [
     ("add", "after PyTorch", "x + y", SAME, SAME),
     ("sum", "after PyTorch", "x.sum()", SAME, SAME),
 ]
+
+# Known to be slow, for reasons that docs/benchmarks.md gives. They are published without a floor.
+LOSSES = [
+    ("x ** 3", "math", "x ** 3", SAME, SAME),
+    ("log1p", "math", "lib.log1p(x)", SAME, SAME),
+    ("arctan", "math", "lib.atan(x)", SAME, SAME),
+    ("exp, float16", "math", "lib.exp(f16)", SAME, SAME),
+    ("t[1, 2] + 1", "tiny", "t[1, 2] + 1", SAME, SAME),
+    ("argmax", "tiny", "t.argmax(1)", SAME, SAME),
+    ("bincount", "tiny", "lib.bincount(few)", SAME, SAME),
+    ("np.asarray(t)", "tiny", "np.asarray(t)", SAME, SAME),
+]
 # fmt: on
 
 
@@ -158,11 +171,10 @@ def _after_pytorch(contestant: Contestant) -> Contestant:
     )
 
 
-def everyday(
-    folder: Path, words: Sequence[str] = (), sides: Sequence[int] = SIDES
+def _points(
+    operations: Sequence[Any], floor: float, words: Sequence[str], sides: Sequence[int]
 ) -> Iterator[Point]:
-    points = []
-    for name, kind, ours, numpy, pytorch in OPERATIONS:
+    for name, kind, ours, numpy, pytorch in operations:
         work = f"{kind}: {name}"
         if words and not any(word.lower() in work.lower() for word in words):
             continue
@@ -174,8 +186,16 @@ def everyday(
             if kind == "after PyTorch":
                 found = {who: _after_pytorch(contestant) for who, contestant in found.items()}
             size = "tiny" if kind == "tiny" else f"{side}²"
-            points.append(replace(timed(work, found, floor=0.6), size=size))
-            yield points[-1]
+            yield replace(timed(work, found, floor), size=size)
+
+
+def everyday(
+    folder: Path, words: Sequence[str] = (), sides: Sequence[int] = SIDES
+) -> Iterator[Point]:
+    points = []
+    for point in _points(OPERATIONS, 0.6, words, sides):
+        points.append(point)
+        yield point
     if not points:
         raise ValueError(f"no operation's name or kind contains any of {words}")
     yield geometric_mean(f"All {len(points)} points", points, floor=1.5)
@@ -183,7 +203,9 @@ def everyday(
     yield Point("Points below 0.9", {OURS: slow}, "%", ceiling=5)
 
 
-ROWS = {"everyday": everyday}
+def losses(folder: Path) -> Iterator[Point]:
+    return _points(LOSSES, 0, (), SIDES)
+
 
 if __name__ == "__main__":
     parser = results.argument_parser(__doc__)

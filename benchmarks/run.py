@@ -21,7 +21,7 @@ import sizes
 
 # The rows of each table in docs/benchmarks.md.
 TABLES = {
-    "everyday": everyday.ROWS,
+    "everyday": {"everyday": everyday.everyday},
     "kernels": in_memory.ROWS,
     "files": files.ROWS | large_files.ROWS | scale_out.ROWS,
     "formats": other_formats.ROWS | csv_files.ROWS,
@@ -30,6 +30,7 @@ TABLES = {
     "processes": processes.ROWS | free_threads.ROWS,
     "busy": busy.ROWS,
     "size": sizes.ROWS,
+    "losses": {"losses": everyday.losses},
 }
 ROWS = {name: row for rows in TABLES.values() for name, row in rows.items()}
 
