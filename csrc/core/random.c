@@ -76,9 +76,9 @@ static void draw_integers(uint64_t *to, int count, uint64_t low, uint64_t range,
 
 /* True for integers that are just random bits: those below a power of two, or all of a dtype's. */
 static bool is_bits(const tl_random_request *r) {
+    if (r->distribution != TL_RANDOM_INTEGERS) return false;
     const uint64_t all = UINT64_MAX >> (64 - 8 * tl_itemsize(r->dtype)), most = r->range - 1;
-    return r->distribution == TL_RANDOM_INTEGERS &&
-           (most == all || (!r->low && !(r->range & most)));
+    return most == all || (!r->low && !(r->range & most));
 }
 
 static void draw_bits(const tl_random_request *r, int64_t start, int64_t end, source *from) {

@@ -73,13 +73,15 @@ def test_one_wheel_works_with_the_oldest_numpy_and_the_newest(dist):
     assert "came back identical" in run("env/bin/python", ROOT / "examples/tour.py")
 
 
-def test_the_sdist_installs_on_the_newest_python(dist):
+def test_the_sdist_installs_on_the_newest_python(dist, monkeypatch):
     """NEWEST_PYTHON names it."""
+    monkeypatch.setenv("CFLAGS", "-g0")  # which saves a quarter of the time
     install(dist[0], "array-api-strict", python=os.environ.get("NEWEST_PYTHON", sys.executable))
     run_tests([*SENSITIVE_TESTS, "array_api", "batches", "dlpack", "save_load", "writer"])
 
 
-def test_a_git_url_installs_with_the_extras(dist):
+def test_a_git_url_installs_with_the_extras(dist, monkeypatch):
+    monkeypatch.setenv("CC", """sh -c 'exec cc "$@" -O0 -g0' cc""")  # the others build it in full
     with tarfile.open(dist[0]) as archive:
         archive.extractall("unpacked", filter="data")
     (repository,) = Path("unpacked").resolve().iterdir()
