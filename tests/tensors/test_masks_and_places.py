@@ -160,6 +160,6 @@ def test_bincount_counts_many_numbers_and_refuses_a_negative_one(dtype, threads)
     assert_same(tl.bincount(a), np.bincount(a))
     assert_same(tl.bincount(a[::-2], minlength=300), np.bincount(a[::-2], minlength=300))
     with pytest.raises(ValueError, match="negative"):
-        tl.bincount(np.append(a, -1))
+        tl.bincount(np.append(a, [-1]))
     with pytest.raises(ValueError, match="negative"):
-        tl.bincount(np.append(-1, a[1:]))
+        tl.bincount(np.append([-1], a[1:]))
