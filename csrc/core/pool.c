@@ -16,9 +16,9 @@ static const int64_t WAKE_NS = 50000;
 /* After a job a worker spins for 0.2 ms before it sleeps, to outlast the Python and the system
  * calls between a loop's jobs. */
 static const int64_t LINGER_NS = 200000;
-/* A worker that loses its core twice within a few yields stops lingering, for 32 times as long as
+/* A worker that keeps losing its core within a few yields stops lingering, for 32 times as long as
  * it was kept off, up to a limit. Finding that out then costs it 3% of its time. */
-static const int64_t FEW_YIELDS = 16, CROWDED_FACTOR = 32, MOST_CROWDED_NS = 200000000;
+enum { FEW_YIELDS = 16, MOST_LOSSES = 3, CROWDED_FACTOR = 32, MOST_CROWDED_NS = 200000000 };
 /* Looking for Ctrl-C takes the GIL, so it is done only this often. */
 static const int64_t POLL_NS = 20000000;
 
@@ -58,7 +58,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t job_posted, helper_left;
     tl_list open_jobs; /* those that can take another thread */
-    _Atomic int jobs_posted;
+    _Atomic int jobs_posted, lingering;
     _Atomic int threads;    /* 0 until first needed */
     _Atomic int caller_cpu; /* of the last job */
     int started;
@@ -131,7 +131,8 @@ static void help_locked(worker *self, running_job *run) {
 
 typedef struct {
     int64_t until;
-    int64_t free_yields; /* since the core was last lost */
+    int64_t losses;      /* of the core, in close succession */
+    int64_t free_yields; /* since the last */
 } crowding;
 
 /* Spins for the next job, but gives way to any thread that wants the core. Returns whether one has
@@ -145,7 +146,8 @@ static bool linger(int seen, crowding *crowded) {
         now = tl_monotonic_ns();
         if (now - before > LINGER_NS) {
             const int64_t rest = tl_min(CROWDED_FACTOR * (now - before), MOST_CROWDED_NS);
-            *crowded = (crowding){.until = crowded->free_yields < FEW_YIELDS ? now + rest : now};
+            const int64_t losses = crowded->free_yields < FEW_YIELDS ? crowded->losses + 1 : 1;
+            *crowded = (crowding){losses > MOST_LOSSES ? now + rest : now, losses, 0};
             return true;
         }
         crowded->free_yields++;
@@ -161,7 +163,7 @@ static void sleep_until_posted(void *seen) {
 }
 
 static void *work(void *self) {
-    crowding crowded = {.free_yields = FEW_YIELDS};
+    crowding crowded = {0};
     while (!stop_requested) {
         const bool can_help = tl_scratch_reserve();
         lock_pool();
@@ -171,7 +173,10 @@ static void *work(void *self) {
         pthread_mutex_unlock(&pool.lock);
         /* With no core idle, as when PyTorch's workers spin, the system tends to wake a thread on
          * the core of its waker. There it could only take turns with the caller. */
-        if (linger(seen, &crowded))
+        pool.lingering++;
+        const bool is_crowded = linger(seen, &crowded);
+        pool.lingering--;
+        if (is_crowded)
             tl_wait_away_from(pool.caller_cpu, sleep_until_posted, &seen);
         else if (pool.jobs_posted == seen)
             sleep_until_posted(&seen);
@@ -192,7 +197,7 @@ static void post(running_job *run, int helpers) {
     run->listed = true;
     pool.jobs_posted++;
     pthread_mutex_unlock(&pool.lock);
-    for (int i = 0; i < helpers; i++) pthread_cond_signal(&pool.job_posted);
+    for (int i = pool.lingering; i < helpers; i++) pthread_cond_signal(&pool.job_posted);
 }
 
 /* The caller is about to sleep, so a helper that has lost its core in mid-task can have this one.
