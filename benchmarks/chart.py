@@ -23,7 +23,7 @@ PANELS = {
     ],
     "Kernels": [
         ("Everyday operations, mean", "everyday", -2),
-        ("Everyday operations, worst", "everyday", None),
+        ("Everyday operations, lowest", "everyday", None),
         ("Views of a tiny tensor", "calls", -1),
         ("Transpose 64 MB", "transpose", 0),
         ("Images from NHWC to NCHW", "channels", 0),

@@ -83,8 +83,9 @@ FETCH_MEMORY = "np.ones(1 << 30, np.uint8)"
 
 
 def many_tensors() -> Arrays:
-    period = filled((101, 2, 300, 20))
-    return {f"t{i}": period[i % len(period)].copy() for i in range(15_000)}
+    """No two are equal, or ztensor would store them once."""
+    first = filled((2, 300, 20))
+    return {f"t{i}": first + i for i in range(15_000)}
 
 
 def weights(model: str) -> Arrays:

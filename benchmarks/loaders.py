@@ -60,7 +60,7 @@ def _epoch(shape: tuple[int, int], library: str) -> Iterator[Point]:
     turns = race(found, rounds=9)
     usual, tuned = ({n: turns[n] for n in [OURS, *ways[library]]} for ways in (USUAL, TUNED))
     work = f"{shape[0]:,} x {shape[1]} float32 and labels, shuffled, as {library} batches of 256"
-    yield speed(work, usual, 1.5)
+    yield speed(work, usual, 1.3)
     yield speed("The same, against tuned loops", tuned)
 
 

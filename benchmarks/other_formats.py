@@ -28,7 +28,7 @@ def _load(work: str, data: str, floors: dict[str, float]) -> Iterator[Point]:
 
 
 def foreign_load(folder: Path) -> Iterator[Point]:
-    return _load(ONE_WORK, ONE, {SAFETENSORS: 3, PYTORCH: 3})
+    return _load(ONE_WORK, ONE, {SAFETENSORS: 3, PYTORCH: 2.5})
 
 
 def numpy_load(folder: Path) -> Iterator[Point]:

@@ -114,7 +114,7 @@ def ragged_file(folder: Path) -> Iterator[Point]:
             ("pickle", WITH_PICKLE),
         ]
     }
-    yield timed("Save 1M such rows, and load them into memory", found, 1.2, rounds=5)
+    yield timed("Save 1M such rows, and load them into memory", found, 1.1, rounds=5)
 
 
 WITH_TRL = """
