@@ -108,8 +108,8 @@ docs: build/tools/docs/ready
 # The interpreter is not built with a sanitizer, so the runtime is preloaded. CPython frees little at
 # exit, so leaks are left to the C tests and to tests/test_leaks.py.
 ASAN := ASAN_OPTIONS=allocator_may_return_null=1
-SUPPRESSIONS := suppressions=$(CURDIR)/tests/stress/tsan-suppressions.txt
-TSAN := TSAN_OPTIONS="halt_on_error=1 die_after_fork=0 $(SUPPRESSIONS)"
+TSAN := TSAN_OPTIONS="halt_on_error=1 die_after_fork=0 \
+	suppressions=$(CURDIR)/tests/stress/tsan-suppressions.txt"
 PRELOAD = LD_PRELOAD="$$($(CC) -print-file-name=lib$(1).so) \
 	$$($(CC) -print-file-name=libstdc++.so.6)" PYTHONMALLOC=malloc PYTHONPATH=$(CURDIR)/build/$(1)/site
 UNDER_ASAN = $(call PRELOAD,asan) $(ASAN):detect_leaks=0
@@ -147,7 +147,8 @@ test-free-threaded: $(FREE)/built package-free-tsan
 	$(FREE)/bin/python $(COMPILE)
 	$(FREE)/bin/pytest -q --numprocesses=auto --maxprocesses=4
 	$(FREE_STRESS) --seed=1 --steps=250
-	$(call FREE_PRELOAD,tsan) TSAN_OPTIONS="halt_on_error=1 ignore_interceptors_accesses=1 $(SUPPRESSIONS)" \
+	$(call FREE_PRELOAD,tsan) TSAN_OPTIONS="halt_on_error=1 ignore_interceptors_accesses=1 \
+		suppressions=$(CURDIR)/tests/tensors/tsan-suppressions.txt" \
 		$(FREE)/bin/pytest -q --capture=sys tests/tensors/test_races.py -k "resized or grows"
 
 stress-free-threaded: $(FREE)/built package-free-asan
