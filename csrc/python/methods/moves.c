@@ -10,6 +10,7 @@
 #include "python/base/copying.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
+#include "python/methods/places.h"
 
 typedef struct {
     tl_py_state *state;
@@ -29,9 +30,7 @@ static bool begin(request *r, PyObject *module, PyObject *const *args, Py_ssize_
         tl_py_fail(PyExc_TypeError, "expected %d arguments, got %zd", expected, nargs);
         return false;
     }
-    tl_tensor *operand = tl_py_operand(r->state, args[0], TL_NO_DTYPE);
-    r->pin = operand ? tl_py_pin(operand) : NULL;
-    Py_XDECREF(operand);
+    r->pin = tl_py_pinned_operand(r->state, args[0], TL_NO_DTYPE);
     if (!r->pin) return false;
     tl_py_layout(r->pin, &r->source);
     r->shape.ndim = r->source.ndim;
@@ -135,8 +134,7 @@ static bool check_counts(const tl_tensor *counts, int64_t extent) {
 }
 
 static void repeat_by_tensor(request *r, int axis, PyObject *object) {
-    tl_tensor *given = tl_py_operand(r->state, object, TL_NO_DTYPE);
-    tl_tensor *steady = given ? tl_py_pin(given) : NULL, *counts = NULL;
+    tl_tensor *steady = tl_py_pinned_operand(r->state, object, TL_NO_DTYPE), *counts = NULL;
     if (steady && check_counts(steady, r->source.shape[axis]))
         counts = pin_packed(steady, TL_INT64);
     if (counts) {
@@ -148,7 +146,6 @@ static void repeat_by_tensor(request *r, int axis, PyObject *object) {
     }
     Py_XDECREF(counts);
     Py_XDECREF(steady);
-    Py_XDECREF(given);
 }
 
 static tl_tensor *repeated(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {

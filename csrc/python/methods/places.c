@@ -175,8 +175,7 @@ static PyObject *count_places(PyObject *module, PyObject *args) {
     int shares;
     if (!PyArg_ParseTuple(args, "OLi", &given, &length, &shares)) return NULL;
     const int64_t shape[] = {tl_min(tl_max(shares, 1), tl_pool_threads()), length};
-    tl_tensor *index = tl_py_operand(state, given, TL_NO_DTYPE);
-    if (index) Py_SETREF(index, tl_py_pin(index));
+    tl_tensor *index = tl_py_pinned_operand(state, given, TL_NO_DTYPE);
     if (!index) return NULL;
     tl_array array = tl_py_array(index);
     if (index->dtype != TL_INT64 || !tl_array_is_contiguous(&array))
