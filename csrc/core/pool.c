@@ -16,9 +16,10 @@ static const int64_t WAKE_NS = 50000;
 /* After a job a worker spins for 0.2 ms before it sleeps, to outlast the Python and the system
  * calls between a loop's jobs. */
 static const int64_t LINGER_NS = 200000;
-/* A worker that keeps losing its core within a few yields stops lingering, for 32 times as long as
- * it was kept off, up to a limit. Finding that out then costs it 3% of its time. */
-enum { FEW_YIELDS = 16, MOST_LOSSES = 3, CROWDED_FACTOR = 32, MOST_CROWDED_NS = 200000000 };
+/* A worker that loses its core as it lingers misses all jobs for a time slice, since only a sleeper
+ * can be woken. After two such losses within a few jobs it sleeps after each, for as many jobs as
+ * can be woken for that time. Jobs are counted, not seconds, as a training step may be long. */
+enum { FEW_JOBS = 4, CROWDED_JOBS = 256 };
 /* Looking for Ctrl-C takes the GIL, so it is done only this often. */
 static const int64_t POLL_NS = 20000000;
 
@@ -130,28 +131,28 @@ static void help_locked(worker *self, running_job *run) {
 }
 
 typedef struct {
-    int64_t until;
-    int64_t losses;      /* of the core, in close succession */
-    int64_t free_yields; /* since the last */
+    int wary_jobs;    /* left, in which a loss of the core would be the second */
+    int crowded_jobs; /* left, after which the worker sleeps at once */
 } crowding;
 
 /* Spins for the next job, but gives way to any thread that wants the core. Returns whether one has
  * wanted it of late. */
 static bool linger(int seen, crowding *crowded) {
+    if (crowded->crowded_jobs) {
+        crowded->crowded_jobs--;
+        return true;
+    }
     const int64_t start = tl_monotonic_ns();
-    if (start < crowded->until) return true;
     for (int64_t now = start; pool.jobs_posted == seen && now < start + LINGER_NS;) {
         const int64_t before = now;
         sched_yield();
         now = tl_monotonic_ns();
         if (now - before > LINGER_NS) {
-            const int64_t rest = tl_min(CROWDED_FACTOR * (now - before), MOST_CROWDED_NS);
-            const int64_t losses = crowded->free_yields < FEW_YIELDS ? crowded->losses + 1 : 1;
-            *crowded = (crowding){losses > MOST_LOSSES ? now + rest : now, losses, 0};
+            *crowded = (crowding){FEW_JOBS, crowded->wary_jobs ? CROWDED_JOBS : 0};
             return true;
         }
-        crowded->free_yields++;
     }
+    if (crowded->wary_jobs) crowded->wary_jobs--;
     return false;
 }
 
