@@ -21,10 +21,7 @@ enum {
     STREAM_ROW_BYTES = 128,
     BAND_ROW_BYTES = 512, /* a band is at least this wide */
     BAND_COLUMNS = 128,   /* and this */
-    BANDS_AHEAD = 2,
-    /* From this size on a transpose goes through a buffer, in bands. Rows that lie a power of two
-     * apart would otherwise evict each other from the first-level cache. */
-    BANDED_BYTES = 512 << 10
+    BANDS_AHEAD = 2
 };
 
 int64_t tl_stream_bytes = TL_STREAM_ACROSS_BYTES;
@@ -207,7 +204,7 @@ void tl_transpose_tile(const tl_tile *tile, void *context) {
     tl_copy_tile(&staged, context);
 }
 
-/* For large matrices. A band takes a line or two from each column, and gives rows long
+/* For results that bypass the cache. A band takes a line or two from each column, and gives rows long
  * enough to stream. While those go out it asks for a band further down, whose lines lie too far
  * apart for the processor to foresee. */
 static void transpose_in_bands(const tl_tile *tile, void *context) {
@@ -231,7 +228,7 @@ static void transpose_in_bands(const tl_tile *tile, void *context) {
     }
 }
 
-/* In the second cache, writing long rows counts for more than reading long columns. So a tile is
+/* In the cache, writing long rows counts for more than reading long columns. So a tile is
  * cut down to as few lines of each column as will fill it. */
 static void widen_tiles(tl_loop *loop, int size) {
     const int64_t columns = loop->axes[loop->ndim - 1].extent;
@@ -249,9 +246,8 @@ tl_tile_function *tl_copy_tiling(tl_loop *loop, tl_copy_plan *plan) {
     /* Narrow matrices are written as a few sequences, which the processor foresees. */
     const bool is_narrow = tl_min(rows->extent, columns->extent) * size < BAND_ROW_BYTES / 2;
     plan->stream |= plan->stream_across && !is_narrow;
-    const bool is_large = plan->stream || rows->extent * columns->extent >= BANDED_BYTES / size;
-    if (!is_large) widen_tiles(loop, size);
-    if (!is_large || is_narrow) return tl_transpose_tile;
+    if (!plan->stream) widen_tiles(loop, size);
+    if (!plan->stream || is_narrow) return tl_transpose_tile;
     loop->tile_columns = tl_min(tl_max(BAND_ROW_BYTES / size, BAND_COLUMNS), columns->extent);
     loop->tile_rows = TL_TASK_BYTES / 2 / tl_max(BAND_ROW_BYTES, BAND_COLUMNS * size);
     return transpose_in_bands;

@@ -13,8 +13,7 @@ enum {
     /* A transposing gather moves bands: so many bytes of each of so many runs. */
     BAND_BYTES = 256,
     BAND_COLUMNS = 128,
-    DIRECT_BAND_COLUMNS = 1024,
-    CONFLICTING_STRIDE = 1024, /* rows this far apart evict each other from the cache */
+    DIRECT_BAND_COLUMNS = 512,
     STAGING_BYTES = 4096,      /* so that reading the next runs overlaps with writing these */
     CACHED_BYTES = 1 << 20,    /* runs within so little memory are not worth prefetching */
     LEAST_ROW_COST = 32,       /* a shorter row takes as long as this many bytes */
@@ -162,10 +161,8 @@ static tl_tile_function *tile_for_columns(tl_loop *loop, tl_copy_plan *plan) {
     for (; run < rows; run++) run[0] = run[1];
     *rows = chosen;
     plan->stream |= plan->stream_across;
-    const bool conflicts = rows->strides[TO] % CONFLICTING_STRIDE == 0 &&
-                           rows->extent * columns->extent * size > CACHED_BYTES;
     const bool is_direct =
-        plan->to == plan->from && columns->strides[TO] == size && !plan->stream && !conflicts;
+        plan->to == plan->from && columns->strides[TO] == size && !plan->stream;
     loop->down_first = true;
     loop->bytes_per_element = 2 * size;
     loop->tile_columns = tl_min(columns->extent, is_direct ? DIRECT_BAND_COLUMNS : BAND_COLUMNS);
