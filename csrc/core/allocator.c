@@ -13,6 +13,10 @@
 
 /* Below this malloc is quickest. Larger blocks would fault page by page, so they get huge pages. */
 enum { SMALL_BLOCK = 8 << 10 };
+/* But malloc also serves so many bytes of those at a time. A result that comes and goes in a loop
+ * would otherwise open and close a slab in each turn. */
+enum { MOST_LOOSE_BYTES = 96 << 10 };
+static _Atomic int64_t loose_bytes;
 
 static _Atomic int64_t allocated, peak;
 static tl_tracer tracer;
@@ -68,6 +72,11 @@ static inline void count(int64_t change) {
     if (change > 0) raise_peak(before + change);
 }
 
+static void count_loose(const tl_block *block, int sign) {
+    if (block->nbytes >= SMALL_BLOCK)
+        atomic_fetch_add_explicit(&loose_bytes, sign * block->nbytes, memory_order_relaxed);
+}
+
 static void allocate_small(tl_block *block) {
     const int64_t slack = TL_CACHE_LINE - sizeof(void *); /* the least that malloc aligns to */
     const int64_t size = tl_round_up(block->nbytes, TL_CACHE_LINE) + slack;
@@ -78,6 +87,7 @@ static void allocate_small(tl_block *block) {
     block->origin = origin;
     block->data = origin + -(uintptr_t)origin % TL_CACHE_LINE;
     tl_poison(origin, size);
+    count_loose(block, 1);
 }
 
 static void allocate_in_slab(tl_block *block) {
@@ -101,7 +111,7 @@ static void allocate_region(tl_block *block, bool zeroed) {
 }
 
 static void allocate(tl_block *block, bool zeroed) {
-    if (block->nbytes < SMALL_BLOCK)
+    if (block->nbytes < SMALL_BLOCK || block->nbytes <= MOST_LOOSE_BYTES - loose_bytes)
         allocate_small(block);
     else if (tl_slab_suits(block->nbytes))
         allocate_in_slab(block);
@@ -155,7 +165,10 @@ void tl_block_free(tl_block *block) {
     switch (block->kind) {
     case TL_BLOCK_SLAB: tl_slab_free(block->origin, block->data, block->nbytes); break;
     case TL_BLOCK_REGION: tl_region_release(block->origin, !block->retired); break;
-    default: free(block->origin); break;
+    default:
+        count_loose(block, -1);
+        free(block->origin);
+        break;
     }
     block->kind = TL_BLOCK_NONE;
 }

@@ -204,9 +204,9 @@ void tl_transpose_tile(const tl_tile *tile, void *context) {
     tl_copy_tile(&staged, context);
 }
 
-/* For results that bypass the cache. A band takes a line or two from each column, and gives rows long
- * enough to stream. While those go out it asks for a band further down, whose lines lie too far
- * apart for the processor to foresee. */
+/* For results that bypass the cache. A band takes a line or two from each column, and gives rows
+ * long enough to stream. While those go out it asks for a band further down, whose lines lie too
+ * far apart for the processor to foresee. */
 static void transpose_in_bands(const tl_tile *tile, void *context) {
     const tl_copy_plan *plan = context;
     const int size = plan->from_size, depth = size < 4 ? TL_CACHE_LINE : 2 * TL_CACHE_LINE;

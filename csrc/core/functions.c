@@ -1,10 +1,16 @@
 #include "core/functions.h"
 
+#include <fenv.h>
+#include <float.h>
+#include <stdatomic.h>
 #include <string.h>
+
+#include "core/copy_tiles.h"
 
 enum {
     BLOCK_BYTES = 2 << 10, /* on the stack, since a small call has no scratch space */
-    UNUSUAL_RUN = 128      /* elements; an unusual one seldom comes alone */
+    UNUSUAL_RUN = 128,     /* elements; an unusual one seldom comes alone */
+    TABLE_COST = 4
 };
 
 static void contiguous_line(char **data, const int64_t *count, const int64_t *strides,
@@ -69,7 +75,7 @@ tl_function tl_formula_function(tl_loop_context *context, tl_formula formula) {
         inner.dtypes[i] = has_wide_scalar && formula.scalars >> i & 1 ? TL_FLOAT32 : formula.dtype;
     if (formula.operation == TL_OP_CHOOSE) inner.dtypes[0] = TL_BOOL;
     if (formula.operation == TL_OP_IS_CLOSE) inner.dtypes[inner.inputs] = TL_BOOL;
-    *context = (tl_loop_context){formula, inner, NULL};
+    *context = (tl_loop_context){.formula = formula, .inner = inner};
     return around(context, contiguous_line);
 }
 
@@ -93,6 +99,62 @@ tl_function tl_partial_function(tl_loop_context *context, tl_function inner,
                                 tl_partial_kernel *kernel) {
     *context = (tl_loop_context){.inner = inner, .kernel = kernel};
     return around(context, partial_line);
+}
+
+/* An entry of a table holds the result in its low half, and above that the flags that it raises. */
+enum { FLAGS_SHIFT = 16, KNOWN = 1 << 30 };
+_Static_assert(FE_ALL_EXCEPT << FLAGS_SHIFT < KNOWN, "the flags fit in an entry");
+
+/* A program may change the rounding, or have tiny numbers flushed to zero as PyTorch can. */
+static bool has_default_arithmetic(void) {
+    volatile float tiny = FLT_MIN;
+    tiny /= 2;
+    return tiny * 2 == FLT_MIN && fegetround() == FE_TONEAREST;
+}
+
+static uint32_t compute_entry(const tl_loop_context *context, uint16_t x) {
+    const tl_function *inner = &context->inner;
+    const tl_dtype dtype = context->formula.dtype;
+    const int64_t count = 1, size = tl_itemsize(inner->dtypes[0]);
+    _Alignas(TL_CACHE_LINE) char input[TL_CACHE_LINE], output[TL_CACHE_LINE];
+    uint16_t result;
+    const int earlier = fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT);
+    if (earlier) feclearexcept(earlier);
+    tl_cast_item(input, inner->dtypes[0], (const char *)&x, dtype);
+    inner->loop((char *[]){input, output}, &count, (int64_t[]){size, size}, inner->context);
+    tl_cast_item((char *)&result, dtype, output, inner->dtypes[1]);
+    const int flags = fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT);
+    const uint32_t entry = KNOWN | (uint32_t)flags << FLAGS_SHIFT | result;
+    if (has_default_arithmetic())
+        atomic_store_explicit(&context->table[x], entry, memory_order_relaxed);
+    else
+        feclearexcept(FE_UNDERFLOW); /* of finding that out */
+    return entry | (uint32_t)earlier << FLAGS_SHIFT;
+}
+
+static void table_line(char **data, const int64_t *count, const int64_t *strides, void *untyped) {
+    const tl_loop_context *context = untyped;
+    _Atomic uint32_t *table = context->table;
+    const char *from = data[0];
+    char *to = data[1];
+    const int64_t from_stride = strides[0], to_stride = strides[1];
+    uint32_t seen = 0;
+#pragma GCC unroll 4
+    for (int64_t left = *count; left > 0; left--, from += from_stride, to += to_stride) {
+        const uint16_t x = *(const uint16_t *)from;
+        uint32_t entry = atomic_load_explicit(&table[x], memory_order_relaxed);
+        if (__builtin_expect(!entry, false)) entry = compute_entry(context, x);
+        seen |= entry;
+        *(uint16_t *)to = (uint16_t)entry;
+    }
+    const int flags = (int)(seen >> FLAGS_SHIFT) & FE_ALL_EXCEPT;
+    if (flags && fetestexcept(flags) != flags) feraiseexcept(flags);
+}
+
+tl_function tl_tabulated_function(tl_loop_context *context, tl_function inner, tl_dtype dtype,
+                                  _Atomic uint32_t *table) {
+    *context = (tl_loop_context){.formula.dtype = dtype, .inner = inner, .table = table};
+    return (tl_function){table_line, context, 1, TABLE_COST, {dtype, dtype}};
 }
 
 bool tl_functions_agree(const tl_function *a, const tl_function *b) {

@@ -10,6 +10,7 @@ typedef struct {
     tl_formula formula;
     tl_function inner;
     tl_partial_kernel *kernel;
+    _Atomic uint32_t *table;
 } tl_loop_context;
 
 /* The function for a formula. Its scalars must be passed as single values. */
@@ -21,6 +22,12 @@ tl_function tl_contiguous_function(tl_loop_context *context, tl_function inner);
 /* Of one float. `kernel` takes the elements that it can, and `inner` the others. */
 tl_function tl_partial_function(tl_loop_context *context, tl_function inner,
                                 tl_partial_kernel *kernel);
+
+/* Of one float16 or bfloat16, which have so few values that each result is computed once and then
+ * looked up. `table` has TL_TABLE_ENTRIES zeros at first. `inner` may work in a wider dtype. */
+enum { TL_TABLE_ENTRIES = 1 << 16 };
+tl_function tl_tabulated_function(tl_loop_context *context, tl_function inner, tl_dtype dtype,
+                                  _Atomic uint32_t *table);
 
 /* True if two functions of float32 or float64 give the same bits for a sample of first inputs. Any
  * other inputs are zeros. NumPy's bits depend on its version and on the processor, so this tells

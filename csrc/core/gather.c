@@ -14,11 +14,11 @@ enum {
     BAND_BYTES = 256,
     BAND_COLUMNS = 128,
     DIRECT_BAND_COLUMNS = 512,
-    STAGING_BYTES = 4096,      /* so that reading the next runs overlaps with writing these */
-    CACHED_BYTES = 1 << 20,    /* runs within so little memory are not worth prefetching */
-    LEAST_ROW_COST = 32,       /* a shorter row takes as long as this many bytes */
-    THREADED_BYTES = 1 << 20,  /* a smaller scatter is not worth a search for repeats */
-    WORTH_HASHING_BYTES = 256  /* nor is one that writes less for each offset */
+    STAGING_BYTES = 4096,     /* so that reading the next runs overlaps with writing these */
+    CACHED_BYTES = 1 << 20,   /* runs within so little memory are not worth prefetching */
+    LEAST_ROW_COST = 32,      /* a shorter row takes as long as this many bytes */
+    THREADED_BYTES = 1 << 20, /* a smaller scatter is not worth a search for repeats */
+    WORTH_HASHING_BYTES = 256 /* nor is one that writes less for each offset */
 };
 
 typedef struct {
@@ -161,8 +161,7 @@ static tl_tile_function *tile_for_columns(tl_loop *loop, tl_copy_plan *plan) {
     for (; run < rows; run++) run[0] = run[1];
     *rows = chosen;
     plan->stream |= plan->stream_across;
-    const bool is_direct =
-        plan->to == plan->from && columns->strides[TO] == size && !plan->stream;
+    const bool is_direct = plan->to == plan->from && columns->strides[TO] == size && !plan->stream;
     loop->down_first = true;
     loop->bytes_per_element = 2 * size;
     loop->tile_columns = tl_min(columns->extent, is_direct ? DIRECT_BAND_COLUMNS : BAND_COLUMNS);
@@ -239,6 +238,33 @@ tl_status tl_gather_rows(char *target, const tl_array *source, int64_t row_bytes
     const int64_t tasks = tl_ceil_div(count, g.rows_per_task);
     return tl_pool_run(&(tl_job){gather_some_rows, &g, tasks, tl_threads_for(tasks), interrupt},
                        error);
+}
+
+typedef struct {
+    tl_indexed_runs runs;
+    const tl_positions *positions;
+} row_scatter;
+
+static tl_status scatter_all_rows(void *context, int64_t task, int thread, tl_error *error) {
+    (void)task, (void)thread;
+    row_scatter *s = context;
+    int64_t *offsets = TL_SCRATCH(offsets, int64_t, TL_OFFSETS_BLOCK);
+    s->runs.offsets = offsets;
+    if (tl_offsets_of_block(offsets, s->positions, 0, s->runs.count, error)) return error->status;
+    tl_kernels.scatter(&s->runs);
+    return TL_OK;
+}
+
+tl_status tl_scatter_rows(char *target, const char *source, int64_t source_stride,
+                          int64_t row_bytes, const tl_positions *positions, tl_error *error) {
+    row_scatter s = {{.to = target,
+                      .from = source,
+                      .from_stride = source_stride,
+                      .offsets_step = 1,
+                      .count = tl_count(positions->array.ndim, positions->array.shape),
+                      .nbytes = row_bytes},
+                     positions};
+    return tl_pool_run_one(scatter_all_rows, &s, error);
 }
 
 static bool is_ascending(const int64_t *offsets, int64_t count) {

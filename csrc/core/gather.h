@@ -31,4 +31,10 @@ tl_status tl_gather_rows(char *target, const tl_array *source, int64_t row_bytes
 tl_status tl_scatter(const tl_selection *target, tl_array source, tl_interrupt *interrupt,
                      tl_error *error);
 
+/* The commonest small scatter, with no plan: at most TL_OFFSETS_BLOCK contiguous rows, from
+ * `source` on, `source_stride` apart. They lie apart from the target. Fails with nothing written.
+ */
+tl_status tl_scatter_rows(char *target, const char *source, int64_t source_stride,
+                          int64_t row_bytes, const tl_positions *positions, tl_error *error);
+
 #endif

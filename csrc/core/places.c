@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/allocator.h"
 #include "core/loop.h"
 #include "core/pool.h"
 #include "kernels/kernels.h"
@@ -14,7 +15,8 @@ enum { DENSE, BASE, INDEX, SECOND_INDEX };
 enum {
     CONFLICTING_STRIDE = 1024,
     CACHED_BYTES = 256 << 10,
-    LEAST_PASS = 16, /* elements */
+    LEAST_PASS = 16,       /* elements */
+    LEAST_COUNTED = 16384, /* elements for each thread */
     LEAST_SLICE_BYTES = 256,
     LEAST_BYTES_PER_THREAD = 64 << 10
 };
@@ -122,7 +124,12 @@ TL_ALWAYS_INLINE void take_items(char *const *data, int64_t count, const int64_t
 static void take_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     walk *w = context;
     const int size = w->itemsize;
-    if (is_plain_line(strides, w))
+    int64_t position;
+    if (!strides[INDEX] && read_position(data[INDEX], w->axes[0], &position))
+        tl_kernels.copy_strided(data[DENSE], strides[DENSE],
+                                data[BASE] + position * w->axes[0].stride, strides[BASE], *count,
+                                size);
+    else if (is_plain_line(strides, w))
         TL_FOR_ITEMSIZE(size, take_items, data, *count, strides, w, true, false)
     else
         TL_FOR_ITEMSIZE(size, take_items, data, *count, strides, w, false, false)
@@ -317,7 +324,7 @@ tl_status tl_add_to_places(const tl_places *target, int axis, const tl_array *so
 }
 
 typedef struct {
-    int64_t *counts;
+    int64_t *counts, *spare;
     const int64_t *positions;
     int64_t length, count, share;
 } counting;
@@ -326,7 +333,7 @@ static tl_status count_share(void *context, int64_t task, int thread, tl_error *
     (void)thread;
     const counting c = *(const counting *)context;
     const volatile int64_t *positions = c.positions;
-    int64_t *counts = c.counts + task * c.length;
+    int64_t *counts = task ? c.spare + (task - 1) * c.length : c.counts;
     const int64_t end = tl_min((task + 1) * c.share, c.count);
 #pragma GCC unroll 4
     for (int64_t i = task * c.share; i < end; i++) {
@@ -338,9 +345,19 @@ static tl_status count_share(void *context, int64_t task, int thread, tl_error *
     return TL_OK;
 }
 
-tl_status tl_count_places(int64_t *counts, int shares, int64_t length, const tl_array *index,
-                          tl_error *error) {
+/* Each thread takes a share. All but the first count into spare rows, which are added up later. */
+tl_status tl_count_places(int64_t *counts, int64_t length, const tl_array *index, tl_error *error) {
     const int64_t count = tl_count(index->ndim, index->shape);
-    counting c = {counts, (const int64_t *)index->data, length, count, tl_ceil_div(count, shares)};
-    return tl_pool_run(&(tl_job){count_share, &c, shares, shares, NULL}, error);
+    const int64_t wanted = count / tl_max(length, LEAST_COUNTED / 4) / 4;
+    const int shares = (int)tl_max(tl_min(wanted, tl_pool_threads()), 1);
+    tl_block spare = {0};
+    if (shares > 1 && tl_block_allocate(&spare, (shares - 1) * length * 8, true, error))
+        return error->status;
+    counting c = {counts, (int64_t *)spare.data,     (const int64_t *)index->data, length,
+                  count,  tl_ceil_div(count, shares)};
+    const tl_status status = tl_pool_run(&(tl_job){count_share, &c, shares, shares, NULL}, error);
+    for (int64_t row = 0; row < shares - 1; row++)
+        for (int64_t i = 0; i < length; i++) counts[i] += c.spare[row * length + i];
+    tl_block_free(&spare);
+    return status;
 }

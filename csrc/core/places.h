@@ -33,10 +33,8 @@ tl_status tl_put_places(const tl_places *target, int axis, const tl_array *sourc
 tl_status tl_add_to_places(const tl_places *target, int axis, const tl_array *source,
                            tl_error *error);
 
-/* Counts how often each of `length` positions occurs in a contiguous `index`. Each thread takes a
- * share, and adds to its own row of `counts`. */
-tl_status tl_count_places(int64_t *counts, int shares, int64_t length, const tl_array *index,
-                          tl_error *error);
+/* Adds to `counts` how often each of `length` positions occurs in a contiguous `index`. */
+tl_status tl_count_places(int64_t *counts, int64_t length, const tl_array *index, tl_error *error);
 
 /* The dtypes of tl_add_to_places(). */
 static inline bool tl_can_add_to_places(tl_dtype dtype) {

@@ -157,11 +157,14 @@ static void fold_part(pass *p, group *g, int64_t part, int thread) {
 
 static void write_results(const pass *p, group *g) {
     const int64_t width = g->fold.width;
+    const double divisor = p->divisor; /* a local, or the loop would not be vectorised */
     const bool has_positions = tl_fold_finds_position(p->operation);
     const tl_dtype dtype = has_positions ? TL_INT64 : tl_totals_dtype(&g->fold);
-    if (p->operation <= TL_FOLD_SQUARES && dtype == TL_FLOAT64)
+    const bool has_errors = g->fold.dtype == TL_FLOAT64 || p->plan.parts > 1;
+    if (p->operation <= TL_FOLD_SQUARES && dtype == TL_FLOAT64 && has_errors)
         for (int64_t i = 0; i < width; i++) g->totals[i] += g->extras[i];
-    for (int64_t i = 0; p->divisor != 1 && i < width; i++) g->totals[i] /= p->divisor;
+    if (divisor != 1)
+        for (int64_t i = 0; i < width; i++) g->totals[i] /= divisor;
     for (int64_t i = 0; p->takes_root && i < width; i++) g->totals[i] = sqrt(g->totals[i]);
     const tl_copy_plan copy = tl_plan_copy(p->result_dtype, dtype, 0);
     tl_copy_line(&copy, p->result + g->first_result * copy.to_size,

@@ -129,9 +129,25 @@ enum { TL_SEARCH_BYTES = 8 << 10, TL_QUARTERED_SEARCH_BYTES = 64 << 10 };
         ((int64_t *)extras)[j] = fold->first + best_start + i;                                     \
     })
 
+enum { TL_LEAST_SEARCHED = 16 }; /* fewer elements are compared one by one */
+
+#define TL_SHORT_POSITION_RUNS(In, replaces)                                                       \
+    TL_EACH_RUN(In, {                                                                              \
+        In best = ((In *)totals)[j];                                                               \
+        int64_t where = ((int64_t *)extras)[j];                                                    \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            const In value = x[i];                                                                 \
+            where ^= (where ^ (fold->first + i)) & -(int64_t)replaces(value, best);                \
+            best = replaces(value, best) ? value : best;                                           \
+        }                                                                                          \
+        ((In *)totals)[j] = best;                                                                  \
+        ((int64_t *)extras)[j] = where;                                                            \
+    })
+
 TL_ALWAYS_INLINE void tl_run_loops(const tl_fold *restrict fold, void *restrict totals,
                                    void *restrict extras, const double *restrict centers) {
     const tl_dtype dtype = fold->dtype;
+    const bool is_short = fold->rows < TL_LEAST_SEARCHED;
     switch (fold->operation) {
     case TL_FOLD_SUM:
         switch (dtype) {
@@ -153,8 +169,12 @@ TL_ALWAYS_INLINE void tl_run_loops(const tl_fold *restrict fold, void *restrict 
         }
     case TL_FOLD_MIN: TL_FOR_ORDERED_DTYPE(dtype, TL_EXTREME_RUNS, TL_LEAST)
     case TL_FOLD_MAX: TL_FOR_ORDERED_DTYPE(dtype, TL_EXTREME_RUNS, TL_MOST)
-    case TL_FOLD_ARGMIN: TL_FOR_ORDERED_DTYPE(dtype, TL_POSITION_RUNS, TL_LEAST, TL_IS_LESS)
-    case TL_FOLD_ARGMAX: TL_FOR_ORDERED_DTYPE(dtype, TL_POSITION_RUNS, TL_MOST, TL_IS_MORE)
+    case TL_FOLD_ARGMIN:
+        if (is_short) TL_FOR_ORDERED_DTYPE(dtype, TL_SHORT_POSITION_RUNS, TL_IS_LESS)
+        TL_FOR_ORDERED_DTYPE(dtype, TL_POSITION_RUNS, TL_LEAST, TL_IS_LESS)
+    case TL_FOLD_ARGMAX:
+        if (is_short) TL_FOR_ORDERED_DTYPE(dtype, TL_SHORT_POSITION_RUNS, TL_IS_MORE)
+        TL_FOR_ORDERED_DTYPE(dtype, TL_POSITION_RUNS, TL_MOST, TL_IS_MORE)
     }
 }
 

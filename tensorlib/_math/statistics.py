@@ -18,8 +18,6 @@ from .searching import middle_mean
 if TYPE_CHECKING:
     from .._core import _DType, _Out, _Shape
 
-_MANY_TO_COUNT = 16384  # NumPy is as quick for fewer
-
 
 def reduce(x: Tensor, name: str, options: dict[str, Any]) -> Tensor:
     if "correction" in options:
@@ -169,26 +167,12 @@ def median(
     return _core.deliver("median", middle_mean(x, axis, keepdims), out)
 
 
-def _counted_in_shares(bins: Array, minlength: int) -> Tensor | None:
-    """Each thread counts a share into a row of its own. None leaves the work to NumPy."""
-    if bins.size < _MANY_TO_COUNT or bins.ndim != 1 or bins.dtype.kind not in "iu":
-        return None
-    t = _core.operand(bins)
-    length = max(int(t.max()) + 1, minlength)
-    if not 0 < length <= t.size:
-        return None
-    try:
-        return _core.count_places(t, length, t.size // max(4 * length, _MANY_TO_COUNT)).sum(0)
-    except IndexError:  # a negative value
-        return None
-
-
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights."""
-    bins = positions(x)
-    is_plain = weights is None and type(minlength) is int and minlength >= 0
-    if is_plain and (counts := _counted_in_shares(bins, minlength)) is not None:
+    is_plain = weights is None and type(minlength) is int and 0 <= minlength < 2**63
+    if is_plain and (counts := _core.count_places(x, minlength)) is not None:
         return counts
+    bins = positions(x)
     if bins.dtype == np.int64 and bins.size and bins.item(bins.argmax()) == 2**63 - 1:
         raise ValueError("bincount: a value is too large to count up to")  # NumPy would overflow
     return _core.adopt(np.bincount(bins, None if weights is None else numbers(weights), minlength))

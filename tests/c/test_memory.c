@@ -50,15 +50,24 @@ TEST(live_blocks_never_overlap_and_zeroed_ones_show_no_old_bytes) {
 }
 
 TEST(gaps_in_a_slab_are_reused) {
-    tl_block blocks[32];
-    for (int i = 0; i < 32; i++) blocks[i] = allocated(64 << 10, false);
+    tl_block blocks[16];
+    for (int i = 0; i < 16; i++) blocks[i] = allocated(128 << 10, false);
     char *gap = blocks[7].data;
     tl_block_free(&blocks[8]);
     tl_block_free(&blocks[7]);
-    blocks[7] = allocated(128 << 10, false);
+    blocks[7] = allocated(256 << 10, false);
     CHECK(blocks[7].data == gap);
-    for (int i = 0; i < 32; i++) tl_block_free(&blocks[i]);
+    for (int i = 0; i < 16; i++) tl_block_free(&blocks[i]);
     CHECK(tl_cache_nbytes() == TL_HUGE_PAGE);
+}
+
+TEST(a_few_blocks_open_no_slab_but_many_do) {
+    for (int round = 0; round < 3; round++) {
+        tl_block blocks[16];
+        for (int i = 0; i < 16; i++) blocks[i] = allocated(16 << 10, false);
+        CHECK(blocks[1].kind == TL_BLOCK_MALLOC && blocks[15].kind == TL_BLOCK_SLAB);
+        for (int i = 0; i < 16; i++) tl_block_free(&blocks[i]);
+    }
 }
 
 static void allocate_and_free(int64_t nbytes) {

@@ -33,6 +33,39 @@ def samples(rng, dtype):
         yield scrambled(rng, a)
 
 
+def reports_of(function, x):
+    reports = set()
+    with np.errstate(all="call", call=lambda kind, _: reports.add(kind)):
+        function(x)
+    return reports
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16], ids=str)
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sin", "tanh", "acos", "cosh"])
+def test_every_half_when_first_computed_and_when_looked_up(name, dtype):
+    a = np.arange(2**16, dtype="u2").view(dtype)
+    function, expected = getattr(tl, name), by_numpy(getattr(np, name), a)
+    t = tl.tensor(a)
+    assert_same_values(function(t[::-3]), expected[::-3])
+    assert_same_values(function(t), expected)
+    assert_same_values(function(t, out=t), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reports"),
+    [
+        ("exp", [12, 1, 2], {"overflow"}),
+        ("exp", [1, 2, -np.inf], set()),
+        ("log", [0, 3, -1, 4], {"divide by zero", "invalid value"}),
+        ("log", [3, 4], set()),
+        ("log2", [5, 0, 6], {"divide by zero"}),
+    ],
+)
+def test_a_half_that_is_looked_up_reports_its_own_errors_again(name, values, reports):
+    t = tl.tensor(values, dtype="float16")
+    assert [reports_of(getattr(tl, name), t) for _ in range(2)] == [reports, reports]
+
+
 @pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16], ids=str)
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum", "minimum"])
 def test_every_half_beside_tensors_and_numbers(name, dtype):

@@ -72,3 +72,7 @@ def test_bad_axes():
     for axis in (0.0, True):
         with pytest.raises(TypeError):
             tl.ones((2, 2)).cumsum(axis)
+
+
+def test_cumprod_is_a_method_too():
+    assert tl.tensor([[1, 2], [3, 4]]).cumprod(0).tolist() == [[1, 2], [3, 8]]

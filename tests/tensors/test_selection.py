@@ -260,3 +260,21 @@ def test_a_failed_take_says_why_and_leaves_out_as_it_was(statement, error, words
     with pytest.raises(error, match=words):
         exec(statement, {"np": np, "tl": tl, "t": t, "out": out, "empty": empty})
     assert (state_of(out), state_of(empty)) == before
+
+
+@pytest.mark.parametrize("row", [(), (3,), (2, 40)])
+@pytest.mark.parametrize("index", [[4, -1, 0, 4], [[1, 2], [2, -5]]])
+def test_writing_a_few_whole_rows(row, index):
+    rng = np.random.default_rng(0)
+    a, index = rng.random((10, *row)), np.array(index, "i2")
+    t = tl.tensor(a)
+    for value in [rng.random(index.shape + row), np.array(7.0), rng.random(row)]:
+        a[::-2][index] = value
+        t[::-2][tl.tensor(index)] = tl.tensor(value)
+        assert_same(t, a)
+    t[[1, 2, 3]] = t[:3]
+    a[1:4] = a[:3].copy()
+    assert_same(t, a)
+    with pytest.raises(IndexError, match="index 10 is out of bounds for axis 0"):
+        t[[0, 10]] = tl.zeros((2, *row))
+    assert_same(t, a)

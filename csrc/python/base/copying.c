@@ -43,6 +43,15 @@ tl_tensor *tl_py_clone(tl_tensor *source, tl_dtype dtype) {
     return ok ? cast_copy(source, dtype) : NULL;
 }
 
+tl_tensor *tl_py_pin_packed(tl_tensor *tensor, tl_dtype dtype) {
+    const tl_array array = tl_py_array(tensor);
+    if (tensor->dtype == dtype && tl_array_is_contiguous(&array) && tl_array_is_aligned(&array))
+        return tl_py_pin(tensor);
+    tl_tensor *copy = tl_py_clone(tensor, dtype), *pin = copy ? tl_py_pin(copy) : NULL;
+    Py_XDECREF(copy);
+    return pin;
+}
+
 tl_tensor *tl_py_safe_source(tl_tensor *source, tl_dtype dtype, bool must_cast) {
     if (dtype == source->dtype) return (tl_tensor *)Py_NewRef(source);
     if (!tl_py_warn_of_cast(source->state, dtype, source->dtype)) return NULL;

@@ -23,4 +23,7 @@ PyObject *tl_py_to_bytes(tl_tensor *source);
 /* Asks copy_guard() whether `function` may make a hidden copy, for the reason given. */
 bool tl_py_guard_copy(tl_py_state *state, const char *function, const char *reason);
 
+/* A pin on the elements in C order and in `dtype`. They are copied only if they are not so yet. */
+tl_tensor *tl_py_pin_packed(tl_tensor *tensor, tl_dtype dtype);
+
 #endif

@@ -33,6 +33,7 @@ PyObject *tl_py_call_sharing_hook(tl_py_state *state, const char *name, PyObject
 #define EACH_METHOD(X) \
     X(clip, "clip", "min=None, max=None, out=None", "The elements, brought within bounds.") \
     X(cumsum, "cumsum", "axis=None, dtype=None, out=None", "Running sums.") \
+    X(cumprod, "cumprod", "axis=None, dtype=None, out=None", "Running products.") \
     X(round, "round", "decimals=0, out=None", "The elements rounded, with ties to even.") \
     X(argpartition, "argpartition", "kth, axis=-1, kind='introselect'", \
       "The positions that would partition it.") \

@@ -155,6 +155,14 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
     }
 }
 
+/* Without memory for the table, NumPy's loop stays. */
+static void use_table(tl_py_dispatch *dispatch) {
+    _Atomic uint32_t *table = PyMem_Calloc(TL_TABLE_ENTRIES, sizeof *table);
+    if (table)
+        dispatch->function =
+            tl_tabulated_function(&dispatch->context, dispatch->function, dispatch->result, table);
+}
+
 static void choose_loop(tl_py_dispatch *dispatch, const tl_py_function_info *info,
                         const PyUFuncObject *ufunc, const int *types) {
     const bool is_bfloat16 = dispatch->result == TL_BFLOAT16;
@@ -166,7 +174,10 @@ static void choose_loop(tl_py_dispatch *dispatch, const tl_py_function_info *inf
         unsigned scalars = 0;
         for (int i = 0; i < info->inputs; i++)
             scalars |= (unsigned)(types[i] >= TL_PYTHON_INT) << i;
-        if (dispatch->function.loop)
+        if (!dispatch->function.loop) return;
+        if (info->inputs == 1 && info->traits & TL_SLOW && tl_is_minifloat(dispatch->result))
+            use_table(dispatch);
+        else
             speed_up(dispatch, (tl_py_function)(info - tl_py_functions), scalars);
     }
 }
@@ -199,7 +210,11 @@ static bool make_dispatch(tl_py_state *state, const tl_py_function_info *info, P
     return true;
 }
 
-static void free_dispatch(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, NULL)); }
+static void free_dispatch(PyObject *capsule) {
+    tl_py_dispatch *dispatch = PyCapsule_GetPointer(capsule, NULL);
+    PyMem_Free((void *)dispatch->context.table);
+    PyMem_Free(dispatch);
+}
 
 /* The list of capsules owns the dispatches. */
 static const tl_py_dispatch *add_dispatch(tl_py_state *state, tl_py_function function,
@@ -210,7 +225,7 @@ static const tl_py_dispatch *add_dispatch(tl_py_state *state, tl_py_function fun
             return tl_py_refuse_float8(types[i]);
     const bool copies = info->traits & TL_KEEPS_INTEGERS && tl_is_integer(types[0]);
     PyObject *ufunc = tl_py_ufunc(state, copies ? TL_FN_positive : function), *capsule = NULL;
-    tl_py_dispatch *dispatch = ufunc ? PyMem_Malloc(sizeof *dispatch) : NULL;
+    tl_py_dispatch *dispatch = ufunc ? PyMem_Calloc(1, sizeof *dispatch) : NULL;
     if (ufunc && !dispatch) PyErr_NoMemory();
     if (dispatch && !(capsule = PyCapsule_New(dispatch, NULL, free_dispatch))) PyMem_Free(dispatch);
     const bool ok = capsule &&

@@ -97,18 +97,8 @@ static void repeat_evenly(request *r, int axis, int64_t count) {
         end_move(r, tl_move_repeated(&r->move, true));
 }
 
-/* A pin of contiguous elements. */
-static tl_tensor *pin_packed(tl_tensor *tensor, tl_dtype dtype) {
-    const tl_array array = tl_py_array(tensor);
-    if (tensor->dtype == dtype && tl_array_is_contiguous(&array) && tl_array_is_aligned(&array))
-        return tl_py_pin(tensor);
-    tl_tensor *copy = tl_py_clone(tensor, dtype), *pin = copy ? tl_py_pin(copy) : NULL;
-    Py_XDECREF(copy);
-    return pin;
-}
-
 static void repeat_unevenly(request *r, int axis, const int64_t *counts) {
-    Py_SETREF(r->pin, pin_packed(r->pin, r->pin->dtype));
+    Py_SETREF(r->pin, tl_py_pin_packed(r->pin, r->pin->dtype));
     if (!r->pin) return;
     tl_py_layout(r->pin, &r->source);
     tl_repeats repeats;
@@ -136,7 +126,7 @@ static bool check_counts(const tl_tensor *counts, int64_t extent) {
 static void repeat_by_tensor(request *r, int axis, PyObject *object) {
     tl_tensor *steady = tl_py_pinned_operand(r->state, object, TL_NO_DTYPE), *counts = NULL;
     if (steady && check_counts(steady, r->source.shape[axis]))
-        counts = pin_packed(steady, TL_INT64);
+        counts = tl_py_pin_packed(steady, TL_INT64);
     if (counts) {
         const int64_t *numbers = (const int64_t *)tl_py_array(counts).data;
         if (tl_py_count(counts) == 1)

@@ -2,7 +2,7 @@
  * handles what these decline, and explains what is wrong with a call. */
 #include "python/methods/places.h"
 
-#include "core/pool.h"
+#include "core/reduce.h"
 #include "python/base/copying.h"
 #include "python/base/work.h"
 #include "python/exchange/convert.h"
@@ -168,29 +168,47 @@ static PyObject *add_along(PyObject *module, PyObject *const *args, Py_ssize_t n
     return finish(&c, fits && add_to_places(&c) ? Py_NewRef(Py_True) : NULL);
 }
 
+/* The number of bins, or 0 if there can be none. */
+static int64_t count_bins(const tl_array *index, int64_t minlength, tl_py_work *work) {
+    enum { FEW = 64 }; /* are not worth a reduction's plan */
+    int64_t highest = -1;
+    const tl_reduce_request request = {.reduction = TL_MAX, .axes = 1};
+    if (index->shape[0] <= FEW)
+        for (int64_t i = 0; i < index->shape[0]; i++)
+            highest = tl_max(highest, ((const int64_t *)index->data)[i]);
+    else if (tl_reduce((char *)&highest, TL_INT64, index, request, NULL, &work->error))
+        return 0;
+    return highest < 0 || highest == INT64_MAX ? 0 : tl_max(highest + 1, minlength);
+}
+
+/* `index` is a pin on a contiguous vector of int64. NULL with no exception declines it. */
+static tl_tensor *counted(const tl_tensor *index, int64_t minlength) {
+    const tl_array array = tl_py_array(index);
+    tl_py_work work;
+    tl_py_begin(&work, tl_array_nbytes(&array), false, 0);
+    const int64_t length = count_bins(&array, minlength, &work);
+    tl_py_end(&work, index->state, TL_OK, NULL);
+    tl_tensor *counts = length ? tl_py_new(index->state, TL_INT64, 1, &length, true) : NULL;
+    if (!counts) return NULL;
+    tl_py_begin(&work, tl_array_nbytes(&array), false, 0);
+    const tl_status status =
+        tl_count_places((int64_t *)counts->storage->data, length, &array, &work.error);
+    const bool is_negative = status == TL_ERROR_INDEX;
+    if (!tl_py_end(&work, index->state, is_negative ? TL_OK : status, NULL) || is_negative)
+        Py_CLEAR(counts);
+    return counts;
+}
+
 static PyObject *count_places(PyObject *module, PyObject *args) {
-    tl_py_state *state = PyModule_GetState(module);
     PyObject *given;
-    long long length;
-    int shares;
-    if (!PyArg_ParseTuple(args, "OLi", &given, &length, &shares)) return NULL;
-    const int64_t shape[] = {tl_min(tl_max(shares, 1), tl_pool_threads()), length};
-    tl_tensor *index = tl_py_pinned_operand(state, given, TL_NO_DTYPE);
+    long long minlength;
+    if (!PyArg_ParseTuple(args, "OL", &given, &minlength)) return NULL;
+    tl_tensor *index = tl_py_pinned_operand(PyModule_GetState(module), given, TL_NO_DTYPE);
     if (!index) return NULL;
-    tl_array array = tl_py_array(index);
-    if (index->dtype != TL_INT64 || !tl_array_is_contiguous(&array))
-        Py_SETREF(index, tl_py_clone(index, TL_INT64));
-    tl_tensor *counts = index ? tl_py_new(state, TL_INT64, 2, shape, true) : NULL;
-    if (counts) {
-        array = tl_py_array(index);
-        tl_py_work work;
-        tl_py_begin(&work, tl_array_nbytes(&array), false, 0);
-        const tl_status status = tl_count_places((int64_t *)counts->storage->data, (int)shape[0],
-                                                 length, &array, &work.error);
-        if (!tl_py_end(&work, state, status, "bincount")) Py_CLEAR(counts);
-    }
-    Py_XDECREF(index);
-    return (PyObject *)counts;
+    const bool is_usual = index->ndim == 1 && index->dims[0] && tl_is_integer(index->dtype);
+    Py_SETREF(index, is_usual ? tl_py_pin_packed(index, TL_INT64) : NULL);
+    if (index) Py_SETREF(index, counted(index, minlength));
+    return index || PyErr_Occurred() ? (PyObject *)index : Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {
@@ -201,7 +219,7 @@ static PyMethodDef functions[] = {
     {"add_along", TL_PY_CAST(add_along), METH_FASTCALL,
      "add_along(x, axis, index, source, /)\n--\n\nindex_add_(), and True; or None."},
     {"count_places", count_places, METH_VARARGS,
-     "count_places(index, length, shares, /)\n--\n\nA row of counts for each share of index."},
+     "count_places(index, minlength, /)\n--\n\nbincount() without weights; or None."},
     {0},
 };
 

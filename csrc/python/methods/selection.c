@@ -347,11 +347,46 @@ static bool scatter_pinned(const tl_tensor *to, const selection *s, const tl_ten
     return tl_py_end(&work, to->state, status, NULL);
 }
 
-bool tl_py_scatter(const tl_tensor *view, const tl_py_picks *picks, tl_tensor *source) {
-    if (source->ndim == 0 && source->dtype == view->dtype && masks_elements(view, picks)) {
-        const int done = tl_py_copy_where(view, source, picks->items->index);
-        if (done) return done > 0;
+/* True if `source` holds one row for each position, or one value for rows of one element. */
+static bool has_whole_rows(const tl_tensor *view, const tl_py_pick *pick, const tl_tensor *source) {
+    const int outer = pick->index->ndim, inner = view->ndim - pick->axes;
+    if (source->dtype != view->dtype) return false;
+    if (source->ndim == 0) return inner == 0;
+    return source->ndim == outer + inner && tl_py_is_contiguous(source) &&
+           tl_same_shape(outer, source->dims, outer, pick->index->dims) &&
+           tl_same_shape(inner, source->dims + outer, inner, view->dims + pick->axes);
+}
+
+/* Returns 1 if this was a small scatter of whole rows, 0 if not, or -1. */
+static int scatter_few_rows(const tl_tensor *view, const tl_py_picks *picks,
+                            const tl_tensor *source) {
+    const int64_t row_bytes = picked_row_bytes(view, picks);
+    const int64_t count = row_bytes ? tl_py_count(picks->items->index) : 0;
+    if (!count || count > TL_OFFSETS_BLOCK || tl_py_releases_gil(count * row_bytes)) return 0;
+    tl_tensor *to = tl_py_pin(view), *from = to ? tl_py_pin(source) : NULL;
+    int done = from ? has_whole_rows(to, picks->items, from) : -1;
+    if (done > 0) {
+        const tl_array target = tl_py_array(to), rows = tl_py_array(from);
+        const tl_positions positions = positions_of(to, picks->items, picks->bounds);
+        tl_error error;
+        done = !tl_arrays_may_overlap(&target, &rows);
+        if (done && tl_scatter_rows(target.data, rows.data, rows.ndim ? row_bytes : 0, row_bytes,
+                                    &positions, &error)) {
+            tl_py_raise(view->state, &error);
+            done = -1;
+        }
     }
+    Py_XDECREF(from);
+    Py_XDECREF(to);
+    return done;
+}
+
+bool tl_py_scatter(const tl_tensor *view, const tl_py_picks *picks, tl_tensor *source) {
+    const bool fills_mask =
+        source->ndim == 0 && source->dtype == view->dtype && masks_elements(view, picks);
+    const int done = fills_mask ? tl_py_copy_where(view, source, picks->items->index)
+                                : scatter_few_rows(view, picks, source);
+    if (done) return done > 0;
     selection s;
     tl_tensor *cast =
         select_from(&s, view, picks) ? tl_py_safe_source(source, view->dtype, true) : NULL;
