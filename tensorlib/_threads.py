@@ -8,6 +8,7 @@ waits for a call that no worker has begun: it makes that call itself.
 import atexit
 import os
 import sys
+from _queue import Empty, SimpleQueue
 from _thread import interrupt_main, start_new_thread
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +16,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, starmap
 from mmap import MAP_PRIVATE, mmap
-from queue import Empty, SimpleQueue
 from threading import Lock, Thread, current_thread
 from typing import Any, TypeVar
 

@@ -14,14 +14,12 @@ from .files import Path, Readable, is_many
 from .formats import tl
 from .formats.base import Options
 from .frameworks import Framework, converter, only_in_ragged
-from .rebuilding import Rebuilder, with_objects
 from .records import state_dict
 from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
-from .restoring.matching import Restorer
-from .restoring.targets import Targets
 from .sinks import Spool
 from .sources import Source
+from .trees import with_objects
 
 _F_GET_SEALS = 1034  # Linux's number, which some builds of Python lack
 _MOST_READ_INSTEAD_OF_MAPPED = 8 << 20
@@ -255,6 +253,11 @@ def _restore(
     dtype: Any,
     classes: dict[str, Any],
 ) -> Any:
+    # These take longer to import than a plain load of many megabytes.
+    from .rebuilding import Rebuilder
+    from .restoring.matching import Restorer
+    from .restoring.targets import Targets
+
     wanted, targets = _listed(keys), Targets(framework, dtype)
     if wanted is not None and isinstance(into, dict):
         into = {key: value for key, value in into.items() if key in wanted}

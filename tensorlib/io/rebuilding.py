@@ -20,10 +20,6 @@ _REFUSALS = (
 )  # fmt: skip
 
 
-def with_objects(tree: Any, classes: dict[str, Any], framework: frameworks.Framework = None) -> Any:
-    return Rebuilder(classes, framework).rebuild(tree) if trees.has_objects(tree) else tree
-
-
 class Rebuilder:
     """Changes dicts and lists in place. ``classes`` has those that the caller trusts, by name.
 
