@@ -79,6 +79,19 @@ tl_function tl_formula_function(tl_loop_context *context, tl_formula formula) {
     return around(context, contiguous_line);
 }
 
+static void square_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
+    contiguous_line((char *[]){data[0], data[0], data[1]}, count,
+                    (int64_t[]){strides[0], strides[0], strides[1]}, context);
+}
+
+tl_function tl_square_function(tl_loop_context *context, tl_dtype dtype) {
+    tl_function function =
+        tl_formula_function(context, (tl_formula){.operation = TL_OP_MULTIPLY, .dtype = dtype});
+    function.loop = square_line;
+    function.inputs = 1;
+    return function;
+}
+
 static void partial_line(char **data, const int64_t *count, const int64_t *strides, void *untyped) {
     const tl_loop_context *context = untyped;
     const tl_function *inner = &context->inner;

@@ -16,6 +16,9 @@ typedef struct {
 /* The function for a formula. Its scalars must be passed as single values. */
 tl_function tl_formula_function(tl_loop_context *context, tl_formula formula);
 
+/* x * x, of float16 or bfloat16. */
+tl_function tl_square_function(tl_loop_context *context, tl_dtype dtype);
+
 /* Calls `inner` on contiguous blocks, for a loop that is fast, or right, on nothing else. */
 tl_function tl_contiguous_function(tl_loop_context *context, tl_function inner);
 

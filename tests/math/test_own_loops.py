@@ -208,3 +208,11 @@ def test_a_norm_reports_squares_that_underflow():
 def test_nan_to_num_warns_of_a_replacement_that_overflows(dtype):
     with np.errstate(over="warn"), pytest.warns(RuntimeWarning, match="overflow"):
         assert float(tl.nan_to_num(tl.tensor(np.nan, dtype), nan=1e300)) == np.inf
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16], ids=str)
+def test_every_half_squared(dtype):
+    a = np.arange(2**16, dtype="u2").view(dtype)
+    t, expected = tl.tensor(a), by_numpy(np.square, a)
+    assert_same_values(t[::-3] ** 2, expected[::-3])
+    assert_same_values(tl.square(t, out=t), expected)

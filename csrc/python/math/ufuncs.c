@@ -118,6 +118,9 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
     case TL_FN_divide:
         if (is_half) use_formula(dispatch, TL_OP_DIVIDE, scalars);
         break;
+    case TL_FN_square:
+        if (is_half) dispatch->function = tl_square_function(&dispatch->context, dtype);
+        break;
     case TL_FN_negative:
         if (is_half)
             use_formula(dispatch, TL_OP_NEGATIVE, 0);

@@ -12,19 +12,16 @@ from ..records import PARTS, Record
 _QSCHEME = r"torch\.per_(?:tensor|channel)_(?:affine|symmetric|affine_float_qparams)"
 
 # The weights of PyTorch's quantised layers, which are rearranged for its kernels when loaded.
-_PACKED_PARAMS = re.compile(
+_PACKED_PARAMS = (
     r"__torch__\.torch\.classes\.(?:(?:quantized|sparse)\.\w+PackedParamsBase|rnn\.CellParamsBase)"
 )
 
 # Making one of these runs no code that its arguments choose. So they can be passed on unasked.
-_KNOWN = re.compile(
-    rf"""{TORCH_DTYPE} | {_QSCHEME} | torch\.(?:Size|device)
+_KNOWN = rf"""(?ax) {TORCH_DTYPE} | {_QSCHEME} | torch\.(?:Size|device)
     | builtins\.(?:set|frozenset|x?range|slice) | collections\.(?:OrderedDict|deque)
     | pathlib\.(?:_local\.)?(?:Pure)?(?:Posix|Windows)?Path
     | datetime\.(?:date|time|datetime|timedelta|timezone) | decimal\.Decimal | uuid\.UUID
-    | argparse\.Namespace | types\.SimpleNamespace""",
-    re.VERBOSE | re.ASCII,
-)
+    | argparse\.Namespace | types\.SimpleNamespace"""
 
 
 class Reduction(NamedTuple):
@@ -47,14 +44,14 @@ def is_known(record: Record) -> bool:
         return _is_plain_dtype(record)
     if record.type_name == "torch.ScriptObject":
         return _is_packed_params(record)
-    return _KNOWN.fullmatch(record.type_name) is not None
+    return re.fullmatch(_KNOWN, record.type_name) is not None
 
 
 def _is_packed_params(record: Record) -> bool:
     """The state of a ScriptObject names its class, which could be any that is registered."""
     match record.get("__state__"):
         case (_, str(name)) if len(record) == 1:
-            return _PACKED_PARAMS.fullmatch(name) is not None
+            return re.fullmatch(_PACKED_PARAMS, name) is not None
     return False
 
 
