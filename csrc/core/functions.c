@@ -118,8 +118,7 @@ tl_function tl_partial_function(tl_loop_context *context, tl_function inner,
 enum { FLAGS_SHIFT = 16, KNOWN = 1 << 30 };
 _Static_assert(FE_ALL_EXCEPT << FLAGS_SHIFT < KNOWN, "the flags fit in an entry");
 
-/* A program may change the rounding, or have tiny numbers flushed to zero as PyTorch can. */
-static bool has_default_arithmetic(void) {
+bool tl_has_default_arithmetic(void) {
     volatile float tiny = FLT_MIN;
     tiny /= 2;
     return tiny * 2 == FLT_MIN && fegetround() == FE_TONEAREST;
@@ -138,10 +137,7 @@ static uint32_t compute_entry(const tl_loop_context *context, uint16_t x) {
     tl_cast_item((char *)&result, dtype, output, inner->dtypes[1]);
     const int flags = fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT);
     const uint32_t entry = KNOWN | (uint32_t)flags << FLAGS_SHIFT | result;
-    if (has_default_arithmetic())
-        atomic_store_explicit(&context->table[x], entry, memory_order_relaxed);
-    else
-        feclearexcept(FE_UNDERFLOW); /* of finding that out */
+    atomic_store_explicit(&context->table[x], entry, memory_order_relaxed);
     return entry | (uint32_t)earlier << FLAGS_SHIFT;
 }
 

@@ -32,6 +32,10 @@ enum { TL_TABLE_ENTRIES = 1 << 16 };
 tl_function tl_tabulated_function(tl_loop_context *context, tl_function inner, tl_dtype dtype,
                                   _Atomic uint32_t *table);
 
+/* A table holds only while this does. A program may change the rounding, or have tiny numbers
+ * flushed to zero as PyTorch can. Asking may raise FE_UNDERFLOW. */
+bool tl_has_default_arithmetic(void);
+
 /* True if two functions of float32 or float64 give the same bits for a sample of first inputs. Any
  * other inputs are zeros. NumPy's bits depend on its version and on the processor, so this tells
  * whether a loop of ours may stand in for one of its own. */

@@ -160,8 +160,7 @@ static void write_results(const pass *p, group *g) {
     const double divisor = p->divisor; /* a local, or the loop would not be vectorised */
     const bool has_positions = tl_fold_finds_position(p->operation);
     const tl_dtype dtype = has_positions ? TL_INT64 : tl_totals_dtype(&g->fold);
-    const bool has_errors = g->fold.dtype == TL_FLOAT64 || p->plan.parts > 1;
-    if (p->operation <= TL_FOLD_SQUARES && dtype == TL_FLOAT64 && has_errors)
+    if (p->operation <= TL_FOLD_SQUARES && dtype == TL_FLOAT64)
         for (int64_t i = 0; i < width; i++) g->totals[i] += g->extras[i];
     if (divisor != 1)
         for (int64_t i = 0; i < width; i++) g->totals[i] /= divisor;

@@ -297,3 +297,9 @@ def test_an_error_names_its_cause_and_changes_nothing(code, error, words):
     with pytest.raises(error, match=words):
         eval(code, {"tl": tl, "t": t})
     assert (t == 1).all()
+
+
+@pytest.mark.parametrize("values", [[-1, 2], [-1, 2**40], [-1, 2**62]])
+def test_bincount_blames_a_negative_value_beside_any_other(values):
+    with pytest.raises(ValueError, match="negative"):
+        tl.bincount(values)

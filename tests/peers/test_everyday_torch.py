@@ -63,3 +63,15 @@ def test_results_and_errors_are_pytorchs(code):
             assert_same_values(part, other.numpy())
         results += 1
     assert results >= 5
+
+
+def test_flushing_tiny_numbers_holds_for_exactly_the_calls_made_meanwhile():
+    tiny = tl.tensor([2**-130], dtype=tl.bfloat16)
+    for flushes in (True, False, True):
+        torch.set_flush_denormal(flushes)
+        try:
+            with np.errstate(divide="ignore"):
+                result = tl.log(tiny).item()
+        finally:
+            torch.set_flush_denormal(False)
+        assert result == (-np.inf if flushes else -90)

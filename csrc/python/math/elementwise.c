@@ -108,8 +108,12 @@ static bool broadcast_inputs(const call *c, tl_shape *shape) {
     return true;
 }
 
-static bool fill(call *c, tl_tensor *result, bool is_new) {
-    const tl_function *function = &c->dispatch->function;
+static const tl_function *function_of(const tl_py_dispatch *dispatch) {
+    const bool skips_table = dispatch->context.table && !tl_has_default_arithmetic();
+    return skips_table ? &dispatch->context.inner : &dispatch->function;
+}
+
+static bool fill(call *c, const tl_function *function, tl_tensor *result, bool is_new) {
     const int64_t effort = tl_min(tl_py_count(result), INT32_MAX) * 8 * function->cost;
     tl_tensor *pin = NULL;
     if (tl_py_releases_gil(effort) || (TL_FREE_THREADED && !is_new)) {
@@ -144,15 +148,16 @@ static tl_tensor *computed(call *c, tl_py_out *out) {
     tl_shape shape;
     if (!broadcast_inputs(c, &shape)) return NULL;
 
+    const tl_function *function = function_of(dispatch);
     /* What was computed in float32 is rounded to its own dtype before it is cast to another. */
     bool use_temporary = out->tensor && out->tensor->dtype != dispatch->result &&
-                         dispatch->function.dtypes[c->info->inputs] != dispatch->result;
+                         function->dtypes[c->info->inputs] != dispatch->result;
     for (int i = 0; out->tensor && tl_py_count(out->tensor) == 0 && i < c->info->inputs; i++)
         use_temporary |= c->tensors[i] && tl_py_out_may_overlap(out, c->tensors[i]);
     tl_tensor *result =
         tl_py_out_target(out, c->state, dispatch->result, shape.ndim, shape.extents, use_temporary);
     if (result && result != out->tensor && shape.ndim == 0) result->flags = TL_SCALAR;
-    if (result && !fill(c, result, result != out->tensor)) Py_CLEAR(result);
+    if (result && !fill(c, function, result, result != out->tensor)) Py_CLEAR(result);
     return result;
 }
 

@@ -189,7 +189,10 @@ static tl_tensor *counted(const tl_tensor *index, int64_t minlength) {
     const int64_t length = count_bins(&array, minlength, &work);
     tl_py_end(&work, index->state, TL_OK, NULL);
     tl_tensor *counts = length ? tl_py_new(index->state, TL_INT64, 1, &length, true) : NULL;
-    if (!counts) return NULL;
+    if (!counts) {
+        PyErr_Clear(); /* a negative value may be the real fault */
+        return NULL;
+    }
     tl_py_begin(&work, tl_array_nbytes(&array), false, 0);
     const tl_status status =
         tl_count_places((int64_t *)counts->storage->data, length, &array, &work.error);
