@@ -27,6 +27,12 @@ static inline bool tl_is_minifloat(tl_dtype dtype) {
     return tl_dtypes[dtype].kind == 'f' && tl_dtypes[dtype].itemsize < 4;
 }
 
+/* What NumPy gives for a sum or product. */
+static inline tl_dtype tl_total_dtype(tl_dtype dtype) {
+    const char kind = tl_dtypes[dtype].kind;
+    return kind == 'f' || kind == 'c' ? dtype : kind == 'u' ? TL_UINT64 : TL_INT64;
+}
+
 static inline bool tl_is_float8(tl_dtype dtype) {
     return tl_dtypes[dtype].kind == 'f' && tl_dtypes[dtype].itemsize == 1;
 }

@@ -148,7 +148,6 @@ static void table_line(char **data, const int64_t *count, const int64_t *strides
     char *to = data[1];
     const int64_t from_stride = strides[0], to_stride = strides[1];
     uint32_t seen = 0;
-#pragma GCC unroll 4
     for (int64_t left = *count; left > 0; left--, from += from_stride, to += to_stride) {
         const uint16_t x = *(const uint16_t *)from;
         uint32_t entry = atomic_load_explicit(&table[x], memory_order_relaxed);

@@ -7,18 +7,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/kernels.h"
-
-TL_ALWAYS_INLINE uint64_t tl_double_bits(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
+#include "kernels/minifloat.h"
 
 TL_ALWAYS_INLINE double tl_double_masked(double value, uint64_t mask) {
-    mask &= tl_double_bits(value);
-    memcpy(&value, &mask, sizeof value);
-    return value;
+    return tl_double_from_bits(tl_double_bits(value) & mask);
 }
 
 /* Knuth's two-sum: `*lost` collects what rounding takes from `*total`. Near and past overflow it

@@ -19,6 +19,18 @@ typedef struct {
 
 #define TL_FLOAT16_FORMAT ((tl_minifloat){5, 10, 0x7bff, 0x7e00, true})
 
+TL_ALWAYS_INLINE double tl_double_from_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+TL_ALWAYS_INLINE uint64_t tl_double_bits(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 TL_ALWAYS_INLINE float tl_float_from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);

@@ -11,21 +11,9 @@
 #pragma STDC FP_CONTRACT OFF /* which GCC takes from -std=c11 */
 #endif
 
-TL_ALWAYS_INLINE double double_from_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-TL_ALWAYS_INLINE uint64_t double_bits(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
 /* In [1, 2), from a word's upper 52 bits. AVX2 cannot convert 64-bit integers. */
 TL_ALWAYS_INLINE double one_to_two(uint64_t word) {
-    return double_from_bits(word >> 12 | double_bits(1));
+    return tl_double_from_bits(word >> 12 | tl_double_bits(1));
 }
 
 /* As arrays, the state would not stay in registers. */
@@ -65,7 +53,7 @@ TARGET static void uniform_doubles(double *restrict to, const tl_random_words *r
                                    int count) {
     for (int i = 0; i < count; i++) {
         const uint64_t word = from->whole[i], last_bit = word >> 11 & 1;
-        to[i] = (one_to_two(word) - 1) + double_from_bits(-last_bit & double_bits(0x1p-53));
+        to[i] = (one_to_two(word) - 1) + tl_double_from_bits(-last_bit & tl_double_bits(0x1p-53));
     }
 }
 
@@ -121,9 +109,10 @@ TL_ALWAYS_INLINE float float_log(float u) {
 }
 
 TL_ALWAYS_INLINE double double_log(double u) {
-    const uint64_t least = double_bits(M_SQRT1_2), above = double_bits(u) - least + double_bits(1);
-    const double e = double_from_bits(above >> 52 | double_bits(0x1p52)) - (0x1p52 + 1023);
-    const double m = double_from_bits((above & 0xfffffffffffff) + least), x = (m - 1) / (m + 1);
+    const uint64_t least = tl_double_bits(M_SQRT1_2),
+                   above = tl_double_bits(u) - least + tl_double_bits(1);
+    const double e = tl_double_from_bits(above >> 52 | tl_double_bits(0x1p52)) - (0x1p52 + 1023);
+    const double m = tl_double_from_bits((above & 0xfffffffffffff) + least), x = (m - 1) / (m + 1);
     return e * M_LN2 + (x + x) * double_series(ATANH, 10, x * x);
 }
 
@@ -163,11 +152,11 @@ TARGET static void normal_doubles(double *restrict to, const tl_random_words *re
     for (int i = 0; i < pairs; i++) {
         const uint64_t bits = second[i];
         const double angle = (one_to_two(bits) - 1.5 + 0x1p-53) * M_PI_2, square = angle * angle;
-        const uint64_t x = double_bits(radii[i] * double_series(COSINE, 9, square)) ^ bits << 63;
-        const uint64_t y = double_bits(radii[i] * angle * double_series(SINE, 8, square));
+        const uint64_t x = tl_double_bits(radii[i] * double_series(COSINE, 9, square)) ^ bits << 63;
+        const uint64_t y = tl_double_bits(radii[i] * angle * double_series(SINE, 8, square));
         const uint64_t swap = (x ^ y) & -(bits >> 1 & 1);
-        to[i] = double_from_bits(x ^ swap);
-        to[pairs + i] = double_from_bits(y ^ swap);
+        to[i] = tl_double_from_bits(x ^ swap);
+        to[pairs + i] = tl_double_from_bits(y ^ swap);
     }
 }
 

@@ -43,31 +43,18 @@ TL_AVX2 TL_ALWAYS_INLINE void transpose_block(char *to, int64_t to_stride, const
     for (int i = 0; i < side; i++) _mm256_storeu_si256((__m256i *)(to + i * to_stride), square[i]);
 }
 
-TL_AVX2 TL_ALWAYS_INLINE void transpose_blocks(char *to, int64_t to_stride, const char *from,
-                                               int64_t from_stride, int64_t rows, int64_t columns,
-                                               int itemsize) {
+TL_AVX2 TL_ALWAYS_INLINE void transpose_blocks(char *restrict to, int64_t to_stride,
+                                               const char *from, int64_t from_stride,
+                                               const int64_t *offsets, int64_t rows,
+                                               int64_t columns, int itemsize) {
     const int side = LANE / itemsize;
     for (int64_t c = 0; c < columns; c += 2 * side) {
         int64_t column = tl_block_start(c, 2 * side, columns);
         for (int64_t r = 0; r < rows; r += side) {
             int64_t row = tl_block_start(r, side, rows);
             transpose_block(to + row * to_stride + column * itemsize, to_stride,
-                            from + column * from_stride + row * itemsize, from_stride, NULL,
-                            itemsize);
-        }
-    }
-}
-
-TL_AVX2 TL_ALWAYS_INLINE void gather_blocks(char *restrict to, int64_t to_stride, const char *from,
-                                            const int64_t *offsets, int64_t rows, int64_t columns,
-                                            int itemsize) {
-    const int side = LANE / itemsize;
-    for (int64_t c = 0; c < columns; c += 2 * side) {
-        int64_t column = tl_block_start(c, 2 * side, columns);
-        for (int64_t r = 0; r < rows; r += side) {
-            int64_t row = tl_block_start(r, side, rows);
-            transpose_block(to + row * to_stride + column * itemsize, to_stride,
-                            from + row * itemsize, 0, offsets + column, itemsize);
+                            from + column * from_stride + row * itemsize, from_stride,
+                            offsets ? offsets + column : NULL, itemsize);
         }
     }
 }
@@ -76,7 +63,7 @@ TL_AVX2 __attribute__((nonnull)) static void
 gather_columns_avx2(char *to, int64_t to_stride, const char *from, const int64_t *offsets,
                     int64_t rows, int64_t columns, int itemsize) {
     if (rows * itemsize >= LANE && columns * itemsize >= 2 * LANE)
-        TL_FOR_ITEMSIZE(itemsize, gather_blocks, to, to_stride, from, offsets, rows, columns)
+        TL_FOR_ITEMSIZE(itemsize, transpose_blocks, to, to_stride, from, 0, offsets, rows, columns)
     else
         tl_gather_columns_portable(to, to_stride, from, offsets, rows, columns, itemsize);
 }
@@ -160,7 +147,8 @@ TL_AVX2 static void transpose_avx2(char *to, int64_t to_stride, const char *from
     const int size_class = __builtin_ctz((unsigned)itemsize);
     if (gains_from_blocks(from_stride, itemsize) && rows * itemsize >= LANE &&
         columns * itemsize >= 2 * LANE) {
-        TL_FOR_ITEMSIZE(itemsize, transpose_blocks, to, to_stride, from, from_stride, rows, columns)
+        TL_FOR_ITEMSIZE(itemsize, transpose_blocks, to, to_stride, from, from_stride, NULL, rows,
+                        columns)
     } else if (is_packed_pixels(rows, columns, from_stride, itemsize)) {
         shuffle_channels(to, (lane_layout){to_stride, LANE}, from, (lane_layout){LANE, rows * LANE},
                          columns * itemsize, &to_planes[size_class][rows], (int)rows);

@@ -19,7 +19,6 @@ from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
 from .sinks import Spool
 from .sources import Source
-from .trees import with_objects
 
 _F_GET_SEALS = 1034  # Linux's number, which some builds of Python lack
 _MOST_READ_INSTEAD_OF_MAPPED = 8 << 20
@@ -234,6 +233,14 @@ def _picked(contents: Contents, nodes: dict[Any, Node], leaves: Any) -> dict[Any
         return picked
     metadata = picked.pop(trees.METADATA)
     return state_dict(picked, metadata)
+
+
+def with_objects(tree: Any, classes: dict[str, Any], framework: Framework = None) -> Any:
+    if not trees.has_objects(tree):
+        return tree
+    from .rebuilding import Rebuilder  # slow to import, and a file of tensors needs none
+
+    return Rebuilder(classes, framework).rebuild(tree)
 
 
 def _cast(contents: Contents, numbers: list[int] | None, dtype: Any) -> list[Tensor]:

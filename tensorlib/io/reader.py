@@ -10,9 +10,10 @@ from . import pending
 from .contents import Key, Node
 from .files import Path, Readable, is_many
 from .lazy import Handle, LazyTensor, StoredRows, rows_of
+from .loading import with_objects
 from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
-from .trees import has_plain_keys, with_objects
+from .trees import has_plain_keys
 
 # Scanning for a key builds nothing, but takes as long as a fraction of listing them all.
 _SCANS_BEFORE_LISTING = 8

@@ -3,13 +3,10 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any, TypeGuard
 
 from .._core import FormatError, TensorInfo
 from .records import Record, Size, metadata_of
-
-if TYPE_CHECKING:
-    from .frameworks import Framework
 
 CONTAINERS = (dict, list, tuple, set, frozenset)
 
@@ -83,14 +80,6 @@ def check_hashes(keys: Iterable[Any]) -> None:
     """Keys that are made to collide would take quadratic time to put in a dict or a set."""
     if max(Counter(map(hash, keys)).values(), default=0) > _MAX_KEYS_PER_HASH:
         raise FormatError(f"over {_MAX_KEYS_PER_HASH} keys have the same hash")
-
-
-def with_objects(tree: Any, classes: dict[str, Any], framework: "Framework" = None) -> Any:
-    if not has_objects(tree):
-        return tree
-    from .rebuilding import Rebuilder  # slow to import, and a file of tensors needs none
-
-    return Rebuilder(classes, framework).rebuild(tree)
 
 
 def has_objects(root: Any) -> bool:

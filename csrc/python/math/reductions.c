@@ -119,12 +119,11 @@ static tl_tensor *reduced_in_python(const call *c, tl_tensor *source) {
 }
 
 static tl_dtype default_dtype(tl_reduction reduction, tl_dtype source) {
-    const char kind = tl_dtypes[source].kind;
     if (reduction >= TL_ANY) return TL_BOOL;
     if (reduction >= TL_ARGMIN) return TL_INT64;
-    if (reduction >= TL_MIN || kind == 'f' || kind == 'c') return source;
-    if (reduction >= TL_MEAN) return TL_FLOAT64;
-    return kind == 'u' ? TL_UINT64 : TL_INT64;
+    if (reduction >= TL_MIN) return source;
+    const tl_dtype total = tl_total_dtype(source);
+    return reduction >= TL_MEAN && tl_is_integer(total) ? TL_FLOAT64 : total;
 }
 
 /* True if reducing the source as it is gives what reducing its cast would. */

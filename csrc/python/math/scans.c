@@ -3,11 +3,6 @@
 #include "python/base/copying.h"
 #include "python/base/work.h"
 
-static tl_dtype default_dtype(tl_dtype source) {
-    const char kind = tl_dtypes[source].kind;
-    return kind == 'f' || kind == 'c' ? source : kind == 'u' ? TL_UINT64 : TL_INT64;
-}
-
 /* True if the cast has nothing to warn of. */
 static bool is_plain_cast(tl_dtype from, tl_dtype to) {
     if (from == to) return true;
@@ -39,7 +34,7 @@ static tl_tensor *scanned(const tl_tensor *source, tl_dtype dtype, tl_scan_reque
 
 static PyObject *scan_pinned(const tl_tensor *source, const int64_t *axis, tl_dtype dtype,
                              tl_scan_request request) {
-    if (dtype == TL_NO_DTYPE) dtype = default_dtype(source->dtype);
+    if (dtype == TL_NO_DTYPE) dtype = tl_total_dtype(source->dtype);
     const tl_dtype working = dtype == TL_BFLOAT16 ? TL_FLOAT32 : dtype;
     if (!tl_can_scan(working, request.multiplies) || !is_plain_cast(source->dtype, dtype) ||
         tl_py_count(source) == 0 || (axis && (*axis >= source->ndim || *axis < -source->ndim)))
