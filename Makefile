@@ -114,11 +114,12 @@ PRELOAD = LD_PRELOAD="$$($(CC) -print-file-name=lib$(1).so) \
 	$$($(CC) -print-file-name=libstdc++.so.6)" PYTHONMALLOC=malloc PYTHONPATH=$(CURDIR)/build/$(1)/site
 UNDER_ASAN = $(call PRELOAD,asan) $(ASAN):detect_leaks=0
 UNDER_TSAN = $(call PRELOAD,tsan) $(TSAN)
+PYTHON_ONLY_TESTS := test_layers data/test_interrupted_threads
 
 sanitize: .venv/built build/asan/core-tests build/tsan/core-tests package-asan package-tsan
 	$(ASAN) build/asan/core-tests
 	$(TSAN) build/tsan/core-tests
-	$(UNDER_ASAN) $(PYTEST) --capture=sys --sanitized
+	$(UNDER_ASAN) $(PYTEST) --capture=sys --sanitized $(PYTHON_ONLY_TESTS:%=--ignore=tests/%.py)
 	$(UNDER_ASAN) $(STRESS) --seed=1 --steps=250 --racing-writes
 	$(UNDER_TSAN) $(STRESS) --seed=1 --steps=250
 	$(STRESS) --seed=1 --steps=250 --racing-writes
@@ -167,7 +168,7 @@ $(FREE)/has-test: requirements/test.txt | $(filter build/%,$(FREE_PYTHON))
 # After .venv/built, since two builds cannot share the checkout at once.
 $(FREE)/built: $(FREE)/has-test setup.py pyproject.toml $(CORE) $(BINDING) \
 		$(filter csrc/%,$(HEADERS)) | .venv/built
-	CFLAGS="$(WARNINGS) $(CFLAGS)" $(FREE)/bin/pip install --quiet --no-build-isolation --editable .
+	CFLAGS="$(WARNINGS) -g1 $(CFLAGS)" $(FREE)/bin/pip install --quiet --no-build-isolation --editable .
 	touch $@
 
 # Needs clang with libFuzzer. Each parser also has a target of its own, such as fuzz-csv.
@@ -218,7 +219,7 @@ build/tools/%/ready: requirements/%.txt
 	touch $@
 
 .venv/built: .venv/has-test setup.py pyproject.toml $(CORE) $(BINDING) $(filter csrc/%,$(HEADERS))
-	CFLAGS="$(WARNINGS) $(CFLAGS)" $(BIN)/pip install --quiet --no-build-isolation --editable .
+	CFLAGS="$(WARNINGS) -g1 $(CFLAGS)" $(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
 
 # The C core and its tests, built several ways, each in a folder of its own.

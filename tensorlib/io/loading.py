@@ -14,6 +14,7 @@ from .files import Path, Readable, is_many
 from .formats import tl
 from .formats.base import Options
 from .frameworks import Framework, converter, only_in_ragged
+from .rebuilding import Rebuilder, with_objects
 from .records import state_dict
 from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
@@ -235,14 +236,6 @@ def _picked(contents: Contents, nodes: dict[Any, Node], leaves: Any) -> dict[Any
     return state_dict(picked, metadata)
 
 
-def with_objects(tree: Any, classes: dict[str, Any], framework: Framework = None) -> Any:
-    if not trees.has_objects(tree):
-        return tree
-    from .rebuilding import Rebuilder  # slow to import, and a file of tensors needs none
-
-    return Rebuilder(classes, framework).rebuild(tree)
-
-
 def _cast(contents: Contents, numbers: list[int] | None, dtype: Any) -> list[Tensor]:
     table, floating = contents.table, set(map(contents.number_of, to_cast(contents.tree())))
     infos = list(table) if numbers is None else [table[number] for number in numbers]
@@ -261,7 +254,6 @@ def _restore(
     classes: dict[str, Any],
 ) -> Any:
     # These take longer to import than a plain load of many megabytes.
-    from .rebuilding import Rebuilder
     from .restoring.matching import Restorer
     from .restoring.targets import Targets
 

@@ -10,7 +10,7 @@ from . import pending
 from .contents import Key, Node
 from .files import Path, Readable, is_many
 from .lazy import Handle, LazyTensor, StoredRows, rows_of
-from .loading import with_objects
+from .rebuilding import with_objects
 from .reducing import Classes, by_name
 from .remote.urls import StorageOptions, located
 from .trees import has_plain_keys

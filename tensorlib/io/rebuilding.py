@@ -1,7 +1,6 @@
 """Makes objects again from the Records in a loaded tree. Only we or the caller choose the class."""
 
 import copy
-import dataclasses
 import enum
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +17,10 @@ _REFUSALS = (
     ImportError, OSError, AttributeError, LookupError, RuntimeError, TypeError, ValueError,
     ArithmeticError,
 )  # fmt: skip
+
+
+def with_objects(tree: Any, classes: dict[str, Any], framework: frameworks.Framework = None) -> Any:
+    return Rebuilder(classes, framework).rebuild(tree) if trees.has_objects(tree) else tree
 
 
 class Rebuilder:
@@ -188,6 +191,8 @@ def _named_tuple(kind: Any, fields: Record) -> Any:
 
 def _add_new_fields(obj: Any) -> None:
     """Those that the class has gained since the save get their defaults."""
+    import dataclasses  # slow to import, and most loads meet none
+
     for field in dataclasses.fields(obj):
         if not field.init or hasattr(obj, field.name):
             continue

@@ -31,7 +31,7 @@ import foreign_files as files
 with atheris.instrument_imports(include=["tensorlib"], enable_loader_override=False):
     import tensorlib as tl
     from tensorlib.cli import converting, listing
-    from tensorlib.io import casting, objects, ragged_rebuilding, rebuilding, shards  # noqa: F401
+    from tensorlib.io import casting, objects, ragged_rebuilding, shards  # noqa: F401
     from tensorlib.io.formats import archives, npy, npz, plain_pickle, pt, safetensors, t7  # noqa: F401
     from tensorlib.io.restoring import matching  # noqa: F401
     from tensorlib.io.slices import read_slice

@@ -13,7 +13,7 @@ from support import MIB, resident_bytes
 
 import tensorlib as tl
 
-CALLS = 100_000
+CALLS = 50_000
 
 SUCCEEDING = [
     "t[1:, ::2, None].T.reshape(-1).unsqueeze(0).expand(2, -1).diagonal()",
@@ -97,9 +97,9 @@ def test_nothing_leaks(statement):
     assert exact_after == exact
     assert blocks_after - blocks < 500
     for _ in range(4):  # a leak grows in every round, and the interpreter's heap only in some
-        if resident_after - resident >= 2 * MIB:
+        if resident_after - resident >= MIB:
             resident, resident_after = resident_after, measure_after(CALLS)[2]
-    assert resident_after - resident < 2 * MIB
+    assert resident_after - resident < MIB
 
 
 def test_no_descriptor_leaks():
