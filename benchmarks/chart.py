@@ -24,6 +24,7 @@ PANELS = {
     "Kernels": [
         ("Everyday operations, mean", "everyday", -2),
         ("Everyday operations, lowest", "everyday", None),
+        ("Known losses, lowest", "losses", None),
         ("Views of a tiny tensor", "calls", -1),
         ("Transpose 64 MB", "transpose", 0),
         ("Images from NHWC to NCHW", "channels", 0),
@@ -62,7 +63,7 @@ def draw(rows: Mapping[str, list[Point]], path: Path) -> None:
         axes.margins(y=0.02)
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(left=False)
-    axes.set_xticks(ticks := [0.3, 1, 3, 10, 30], [f"{tick}x" for tick in ticks])
+    axes.set_xticks(ticks := [0.03, 0.1, 0.3, 1, 3, 10, 30], [f"{tick}x" for tick in ticks])
     axes.minorticks_off()
     axes.set_xlabel("The fastest peer's time divided by tensorlib's")
     # Text stays text, and equal figures give equal bytes.
