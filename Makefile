@@ -114,12 +114,11 @@ PRELOAD = LD_PRELOAD="$$($(CC) -print-file-name=lib$(1).so) \
 	$$($(CC) -print-file-name=libstdc++.so.6)" PYTHONMALLOC=malloc PYTHONPATH=$(CURDIR)/build/$(1)/site
 UNDER_ASAN = $(call PRELOAD,asan) $(ASAN):detect_leaks=0
 UNDER_TSAN = $(call PRELOAD,tsan) $(TSAN)
-PYTHON_ONLY_TESTS := test_layers data/test_interrupted_threads
 
 sanitize: .venv/built build/asan/core-tests build/tsan/core-tests package-asan package-tsan
 	$(ASAN) build/asan/core-tests
 	$(TSAN) build/tsan/core-tests
-	$(UNDER_ASAN) $(PYTEST) --capture=sys --sanitized $(PYTHON_ONLY_TESTS:%=--ignore=tests/%.py)
+	$(UNDER_ASAN) $(PYTEST) --capture=sys --sanitized
 	$(UNDER_ASAN) $(STRESS) --seed=1 --steps=250 --racing-writes
 	$(UNDER_TSAN) $(STRESS) --seed=1 --steps=250
 	$(STRESS) --seed=1 --steps=250 --racing-writes
