@@ -59,17 +59,12 @@ tl_function tl_contiguous_function(tl_loop_context *context, tl_function inner) 
 static void formula_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
     (void)strides;
     const tl_formula *formula = context;
-    const bool is_arithmetic = formula->operation <= TL_OP_DIVIDE;
+    const bool is_arithmetic = tl_is_half_arithmetic(formula->operation);
     (is_arithmetic ? tl_kernels.half_arithmetic : tl_kernels.formula)(formula, data, *count);
 }
 
-static int inputs_of(tl_operation operation) {
-    if (operation == TL_OP_CHOOSE || operation == TL_OP_CLIP) return 3;
-    return operation <= TL_OP_MINIMUM || operation == TL_OP_IS_CLOSE ? 2 : 1;
-}
-
 tl_function tl_formula_function(tl_loop_context *context, tl_formula formula) {
-    tl_function inner = {formula_line, &context->formula, inputs_of(formula.operation), 1, {0}};
+    tl_function inner = {formula_line, &context->formula, tl_inputs_of(formula.operation), 1, {0}};
     const bool has_wide_scalar = formula.operation <= TL_OP_DIVIDE && formula.dtype == TL_BFLOAT16;
     for (int i = 0; i <= inner.inputs; i++)
         inner.dtypes[i] = has_wide_scalar && formula.scalars >> i & 1 ? TL_FLOAT32 : formula.dtype;
@@ -79,31 +74,23 @@ tl_function tl_formula_function(tl_loop_context *context, tl_formula formula) {
     return around(context, contiguous_line);
 }
 
-static void square_line(char **data, const int64_t *count, const int64_t *strides, void *context) {
-    contiguous_line((char *[]){data[0], data[0], data[1]}, count,
-                    (int64_t[]){strides[0], strides[0], strides[1]}, context);
-}
-
-tl_function tl_square_function(tl_loop_context *context, tl_dtype dtype) {
-    tl_function function =
-        tl_formula_function(context, (tl_formula){.operation = TL_OP_MULTIPLY, .dtype = dtype});
-    function.loop = square_line;
-    function.inputs = 1;
-    return function;
-}
-
 static void partial_line(char **data, const int64_t *count, const int64_t *strides, void *untyped) {
     const tl_loop_context *context = untyped;
     const tl_function *inner = &context->inner;
-    const int size = tl_itemsize(inner->dtypes[0]);
-    if (strides[0] != size || strides[1] != size) {
+    const int last = inner->inputs, size = tl_itemsize(inner->dtypes[0]);
+    const int64_t y_stride = strides[last - 1];
+    if (strides[0] != size || strides[last] != size || (y_stride && y_stride != size)) {
         inner->loop(data, count, strides, inner->context);
         return;
     }
-    for (int64_t done = 0, run; done < *count; done += run) {
-        done += context->kernel(data[1] + done * size, data[0] + done * size, *count - done);
-        run = tl_min(UNUSUAL_RUN, *count - done);
-        char *rest[] = {data[0] + done * size, data[1] + done * size};
+    for (int64_t done = 0, run = UNUSUAL_RUN; done < *count; done += run) {
+        const int64_t ordinary =
+            context->kernel((tl_operands){data[last] + done * size, data[0] + done * size,
+                                          data[last - 1] + done * y_stride, !y_stride, *count - done});
+        done += ordinary;
+        run = tl_min(ordinary ? UNUSUAL_RUN : 2 * run, *count - done);
+        char *rest[TL_MAX_OPERANDS];
+        for (int i = 0; i <= last; i++) rest[i] = data[i] + done * strides[i];
         if (run) inner->loop(rest, &run, strides, inner->context);
     }
 }
@@ -165,18 +152,19 @@ tl_function tl_tabulated_function(tl_loop_context *context, tl_function inner, t
     return (tl_function){table_line, context, 1, TABLE_COST, {dtype, dtype}};
 }
 
-bool tl_functions_agree(const tl_function *a, const tl_function *b) {
+bool tl_functions_agree(const tl_function *a, const tl_function *b, double other) {
     enum { ROUNDS = 32, SAMPLE = 64 };
     const tl_dtype dtype = a->dtypes[0];
     const int64_t size = tl_itemsize(dtype), count = SAMPLE;
-    double values[SAMPLE], inputs[SAMPLE], results[2][SAMPLE], zero = 0;
+    double values[SAMPLE], inputs[SAMPLE], results[2][SAMPLE], single;
+    tl_kernels.cast((char *)&single, dtype, (char *)&other, TL_FLOAT64, 1);
     for (int round = 0; round < ROUNDS; round++) {
         const double step = (round % 2 ? -0.013 : 0.037) * (round + 1); /* -0.0 is among them */
         for (int i = 0; i < SAMPLE; i++) values[i] = step * (round < 2 ? i : i + 1);
         tl_kernels.cast((char *)inputs, dtype, (char *)values, TL_FLOAT64, count);
         for (int which = 0; which < 2; which++) {
             const tl_function *function = which ? b : a;
-            char *data[TL_MAX_OPERANDS] = {(char *)inputs, (char *)&zero, (char *)&zero};
+            char *data[TL_MAX_OPERANDS] = {(char *)inputs, (char *)&single, (char *)&single};
             int64_t steps[TL_MAX_OPERANDS] = {size};
             data[function->inputs] = (char *)results[which];
             steps[function->inputs] = size;

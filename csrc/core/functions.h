@@ -16,13 +16,10 @@ typedef struct {
 /* The function for a formula. Its scalars must be passed as single values. */
 tl_function tl_formula_function(tl_loop_context *context, tl_formula formula);
 
-/* x * x, of float16 or bfloat16. */
-tl_function tl_square_function(tl_loop_context *context, tl_dtype dtype);
-
 /* Calls `inner` on contiguous blocks, for a loop that is fast, or right, on nothing else. */
 tl_function tl_contiguous_function(tl_loop_context *context, tl_function inner);
 
-/* Of one float. `kernel` takes the elements that it can, and `inner` the others. */
+/* Of one or two floats. `kernel` takes the elements that it can, and `inner` the others. */
 tl_function tl_partial_function(tl_loop_context *context, tl_function inner,
                                 tl_partial_kernel *kernel);
 
@@ -37,8 +34,8 @@ tl_function tl_tabulated_function(tl_loop_context *context, tl_function inner, t
 bool tl_has_default_arithmetic(void);
 
 /* True if two functions of float32 or float64 give the same bits for a sample of first inputs. Any
- * other inputs are zeros. NumPy's bits depend on its version and on the processor, so this tells
+ * further inputs are `other`. NumPy's bits depend on its version and on the processor, so this tells
  * whether a loop of ours may stand in for one of its own. */
-bool tl_functions_agree(const tl_function *a, const tl_function *b);
+bool tl_functions_agree(const tl_function *a, const tl_function *b, double other);
 
 #endif

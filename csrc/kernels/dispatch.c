@@ -50,8 +50,8 @@ static bool add_avx2(tl_kernel_table *table) {
     INSTALL(runs_avx2);
     INSTALL(half_avx2);
     INSTALL(formula_avx2);
-    INSTALL(exp_log_avx2);
-    INSTALL(exp_doubles_avx2);
+    INSTALL(math_floats_avx2);
+    INSTALL(math_doubles_avx2);
     INSTALL(shuffle_avx2);
     INSTALL(random_avx2);
     INSTALL(crc32c_avx2);

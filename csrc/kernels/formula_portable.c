@@ -7,5 +7,5 @@ static void formula_portable(const tl_formula *formula, char *const *data, int64
 
 void tl_install_formula_portable(tl_kernel_table *table) {
     table->formula = formula_portable;
-    table->exp_floats = table->exp_doubles = table->log_floats = NULL;
+    for (int i = 0; i < TL_PARTIAL_COUNT; i++) table->of_floats[i] = table->of_doubles[i] = NULL;
 }

@@ -15,6 +15,12 @@ typedef enum {
     TL_OP_SUBTRACT,
     TL_OP_MULTIPLY,
     TL_OP_DIVIDE,
+    TL_OP_SQUARE,
+    TL_OP_SQRT,
+    TL_OP_FLOOR,
+    TL_OP_CEIL,
+    TL_OP_TRUNC,
+    TL_OP_RINT,
     /* Of float16 or bfloat16. A NaN wins. Of two zeros, float16 takes the first and bfloat16 the
      * second, as NumPy does for float16 and float32. */
     TL_OP_MAXIMUM,
@@ -31,6 +37,14 @@ typedef enum {
     TL_OP_IS_CLOSE       /* gives bools. The parameters are rtol, atol, and 1 if NaN equals NaN */
 } tl_operation;
 
+static inline bool tl_is_half_arithmetic(tl_operation operation) { return operation < TL_OP_MAXIMUM; }
+
+static inline int tl_inputs_of(tl_operation operation) {
+    if (operation == TL_OP_CHOOSE || operation == TL_OP_CLIP) return 3;
+    const bool is_extreme = operation == TL_OP_MAXIMUM || operation == TL_OP_MINIMUM;
+    return operation <= TL_OP_DIVIDE || is_extreme || operation == TL_OP_IS_CLOSE ? 2 : 1;
+}
+
 enum { TL_MOST_PARAMETERS = 3 };
 
 typedef struct {
@@ -42,7 +56,25 @@ typedef struct {
 
 typedef void tl_formula_kernel(const tl_formula *formula, char *const *data, int64_t count);
 
+/* Functions of floats for which NumPy's loop is the portable version. */
+typedef enum {
+    TL_PARTIAL_EXP,
+    TL_PARTIAL_LOG,
+    TL_PARTIAL_SQRT,
+    TL_PARTIAL_POWER,
+    TL_PARTIAL_REMAINDER,
+    TL_PARTIAL_FLOOR_DIVIDE,
+    TL_PARTIAL_COUNT
+} tl_partial_operation;
+
+typedef struct {
+    char *to;
+    const char *x, *y;
+    bool is_y_single;
+    int64_t count; /* at least 1 */
+} tl_operands;
+
 /* Computes leading elements for as long as they are ordinary, and returns how many. */
-typedef int64_t tl_partial_kernel(char *to, const char *from, int64_t count);
+typedef int64_t tl_partial_kernel(tl_operands operands);
 
 #endif

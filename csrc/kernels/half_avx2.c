@@ -46,33 +46,60 @@ TL_AVX2 TL_ALWAYS_INLINE void store(char *to, floats x, tl_dtype dtype) {
     _mm_storeu_si128((__m128i *)to + 1, _mm256_cvtps_ph(x.second, _MM_FROUND_TO_NEAREST_INT));
 }
 
+TL_AVX2 TL_ALWAYS_INLINE __m256 result_of(tl_operation operation, __m256 x, __m256 y) {
+    switch (operation) {
+    case TL_OP_ADD: return x + y;
+    case TL_OP_SUBTRACT: return x - y;
+    case TL_OP_MULTIPLY: return x * y;
+    case TL_OP_DIVIDE: return x / y;
+    case TL_OP_SQUARE: return x * x;
+    case TL_OP_SQRT: return _mm256_sqrt_ps(x);
+    case TL_OP_FLOOR: return _mm256_floor_ps(x);
+    case TL_OP_CEIL: return _mm256_ceil_ps(x);
+    case TL_OP_TRUNC: return _mm256_round_ps(x, _MM_FROUND_TO_ZERO);
+    default: return _mm256_round_ps(x, _MM_FROUND_CUR_DIRECTION);
+    }
+}
+
 /* `count` is a multiple of the width. */
 TL_AVX2 TL_ALWAYS_INLINE void compute(const tl_formula *formula, char *const *data, int64_t count,
-                                      tl_dtype dtype) {
-    const tl_operation operation = formula->operation;
-    const unsigned scalars = formula->scalars;
-    const char *a = data[0], *b = data[1];
-    char *to = data[2];
+                                      tl_dtype dtype, tl_operation operation) {
+    const int inputs = tl_inputs_of(operation);
+    const unsigned scalars = inputs == 2 ? formula->scalars : 0;
+    const char *a = data[0], *b = data[inputs - 1];
+    char *to = data[inputs];
     const __m256 number = _mm256_set1_ps(tl_half_scalar(formula, data));
     for (int64_t at = 0; at < 2 * count; at += 2 * WIDTH) {
         const floats x = scalars & 1 ? (floats){number, number} : widened(a + at, dtype);
         const floats y = scalars & 2 ? (floats){number, number} : widened(b + at, dtype);
-        const floats result = {TL_ARITHMETIC(operation, x.first, y.first),
-                               TL_ARITHMETIC(operation, x.second, y.second)};
+        const floats result = {result_of(operation, x.first, y.first),
+                               result_of(operation, x.second, y.second)};
         store(to + at, result, dtype);
     }
 }
 
+#define COMPUTE(operation) case operation: if (formula->dtype == TL_FLOAT16) compute(formula, data, whole, TL_FLOAT16, operation); else compute(formula, data, whole, TL_BFLOAT16, operation); break
+
 TL_AVX2 static void half_arithmetic_avx2(const tl_formula *formula, char *const *data,
                                          int64_t count) {
     const int64_t whole = count / WIDTH * WIDTH;
-    if (formula->dtype == TL_FLOAT16)
-        compute(formula, data, whole, TL_FLOAT16);
-    else
-        compute(formula, data, whole, TL_BFLOAT16);
+    switch (formula->operation) {
+        COMPUTE(TL_OP_ADD);
+        COMPUTE(TL_OP_SUBTRACT);
+        COMPUTE(TL_OP_MULTIPLY);
+        COMPUTE(TL_OP_DIVIDE);
+        COMPUTE(TL_OP_SQUARE);
+        COMPUTE(TL_OP_SQRT);
+        COMPUTE(TL_OP_FLOOR);
+        COMPUTE(TL_OP_CEIL);
+        COMPUTE(TL_OP_TRUNC);
+        COMPUTE(TL_OP_RINT);
+    default: return;
+    }
     if (whole == count) return;
     char *rest[3];
-    for (int i = 0; i < 3; i++) rest[i] = data[i] + (formula->scalars >> i & 1 ? 0 : 2 * whole);
+    for (int i = 0; i <= tl_inputs_of(formula->operation); i++)
+        rest[i] = data[i] + (formula->scalars >> i & 1 ? 0 : 2 * whole);
     tl_half_arithmetic_portable(formula, rest, count - whole);
 }
 

@@ -1,4 +1,6 @@
 /* float16 and bfloat16 are computed in float32, a few cache lines at a time. */
+#include <math.h>
+
 #include "kernels/minifloat.h"
 #include "kernels/variants.h"
 
@@ -11,21 +13,38 @@ float tl_half_scalar(const tl_formula *formula, char *const *data) {
     return tl_minifloat_widen(*(const uint16_t *)scalar, TL_FLOAT16_FORMAT);
 }
 
+#define EACH(result) for (int64_t i = 0; i < count; i++) x[i] = (result); return
+
+static void compute(tl_operation operation, float *restrict x, const float *y, int64_t count) {
+    switch (operation) {
+    case TL_OP_ADD: EACH(x[i] + y[i]);
+    case TL_OP_SUBTRACT: EACH(x[i] - y[i]);
+    case TL_OP_MULTIPLY: EACH(x[i] * y[i]);
+    case TL_OP_DIVIDE: EACH(x[i] / y[i]);
+    case TL_OP_SQUARE: EACH(x[i] * x[i]);
+    case TL_OP_SQRT: EACH(sqrtf(x[i]));
+    case TL_OP_FLOOR: EACH(floorf(x[i]));
+    case TL_OP_CEIL: EACH(ceilf(x[i]));
+    case TL_OP_TRUNC: EACH(truncf(x[i]));
+    default: EACH(rintf(x[i]));
+    }
+}
+
 void tl_half_arithmetic_portable(const tl_formula *formula, char *const *data, int64_t count) {
-    const tl_operation operation = formula->operation;
+    const int inputs = tl_inputs_of(formula->operation);
     const float scalar = tl_half_scalar(formula, data);
     float x[2][BLOCK];
     for (int64_t done = 0; done < count; done += BLOCK) {
         const int64_t block = count - done < BLOCK ? count - done : BLOCK;
-        for (int input = 0; input < 2; input++) {
+        for (int input = 0; input < inputs; input++) {
             if (formula->scalars >> input & 1)
                 for (int64_t i = 0; i < block; i++) x[input][i] = scalar;
             else
                 tl_kernels.cast((char *)x[input], TL_FLOAT32, data[input] + 2 * done,
                                 formula->dtype, block);
         }
-        for (int64_t i = 0; i < block; i++) x[0][i] = TL_ARITHMETIC(operation, x[0][i], x[1][i]);
-        tl_kernels.cast(data[2] + 2 * done, formula->dtype, (char *)x[0], TL_FLOAT32, block);
+        compute(formula->operation, x[0], x[1], block);
+        tl_kernels.cast(data[inputs] + 2 * done, formula->dtype, (char *)x[0], TL_FLOAT32, block);
     }
 }
 

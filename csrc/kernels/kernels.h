@@ -145,8 +145,8 @@ typedef struct {
     void (*scan_lines)(const tl_scan_lines *lines);
     void (*scan_band)(const tl_scan_lines *lines);
 
-    tl_formula_kernel *half_arithmetic, *formula;             /* up to TL_OP_DIVIDE, and the rest */
-    tl_partial_kernel *exp_floats, *exp_doubles, *log_floats; /* NULL if left to NumPy */
+    tl_formula_kernel *half_arithmetic, *formula; /* before TL_OP_MAXIMUM, and the rest */
+    tl_partial_kernel *of_floats[TL_PARTIAL_COUNT], *of_doubles[TL_PARTIAL_COUNT]; /* or NULL */
 
     /* Add whole rounds of a run into TL_SUM_LANES lanes. A round has four elements for each lane,
      * which are summed first: float16 in float32, which spares most conversions. */

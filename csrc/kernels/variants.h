@@ -23,13 +23,6 @@ tl_formula_kernel tl_half_arithmetic_portable;
 /* The input of that arithmetic that is a scalar, or 0 if there is none. */
 float tl_half_scalar(const tl_formula *formula, char *const *data);
 
-/* Of scalars or vectors. The compiler takes the choice out of a loop. */
-#define TL_ARITHMETIC(operation, a, b)                                                             \
-    ((operation) == TL_OP_ADD        ? (a) + (b)                                                   \
-     : (operation) == TL_OP_SUBTRACT ? (a) - (b)                                                   \
-     : (operation) == TL_OP_MULTIPLY ? (a) * (b)                                                   \
-                                     : (a) / (b))
-
 /* Before a loop whose target is its source or lies apart from it. It spares GCC the check. */
 #ifdef __clang__
 #define TL_INDEPENDENT

@@ -360,20 +360,25 @@ KERNEL_TEST(formulas_agree) {
 
 /* NumPy is the oracle for their bits. Here they must be near the C library, and know their limits.
  */
-KERNEL_TEST(exp_and_log_stop_at_unusual_elements) {
+KERNEL_TEST(partial_kernels_stop_at_unusual_elements) {
     enum { COUNT = 200, ORDINARY = 160 };
-    float x[COUNT], y[COUNT];
-    double wide[COUNT], wide_y[COUNT];
+    float x[COUNT], y = 3, results[COUNT];
+    double wide[COUNT], wide_y = 3, wide_results[COUNT];
     for (int i = 0; i < COUNT; i++) wide[i] = x[i] = i == ORDINARY ? INFINITY : (float)(i + 1) / 7;
-    if (variants[1].exp_floats) {
-        CHECK(variants[1].exp_floats((char *)y, (char *)x, COUNT) == ORDINARY);
-        for (int i = 0; i < ORDINARY; i++) CHECK(fabs(y[i] / exp(wide[i]) - 1) < 4e-7);
-        CHECK(variants[1].log_floats((char *)y, (char *)x, COUNT) == ORDINARY);
-        for (int i = 0; i < ORDINARY; i++) CHECK(fabs(y[i] - log(wide[i])) < 1e-6);
-    }
-    if (variants[1].exp_doubles) {
-        CHECK(variants[1].exp_doubles((char *)wide_y, (char *)wide, COUNT) == ORDINARY);
-        for (int i = 0; i < ORDINARY; i++) CHECK(wide_y[i] == exp(wide[i]));
+    for (int operation = 0; operation < TL_PARTIAL_COUNT; operation++) {
+        tl_partial_kernel *of_floats = variants[1].of_floats[operation];
+        tl_partial_kernel *of_doubles = variants[1].of_doubles[operation];
+        const int64_t taken = operation == TL_PARTIAL_SQRT ? COUNT : ORDINARY;
+        if (of_floats)
+            CHECK(of_floats((tl_operands){(char *)results, (char *)x, (char *)&y, true, COUNT}) == taken);
+        if (of_doubles)
+            CHECK(of_doubles((tl_operands){(char *)wide_results, (char *)wide, (char *)&wide_y, true, COUNT}) == taken);
+        for (int i = 0; i < ORDINARY; i++) {
+            const double at = wide[i];
+            const double expected[] = {exp(at), log(at), sqrt(at), pow(at, 3), fmod(at, 3), floor(at / 3)};
+            if (of_floats) CHECK(fabs(results[i] - expected[operation]) <= 4e-7 * fabs(expected[operation]));
+            if (of_doubles) CHECK(wide_results[i] == expected[operation]);
+        }
     }
 }
 
@@ -383,13 +388,17 @@ KERNEL_TEST(half_sums_and_arithmetic_agree) {
                       odd = random_below(count + 1);
         uint16_t *a = (uint16_t *)random_block(4 * count), *b = a + count;
         for (int64_t i = 0; i < 2 * count; i++) a[i] = (a[i] & 0xbfff) | 1; /* finite, and not 0 */
-        const tl_formula formula = {.operation = (tl_operation)(round % 4),
+        const tl_operation operation = (tl_operation)(round % TL_OP_MAXIMUM);
+        const int inputs = tl_inputs_of(operation);
+        for (int64_t i = 0; operation == TL_OP_SQRT && i < count; i++) a[i] &= INT16_MAX;
+        const tl_formula formula = {.operation = operation,
                                     .dtype = random_below(2) ? TL_FLOAT16 : TL_BFLOAT16,
-                                    .scalars = (unsigned)random_below(3)};
+                                    .scalars = inputs == 2 ? (unsigned)random_below(3) : 0};
         targets t = new_targets(2 * odd);
         double lanes[2][TL_SUM_LANES] = {0};
         for (int v = 0; v < 2; v++) {
-            variants[v].half_arithmetic(&formula, (char *[]){(char *)a, (char *)b, t.of[v]}, odd);
+            char *data[] = {(char *)a, inputs == 2 ? (char *)b : t.of[v], t.of[v]};
+            variants[v].half_arithmetic(&formula, data, odd);
             variants[v].sum_halves(lanes[v], (char *)a, count);
         }
         for (int l = 0; l < TL_SUM_LANES; l++) CHECK(lanes[0][l] == lanes[1][l]);

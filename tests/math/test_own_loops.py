@@ -67,7 +67,17 @@ def test_a_half_that_is_looked_up_reports_its_own_errors_again(name, values, rep
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16], ids=str)
-@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum", "minimum"])
+@pytest.mark.parametrize("name", ["square", "sqrt", "floor", "ceil", "trunc", "rint"])
+def test_every_half_in_one_pass(name, dtype):
+    a = np.arange(2**16 + 5).astype("u2").view(dtype)
+    assert_same_values(getattr(np, name)(tl.tensor(a)), by_numpy(getattr(np, name), a))
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16], ids=str)
+@pytest.mark.parametrize(
+    "name",
+    ["add", "subtract", "multiply", "divide", "maximum", "minimum", "remainder", "floor_divide"],
+)
 def test_every_half_beside_tensors_and_numbers(name, dtype):
     bits = np.arange(2**16, dtype="u2")
     a, b = bits.view(dtype), np.random.default_rng(0).permutation(bits).view(dtype)
@@ -132,14 +142,43 @@ def test_only_real_errors_are_reported():
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("name", ["exp", "log"])
-def test_exp_and_log_over_their_whole_range(name, dtype):
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt"])
+def test_functions_over_their_whole_range(name, dtype):
     generator, limit = np.random.default_rng(0), 1.05 * np.log(np.finfo(dtype).max)
     spread = np.sort(generator.uniform(-limit, limit, 200_000))
     a = np.concatenate([spread, generator.standard_normal(200_000), np.exp(spread)]).astype(dtype)
     a[::5003] = np.nan
     t = tl.tensor(a)
     assert_same(getattr(tl, name)(t, out=t), getattr(np, name)(a))
+
+
+def assert_same_with_reports(function, *arrays):
+    tensors = [tl.tensor(a) for a in arrays]
+    assert_same_values(function(*tensors), function(*arrays))
+    assert reports_of(lambda x: function(*x), tensors) == reports_of(lambda x: function(*x), arrays)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("exponent", [3, 4, 7, 16, 17, -2, -3, 1.5, 2.5, -0.5, -15.5, 0.3, np.nan])
+def test_powers_over_their_whole_range(exponent, dtype):
+    generator = np.random.default_rng(0)
+    wide = np.exp2(np.sort(generator.uniform(-50, 50, 100_000)))
+    for a in (wide, -wide, generator.uniform(0.5, 2, 200_000), np.arange(-2000, 2000) * -1.0):
+        assert_same_with_reports(lambda x: x**exponent, a.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("function", [np.remainder, np.floor_divide])
+def test_float_division_at_and_beside_multiples(function, dtype):
+    generator, count = np.random.default_rng(0), 50_000
+    signs = generator.choice([-1, 1], (2, count))
+    y = (signs[0] * np.exp2(np.sort(generator.uniform(-45, 45, count)))).astype(dtype)
+    for bits in (2, 20, 24, 50, 55):
+        x = (signs[1] * np.floor(generator.random(count) * 2.0**bits)).astype(dtype) * y
+        for beside in (x, np.nextafter(x, 0), np.nextafter(x, 2 * x), x / 3):
+            assert_same_with_reports(function, beside, y)
+        for number in (0.3, -2, 0):
+            assert_same_with_reports(lambda x, number=number: function(x, number), x)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])

@@ -39,7 +39,7 @@ enum {
     X(exp, exp, 1, TL_SLOW, "e to the power of x.") \
     X(expm1, expm1, 1, TL_SLOW, "exp(x) - 1, accurate near 0.") \
     X(floor, floor, 1, TL_KEEPS_INTEGERS | TL_WIDENS, "The greatest whole number not above x.") \
-    X(floor_divide, floor_divide, 2, TL_SLOW, "x1 // x2.") \
+    X(floor_divide, floor_divide, 2, TL_SLOW | TL_WIDENS, "x1 // x2.") \
     X(greater, greater, 2, TL_COMPARES | TL_WIDENS, "x1 > x2.") \
     X(greater_equal, greater_equal, 2, TL_COMPARES | TL_WIDENS, "x1 >= x2.") \
     X(hypot, hypot, 2, TL_SLOW, "sqrt(x1**2 + x2**2), without needless overflow.") \
@@ -66,7 +66,7 @@ enum {
     X(positive, positive, 1, 0, "+x.") \
     X(pow, power, 2, TL_SLOW | TL_MAY_RAISE, "x1 to the power of x2.") \
     X(reciprocal, reciprocal, 1, TL_WIDENS, "1 / x.") \
-    X(remainder, remainder, 2, TL_SLOW, "x1 % x2, which has the sign of x2.") \
+    X(remainder, remainder, 2, TL_SLOW | TL_WIDENS, "x1 % x2, which has the sign of x2.") \
     X(sign, sign, 1, 0, "x / abs(x), or 0.") \
     X(signbit, signbit, 1, 0, "True where the sign bit is set.") \
     X(sin, sin, 1, TL_SLOW, "The sine.") \

@@ -79,15 +79,17 @@ static void borrow_loop(const PyUFuncObject *ufunc, tl_function *function) {
 static void use_formula(tl_py_dispatch *dispatch, tl_operation operation, unsigned scalars) {
     const tl_formula formula = {operation, dispatch->result, scalars, {{0}}};
     dispatch->function = tl_formula_function(&dispatch->context, formula);
-    if (operation > TL_OP_DIVIDE) dispatch->watched &= ~FE_INVALID; /* from comparing with NaN */
+    if (!tl_is_half_arithmetic(operation)) dispatch->watched &= ~FE_INVALID; /* from comparing with NaN */
 }
 
-static void use_partial_kernel(tl_py_dispatch *dispatch, tl_dtype dtype,
-                               tl_partial_kernel *kernel) {
+static void use_partial_kernel(tl_py_dispatch *dispatch, tl_partial_operation operation) {
     const tl_function borrowed = dispatch->function;
-    if (!kernel || borrowed.dtypes[0] != dtype) return;
+    tl_partial_kernel *kernel = borrowed.dtypes[0] == TL_FLOAT32   ? tl_kernels.of_floats[operation]
+                                : borrowed.dtypes[0] == TL_FLOAT64 ? tl_kernels.of_doubles[operation]
+                                                                   : NULL;
+    if (!kernel) return;
     const tl_function own = tl_partial_function(&dispatch->context, borrowed, kernel);
-    if (tl_functions_agree(&own, &borrowed)) dispatch->function = own;
+    if (tl_functions_agree(&own, &borrowed, 3)) dispatch->function = own;
 }
 
 /* Versions of NumPy differ in which of two zeros they keep. */
@@ -95,8 +97,31 @@ static void use_clip_formula(tl_py_dispatch *dispatch, unsigned scalars) {
     const tl_function borrowed = dispatch->function;
     use_formula(dispatch, TL_OP_CLIP, scalars);
     if (!tl_is_integer(dispatch->result) && !tl_is_minifloat(dispatch->result) &&
-        !tl_functions_agree(&dispatch->function, &borrowed))
+        !tl_functions_agree(&dispatch->function, &borrowed, 0))
         dispatch->function = borrowed;
+}
+
+/* Returns false if the function has no formula for float16 and bfloat16. */
+static bool use_half_formula(tl_py_dispatch *dispatch, tl_py_function function, unsigned scalars) {
+    static const struct {
+        tl_py_function function;
+        tl_operation operation;
+    } FORMULAS[] = {
+        {TL_FN_add, TL_OP_ADD},           {TL_FN_subtract, TL_OP_SUBTRACT},
+        {TL_FN_multiply, TL_OP_MULTIPLY}, {TL_FN_divide, TL_OP_DIVIDE},
+        {TL_FN_square, TL_OP_SQUARE},     {TL_FN_sqrt, TL_OP_SQRT},
+        {TL_FN_floor, TL_OP_FLOOR},       {TL_FN_ceil, TL_OP_CEIL},
+        {TL_FN_trunc, TL_OP_TRUNC},       {TL_FN_rint, TL_OP_RINT},
+        {TL_FN_maximum, TL_OP_MAXIMUM},   {TL_FN_minimum, TL_OP_MINIMUM},
+        {TL_FN_negative, TL_OP_NEGATIVE}, {TL_FN_abs, TL_OP_ABSOLUTE},
+    };
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(FORMULAS); i++) {
+        if (FORMULAS[i].function != function) continue;
+        const tl_operation operation = FORMULAS[i].operation;
+        use_formula(dispatch, operation, tl_is_half_arithmetic(operation) ? scalars : 0);
+        return true;
+    }
+    return false;
 }
 
 /* Replaces NumPy's loop where one of ours gives the same bits faster. `scalars` has a bit for each
@@ -105,36 +130,12 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
     const tl_dtype dtype = dispatch->result;
     const bool is_half = tl_is_minifloat(dtype), is_float = tl_dtypes[dtype].kind == 'f';
     const bool is_ordered = is_float || tl_is_integer(dtype);
+    if (is_half && use_half_formula(dispatch, function, scalars)) return;
     switch (function) {
-    case TL_FN_add:
-        if (is_half) use_formula(dispatch, TL_OP_ADD, scalars);
-        break;
-    case TL_FN_subtract:
-        if (is_half) use_formula(dispatch, TL_OP_SUBTRACT, scalars);
-        break;
-    case TL_FN_multiply:
-        if (is_half) use_formula(dispatch, TL_OP_MULTIPLY, scalars);
-        break;
-    case TL_FN_divide:
-        if (is_half) use_formula(dispatch, TL_OP_DIVIDE, scalars);
-        break;
-    case TL_FN_square:
-        if (is_half) dispatch->function = tl_square_function(&dispatch->context, dtype);
-        break;
-    case TL_FN_negative:
-        if (is_half)
-            use_formula(dispatch, TL_OP_NEGATIVE, 0);
-        else if (is_ordered) /* NumPy's loop misreads some strides if its result has one too */
-            dispatch->function = tl_contiguous_function(&dispatch->context, dispatch->function);
-        break;
-    case TL_FN_abs:
-        if (is_half) use_formula(dispatch, TL_OP_ABSOLUTE, 0);
-        break;
+    case TL_FN_negative: /* NumPy's loop misreads some strides if its result has one too */
     case TL_FN_maximum:
     case TL_FN_minimum:
-        if (is_half)
-            use_formula(dispatch, function == TL_FN_maximum ? TL_OP_MAXIMUM : TL_OP_MINIMUM, 0);
-        else if (is_ordered)
+        if (is_ordered)
             dispatch->function = tl_contiguous_function(&dispatch->context, dispatch->function);
         break;
     case TL_FN_clip:
@@ -149,11 +150,12 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
     case TL_FN_signbit: /* NumPy's vector loops for these ignore the stride of their result */
         dispatch->function = tl_contiguous_function(&dispatch->context, dispatch->function);
         break;
-    case TL_FN_exp:
-        use_partial_kernel(dispatch, TL_FLOAT32, tl_kernels.exp_floats);
-        use_partial_kernel(dispatch, TL_FLOAT64, tl_kernels.exp_doubles);
-        break;
-    case TL_FN_log: use_partial_kernel(dispatch, TL_FLOAT32, tl_kernels.log_floats); break;
+    case TL_FN_exp: use_partial_kernel(dispatch, TL_PARTIAL_EXP); break;
+    case TL_FN_log: use_partial_kernel(dispatch, TL_PARTIAL_LOG); break;
+    case TL_FN_sqrt: use_partial_kernel(dispatch, TL_PARTIAL_SQRT); break;
+    case TL_FN_pow: use_partial_kernel(dispatch, TL_PARTIAL_POWER); break;
+    case TL_FN_remainder: use_partial_kernel(dispatch, TL_PARTIAL_REMAINDER); break;
+    case TL_FN_floor_divide: use_partial_kernel(dispatch, TL_PARTIAL_FLOOR_DIVIDE); break;
     default: break;
     }
 }
