@@ -60,8 +60,9 @@ static void copy_grid(tl_grid g) {
 static bool has_direct_cast(const tl_copy_plan *plan) {
     if (plan->to == TL_FLOAT8_E8M0FNU && (plan->from == TL_FLOAT64 || plan->from == TL_COMPLEX128))
         return true; /* float32 would turn tiny values into zero, which that dtype lacks */
-    return plan->to == TL_FLOAT32 || plan->from == TL_FLOAT32 ||
-           !(tl_is_minifloat(plan->to) || tl_is_minifloat(plan->from));
+    if (plan->to == TL_FLOAT32 || plan->from == TL_FLOAT32) return true;
+    return !tl_is_minifloat(plan->to) &&
+           (plan->from == TL_BFLOAT16 || !tl_is_minifloat(plan->from));
 }
 
 static void cast_block(const tl_copy_plan *plan, char *to, const char *from, int64_t count) {
@@ -204,6 +205,19 @@ void tl_transpose_tile(const tl_tile *tile, void *context) {
     tl_copy_tile(&staged, context);
 }
 
+/* Lays a piece of each vector side by side in a buffer, and transposes that. */
+void tl_interleave(char *to, int64_t to_stride, const char *const *vectors, int64_t rows,
+                   int64_t columns, int size) {
+    const int64_t piece = TL_TILE_BYTES / columns / TL_CACHE_LINE * TL_CACHE_LINE;
+    char *pieces = TL_SCRATCH(transpose, char, TL_TILE_BYTES);
+    for (int64_t row = 0; row < rows; row += piece / size) {
+        const int64_t length = tl_min(piece / size, rows - row);
+        for (int64_t i = 0; i < columns; i++)
+            tl_kernels.copy(pieces + i * piece, vectors[i] + row * size, length * size);
+        tl_kernels.transpose(to + row * to_stride, to_stride, pieces, piece, length, columns, size);
+    }
+}
+
 /* For results that bypass the cache. A band takes a line or two from each column, and gives rows
  * long enough to stream. While those go out it asks for a band further down, whose lines lie too
  * far apart for the processor to foresee. */
@@ -283,9 +297,11 @@ bool tl_gains_from_packing(const tl_loop *loop, int operand, int size) {
     const tl_axis *rows = &loop->axes[loop->ndim - 2], *columns = rows + 1;
     const int64_t stride = columns->strides[operand];
     if (rows->extent * columns->extent < LEAST_PACKED) return false;
-    const bool is_short = columns->extent <= MOST_PACKED_ROW &&
-                          columns->extent * size <= SHORT_RUN_BYTES &&
-                          (size < 8 || columns->extent >= 4);
+    const bool is_shared = operand > 0 && !rows->strides[operand]; /* so it is packed only once */
+    const bool is_short =
+        columns->extent <= MOST_PACKED_ROW &&
+        columns->extent * size <= (is_shared ? 2 * SHORT_RUN_BYTES : SHORT_RUN_BYTES / 2) &&
+        (size < 8 || columns->extent >= 4);
     if (is_short) return stride != size || rows->strides[operand] != columns->extent * size;
     return operand > 0 && stride != 0 && stride != size && llabs(stride) <= MOST_PACKED_STRIDE;
 }

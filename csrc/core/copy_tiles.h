@@ -45,6 +45,11 @@ void tl_copy_line(const tl_copy_plan *plan, char *to, int64_t to_stride, const c
  * is contiguous down the tile's columns. */
 tl_tile_function tl_copy_tile, tl_transpose_tile;
 
+/* Makes contiguous vectors, of which there are at most TL_MOST_INTERLEAVED, the columns of `to`. */
+enum { TL_MOST_INTERLEAVED = 128 };
+void tl_interleave(char *to, int64_t to_stride, const char *const *vectors, int64_t rows,
+                   int64_t columns, int size);
+
 /* Cuts a loop into the tiles that suit its source, and returns the function for them. */
 tl_tile_function *tl_copy_tiling(tl_loop *loop, tl_copy_plan *plan);
 

@@ -33,6 +33,11 @@ static inline tl_dtype tl_total_dtype(tl_dtype dtype) {
     return kind == 'f' || kind == 'c' ? dtype : kind == 'u' ? TL_UINT64 : TL_INT64;
 }
 
+/* That of a complex number's parts. Any other is its own. */
+static inline tl_dtype tl_real_dtype(tl_dtype dtype) {
+    return dtype == TL_COMPLEX64 ? TL_FLOAT32 : dtype == TL_COMPLEX128 ? TL_FLOAT64 : dtype;
+}
+
 static inline bool tl_is_float8(tl_dtype dtype) {
     return tl_dtypes[dtype].kind == 'f' && tl_dtypes[dtype].itemsize == 1;
 }

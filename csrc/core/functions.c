@@ -84,9 +84,9 @@ static void partial_line(char **data, const int64_t *count, const int64_t *strid
         return;
     }
     for (int64_t done = 0, run = UNUSUAL_RUN; done < *count; done += run) {
-        const int64_t ordinary =
-            context->kernel((tl_operands){data[last] + done * size, data[0] + done * size,
-                                          data[last - 1] + done * y_stride, !y_stride, *count - done});
+        const int64_t ordinary = context->kernel(
+            (tl_operands){data[last] + done * size, data[0] + done * size,
+                          data[last - 1] + done * y_stride, !y_stride, *count - done});
         done += ordinary;
         run = tl_min(ordinary ? UNUSUAL_RUN : 2 * run, *count - done);
         char *rest[TL_MAX_OPERANDS];

@@ -34,8 +34,8 @@ tl_function tl_tabulated_function(tl_loop_context *context, tl_function inner, t
 bool tl_has_default_arithmetic(void);
 
 /* True if two functions of float32 or float64 give the same bits for a sample of first inputs. Any
- * further inputs are `other`. NumPy's bits depend on its version and on the processor, so this tells
- * whether a loop of ours may stand in for one of its own. */
+ * further inputs are `other`. NumPy's bits depend on its version and on the processor, so this
+ * tells whether a loop of ours may stand in for one of its own. */
 bool tl_functions_agree(const tl_function *a, const tl_function *b, double other);
 
 #endif

@@ -14,6 +14,7 @@ enum {
     BAND_BYTES = 256,
     BAND_COLUMNS = 128,
     DIRECT_BAND_COLUMNS = 512,
+    FEW_COLUMNS_BYTES = 32,
     STAGING_BYTES = 4096,     /* so that reading the next runs overlaps with writing these */
     CACHED_BYTES = 1 << 20,   /* runs within so little memory are not worth prefetching */
     LEAST_ROW_COST = 32,      /* a shorter row takes as long as this many bytes */
@@ -128,6 +129,16 @@ static void gather_columns(const tl_tile *tile, void *context) {
             tile->columns.extent, size);
 }
 
+/* Too few for a block of the transpose, as an image's channels are, unless laid side by side. */
+static void gather_few_columns(const tl_tile *tile, void *context) {
+    const int size = ((const indexed_plan *)context)->copy.from_size;
+    const char *columns[FEW_COLUMNS_BYTES];
+    for (int64_t i = 0; i < tile->columns.extent; i++)
+        columns[i] = tile->data[FROM] + ((const int64_t *)tile->data[OFFSETS])[i];
+    tl_interleave(tile->data[TO], tile->rows.strides[TO], columns, tile->rows.extent,
+                  tile->columns.extent, size);
+}
+
 /* A band goes to a buffer. While its rows go out, the next band is asked for. */
 static void gather_columns_staged(const tl_tile *tile, void *context) {
     const tl_copy_plan *plan = &((const indexed_plan *)context)->copy;
@@ -168,7 +179,8 @@ static tl_tile_function *tile_for_columns(tl_loop *loop, tl_copy_plan *plan) {
     const int64_t task_rows =
         (is_direct ? TL_TASK_BYTES / 4 : 2 * TL_TASK_BYTES) / loop->tile_columns / size;
     loop->tile_rows = tl_round_up(task_rows, TL_CACHE_LINE / size);
-    return is_direct ? gather_columns : gather_columns_staged;
+    if (!is_direct) return gather_columns_staged;
+    return columns->extent * size < FEW_COLUMNS_BYTES ? gather_few_columns : gather_columns;
 }
 
 static void scatter_tile(const tl_tile *ordered, void *plan) {

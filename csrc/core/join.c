@@ -6,10 +6,9 @@
 #include "core/copy.h"
 #include "core/copy_tiles.h"
 #include "core/pool.h"
-#include "core/scratch.h"
 #include "kernels/kernels.h"
 
-enum { LEAST_COPY_BYTES = 4 << 10, MOST_COLUMNS = 128 };
+enum { LEAST_COPY_BYTES = 4 << 10 };
 
 /* A task copies a group of sources. If they interleave in the target, it copies only one band of
  * their first axis, so that the target is written while it is in cache. */
@@ -47,7 +46,7 @@ static tl_status join_group(void *context, int64_t task, int thread, tl_error *e
 static bool are_columns(const joining *j) {
     const tl_array *target = j->target;
     if (j->axis != target->ndim - 1 || j->count != target->shape[j->axis] || j->count < 2 ||
-        j->count > MOST_COLUMNS || tl_array_nbytes(target) < LEAST_COPY_BYTES ||
+        j->count > TL_MOST_INTERLEAVED || tl_array_nbytes(target) < LEAST_COPY_BYTES ||
         !tl_array_is_contiguous(target))
         return false;
     for (const tl_array *source = j->sources; source < j->sources + j->count; source++)
@@ -57,22 +56,16 @@ static bool are_columns(const joining *j) {
     return true;
 }
 
-/* Lays a piece of each source side by side in a buffer, and transposes that. */
 static tl_status join_columns(void *context, int64_t task, int thread, tl_error *error) {
     (void)thread, (void)error;
     const joining *j = context;
     const int size = tl_itemsize(j->target->dtype);
     const int64_t row_bytes = j->count * size, rows = tl_array_nbytes(j->target) / row_bytes;
-    const int64_t piece = TL_TILE_BYTES / j->count / TL_CACHE_LINE * TL_CACHE_LINE;
-    const int64_t end = tl_min((task + 1) * j->band_rows, rows);
-    char *pieces = TL_SCRATCH(transpose, char, TL_TILE_BYTES);
-    for (int64_t row = task * j->band_rows; row < end; row += piece / size) {
-        const int64_t length = tl_min(piece / size, end - row);
-        for (int64_t i = 0; i < j->count; i++)
-            tl_kernels.copy(pieces + i * piece, j->sources[i].data + row * size, length * size);
-        tl_kernels.transpose(j->target->data + row * row_bytes, row_bytes, pieces, piece, length,
-                             j->count, size);
-    }
+    const int64_t first = task * j->band_rows;
+    const char *columns[TL_MOST_INTERLEAVED];
+    for (int64_t i = 0; i < j->count; i++) columns[i] = j->sources[i].data + first * size;
+    tl_interleave(j->target->data + first * row_bytes, row_bytes, columns,
+                  tl_min(j->band_rows, rows - first), j->count, size);
     return TL_OK;
 }
 

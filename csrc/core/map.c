@@ -94,7 +94,8 @@ static void map_long_rows(const tl_tile *tile, void *plan) {
     tl_tile_run_rows(tile, map_staged_line, plan);
 }
 
-static void map_block(const tl_tile *block, map_plan *plan) {
+/* With `is_below_last`, a row that all rows share is still in its buffer. */
+static void map_block(const tl_tile *block, map_plan *plan, bool is_below_last) {
     tile_buffer *buffers = TL_SCRATCH(map, tile_buffer, TL_MAX_OPERANDS);
     tl_tile staged = *block;
     for (int i = 0; i < block->operands; i++) {
@@ -102,7 +103,7 @@ static void map_block(const tl_tile *block, map_plan *plan) {
         staged.data[i] = buffers[i];
         staged.columns.strides[i] = i ? plan->copy[i].to_size : plan->copy[i].from_size;
         staged.rows.strides[i] = staged.columns.strides[i] * block->columns.extent;
-        if (i) copy_operand(&staged, block, i, plan);
+        if (i && (block->rows.strides[i] || !is_below_last)) copy_operand(&staged, block, i, plan);
     }
     const tl_tile merged = tl_tile_merged(staged);
     const int earlier = cast_flags_so_far(plan);
@@ -123,7 +124,7 @@ static void map_staged_tile(const tl_tile *tile, void *context) {
             for (int i = 0; i < tile->operands; i++)
                 block.data[i] =
                     tile->data[i] + row * tile->rows.strides[i] + column * tile->columns.strides[i];
-            map_block(&block, plan);
+            map_block(&block, plan, row > 0 && columns == tile->columns.extent);
         }
     }
 }

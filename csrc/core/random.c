@@ -94,11 +94,6 @@ static void draw_bits(const tl_random_request *r, int64_t start, int64_t end, so
     }
 }
 
-/* A complex number is two values of this dtype. */
-static tl_dtype value_dtype(tl_dtype dtype) {
-    return dtype == TL_COMPLEX64 ? TL_FLOAT32 : dtype == TL_COMPLEX128 ? TL_FLOAT64 : dtype;
-}
-
 static int64_t value_count(const tl_random_request *r) {
     return tl_dtypes[r->dtype].kind == 'c' ? 2 * r->count : r->count;
 }
@@ -116,7 +111,7 @@ static void draw_chunk(const tl_random_request *r, void *to, int count, source *
         return;
     }
     const tl_random_kernels *kernels = tl_kernels.random;
-    const bool is_double = value_dtype(r->dtype) == TL_FLOAT64;
+    const bool is_double = tl_real_dtype(r->dtype) == TL_FLOAT64;
     const int pairs = (count + 1) / 2;
     tl_random_words words;
     if (r->distribution == TL_RANDOM_NORMAL) {
@@ -142,7 +137,7 @@ static void draw_values(const tl_random_request *r, int64_t start, int64_t end, 
         draw_bits(r, start, end, from);
         return;
     }
-    const tl_dtype dtype = value_dtype(r->dtype), drawn = drawn_dtype(dtype);
+    const tl_dtype dtype = tl_real_dtype(r->dtype), drawn = drawn_dtype(dtype);
     for (; start < end; start += CHUNK) {
         const int count = (int)tl_min(CHUNK, end - start);
         char *to = r->data + start * tl_itemsize(dtype);

@@ -12,7 +12,7 @@
 #include "core/totals.h"
 #include "kernels/kernels.h"
 
-enum { SLOT = 8, LONG_HALF_RUN = 1024, POLL_ELEMENTS = TL_MOST_RUN };
+enum { SLOT = 8, LONG_HALF_RUN = 256, GLANCE = 1024, POLL_ELEMENTS = TL_MOST_RUN };
 
 /* One pass over the source. var and std take two. */
 typedef struct {
@@ -157,13 +157,10 @@ static void fold_part(pass *p, group *g, int64_t part, int thread) {
 
 static void write_results(const pass *p, group *g) {
     const int64_t width = g->fold.width;
-    const double divisor = p->divisor; /* a local, or the loop would not be vectorised */
     const bool has_positions = tl_fold_finds_position(p->operation);
     const tl_dtype dtype = has_positions ? TL_INT64 : tl_totals_dtype(&g->fold);
     if (p->operation <= TL_FOLD_SQUARES && dtype == TL_FLOAT64)
-        for (int64_t i = 0; i < width; i++) g->totals[i] += g->extras[i];
-    if (divisor != 1)
-        for (int64_t i = 0; i < width; i++) g->totals[i] /= divisor;
+        tl_kernels.finish_sums(g->totals, g->extras, width, p->divisor);
     for (int64_t i = 0; p->takes_root && i < width; i++) g->totals[i] = sqrt(g->totals[i]);
     const tl_copy_plan copy = tl_plan_copy(p->result_dtype, dtype, 0);
     tl_copy_line(&copy, p->result + g->first_result * copy.to_size,
@@ -225,7 +222,20 @@ static tl_status run_in_parts(pass *p, tl_error *error) {
     return status;
 }
 
+/* Most calls that one element settles are settled by one of the first. */
+static tl_status glance(pass *p, tl_error *error) {
+    const int64_t part_size = p->plan.part_size;
+    p->plan.part_size = GLANCE;
+    const tl_status status = tl_pool_run_one(reduce_groups, p, error);
+    p->plan.part_size = part_size;
+    return status;
+}
+
 static tl_status run_pass(pass *p, tl_error *error) {
+    if (p->may_settle && p->plan.elements > 16 * GLANCE) {
+        const tl_status status = glance(p, error);
+        if (status || p->is_settled) return status;
+    }
     if (p->plan.parts > 1) return run_in_parts(p, error);
     if (p->plan.groups <= p->plan.groups_per_task) return tl_pool_run_one(reduce_groups, p, error);
     const int64_t tasks = tl_ceil_div(p->plan.groups, p->plan.groups_per_task);
@@ -302,8 +312,6 @@ static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *sourc
     return is_spread ? run_both_passes(&p, request, error) : run_pass(&p, error);
 }
 
-static tl_dtype part_of(tl_dtype dtype) { return dtype == TL_COMPLEX64 ? TL_FLOAT32 : TL_FLOAT64; }
-
 tl_status tl_reduce(char *result, tl_dtype dtype, const tl_array *source, tl_reduce_request request,
                     tl_interrupt *interrupt, tl_error *error) {
     if (tl_dtypes[dtype].kind != 'c')
@@ -315,6 +323,6 @@ tl_status tl_reduce(char *result, tl_dtype dtype, const tl_array *source, tl_red
     memcpy(strides, source->strides, (size_t)ndim * sizeof *strides);
     shape[ndim] = 2;
     strides[ndim] = tl_itemsize(source->dtype) / 2;
-    const tl_array parts = {source->data, part_of(source->dtype), ndim + 1, shape, strides};
-    return reduce_real(result, part_of(dtype), &parts, request, interrupt, error);
+    const tl_array parts = {source->data, tl_real_dtype(source->dtype), ndim + 1, shape, strides};
+    return reduce_real(result, tl_real_dtype(dtype), &parts, request, interrupt, error);
 }

@@ -74,7 +74,8 @@ static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded,
 
     const tl_axis *axis = &plan->kept[plan->group_axis];
     const bool is_closer = distance(axis->strides[TL_IN_SOURCE]) < distance(run_stride);
-    const bool is_short = run * tl_itemsize(folded) < LEAST_RUN_BYTES;
+    const bool is_short =
+        run * tl_itemsize(folded) < (folded == TL_FLOAT64 ? 3 : 1) * LEAST_RUN_BYTES;
     int64_t width = TL_MOST_GROUP_WIDTH;
     plan->staging_capacity = TL_TILE_BYTES / tl_max(size, tl_itemsize(folded));
     if (axis->extent >= NARROW ? is_closer || is_short

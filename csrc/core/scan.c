@@ -50,7 +50,7 @@ static void scan_columns(const scan_plan *plan, int64_t first, int64_t end) {
             column = 0;
             slice++;
         }
-        tl_kernels.scan_lines(&lines);
+        (lines.dtype == TL_FLOAT16 ? tl_kernels.scan_half_lines : tl_kernels.scan_lines)(&lines);
     }
 }
 
@@ -109,7 +109,7 @@ static tl_status fill_initial(const scan_plan *plan, tl_dtype dtype, tl_interrup
 
 bool tl_can_scan(tl_dtype dtype, bool multiplies) {
     if (tl_dtypes[dtype].kind == 'c') return !multiplies;
-    return dtype == TL_FLOAT32 || tl_itemsize(dtype) == 8;
+    return dtype == TL_FLOAT16 || dtype == TL_FLOAT32 || tl_itemsize(dtype) == 8;
 }
 
 tl_status tl_scan(char *result, tl_dtype dtype, const tl_array *source, tl_scan_request request,
@@ -137,6 +137,6 @@ tl_status tl_scan(char *result, tl_dtype dtype, const tl_array *source, tl_scan_
     /* The real and imaginary parts of complex numbers are columns of their own. */
     plan.size = tl_dtypes[dtype].alignment;
     plan.columns = row_bytes / plan.size;
-    plan.lines.dtype = tl_is_integer(dtype) ? TL_UINT64 : plan.size == 4 ? TL_FLOAT32 : TL_FLOAT64;
+    plan.lines.dtype = tl_is_integer(dtype) ? TL_UINT64 : tl_real_dtype(dtype);
     return run_plan(&plan, interrupt, error);
 }

@@ -13,7 +13,7 @@ typedef struct {
     bool include_initial; /* the results start with a 0 or 1, so their axis is longer by one */
 } tl_scan_request;
 
-/* True for 64-bit integers, float32 and float64, and for sums of complex numbers. */
+/* True for 64-bit integers, float16, float32 and float64, and for sums of complex numbers. */
 bool tl_can_scan(tl_dtype dtype, bool multiplies);
 
 /* Fills the contiguous `result`, which lies apart from `source`. That is not empty, and is cast to

@@ -170,7 +170,7 @@ static tl_status cast_values(const parse_job *job, char *to, tl_number *values, 
     tl_array target = {to, job->table->dtype, 1, &count, &itemsize},
              source = {(char *)values, job->wide_dtype, 1, &count, &wide_size};
     if (!job->imaginary) return tl_copy(&target, &source, NULL, error);
-    target.dtype = job->table->dtype == TL_COMPLEX64 ? TL_FLOAT32 : TL_FLOAT64;
+    target.dtype = tl_real_dtype(job->table->dtype);
     if (tl_copy(&target, &source, NULL, error)) return error->status;
     target.data += itemsize / 2;
     source.data += job->imaginary * wide_size;

@@ -17,6 +17,7 @@ TL_AVX2 static void float32_to_float16(uint16_t *to, const float *from, int64_t 
 
 TL_AVX2 static void float16_to_float32(float *to, const uint16_t *from, int64_t count) {
     int64_t i = 0;
+#pragma GCC unroll 4
     for (; i + 8 <= count; i += 8)
         _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(from + i))));
     for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
@@ -72,11 +73,28 @@ TL_AVX2 TL_ALWAYS_INLINE int64_t small_integers_to_float32(char *to, const char 
     return done;
 }
 
+/* The same for float64. An integer that is added to the bits of 1.5 * 2**52 adds to its value. */
+TL_AVX2 static int64_t small_integers_to_float64(char *to, const char *from, int64_t count) {
+    const __m256d base = _mm256_set1_pd(0x1.8p52);
+    const __m256i exponent = _mm256_set1_epi64x(-(INT64_C(1) << 52));
+    int64_t done = 0;
+    for (; done + 4 <= count; done += 4) {
+        const __m256i sum =
+            _mm256_add_epi64(_mm256_loadu_si256((const __m256i *)(from + done * 8)), (__m256i)base);
+        if (!_mm256_testz_si256(sum ^ (__m256i)base, exponent)) break;
+        _mm256_storeu_pd((double *)(to + done * 8), (__m256d)sum - base);
+    }
+    return done;
+}
+
 TL_AVX2 void tl_cast_avx2(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype,
                           int64_t count) {
     if (to_dtype == TL_FLOAT32 && from_dtype == TL_INT64) {
         const int64_t done = small_integers_to_float32(to, from, count, 8, false);
         to += done * 4, from += done * 8, count -= done;
+    } else if (to_dtype == TL_FLOAT64 && from_dtype == TL_INT64) {
+        const int64_t done = small_integers_to_float64(to, from, count);
+        to += done * 8, from += done * 8, count -= done;
     } else if (to_dtype == TL_BFLOAT16 && from_dtype == TL_FLOAT32) {
         const int64_t done = numbers_to_bfloat16(to, from, count);
         to += done * 2, from += done * 4, count -= done;

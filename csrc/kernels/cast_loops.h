@@ -76,7 +76,7 @@ TL_ALWAYS_INLINE void tl_cast_to_c_type(char *restrict to, tl_dtype to_dtype,
     case TL_FLOAT16: TL_CAST_LOOP(float, uint16_t, tl_minifloat_widen(x, TL_FLOAT16_FORMAT));
     case TL_FLOAT8_E8M0FNU: TL_CAST_LOOP(float, uint8_t, tl_e8m0_widen(x));
     case TL_BFLOAT16:
-        TL_CAST_LOOP(float, uint16_t, tl_bfloat16_widen(x));
+        TL_CAST_TO_C_TYPES(uint16_t, tl_bfloat16_widen(x));
         TL_EACH_FLOAT8(TL_WIDEN_FLOAT8)
     case TL_DTYPE_COUNT: break;
     }

@@ -118,6 +118,14 @@ TL_DEFINE_UNLESS_NAN(double, uint64_t)
     default: loop(uint8_t, __VA_ARGS__);                                                           \
     }
 
+TL_ALWAYS_INLINE void tl_finish_loops(double *restrict totals, const double *restrict errors,
+                                      int64_t count, double divisor) {
+    if (divisor == 1)
+        for (int64_t i = 0; i < count; i++) totals[i] += errors[i];
+    else
+        for (int64_t i = 0; i < count; i++) totals[i] = (totals[i] + errors[i]) / divisor;
+}
+
 TL_ALWAYS_INLINE void tl_fold_loops(const tl_fold *fold, void *restrict totals,
                                     void *restrict extras, const double *restrict centers,
                                     const char *restrict data) {

@@ -19,7 +19,13 @@ static void sum_floats_portable(double *restrict lanes, const char *data, int64_
     }
 }
 
+static void finish_sums_portable(double *totals, const double *errors, int64_t count,
+                                 double divisor) {
+    tl_finish_loops(totals, errors, count, divisor);
+}
+
 void tl_install_fold_portable(tl_kernel_table *table) {
+    table->finish_sums = finish_sums_portable;
     table->sum_floats = sum_floats_portable;
     table->fold = tl_fold_portable;
     table->fold_runs = fold_runs_portable;

@@ -37,7 +37,9 @@ typedef enum {
     TL_OP_IS_CLOSE       /* gives bools. The parameters are rtol, atol, and 1 if NaN equals NaN */
 } tl_operation;
 
-static inline bool tl_is_half_arithmetic(tl_operation operation) { return operation < TL_OP_MAXIMUM; }
+static inline bool tl_is_half_arithmetic(tl_operation operation) {
+    return operation < TL_OP_MAXIMUM;
+}
 
 static inline int tl_inputs_of(tl_operation operation) {
     if (operation == TL_OP_CHOOSE || operation == TL_OP_CLIP) return 3;

@@ -78,7 +78,13 @@ TL_AVX2 TL_ALWAYS_INLINE void compute(const tl_formula *formula, char *const *da
     }
 }
 
-#define COMPUTE(operation) case operation: if (formula->dtype == TL_FLOAT16) compute(formula, data, whole, TL_FLOAT16, operation); else compute(formula, data, whole, TL_BFLOAT16, operation); break
+#define COMPUTE(operation)                                                                         \
+    case operation:                                                                                \
+        if (formula->dtype == TL_FLOAT16)                                                          \
+            compute(formula, data, whole, TL_FLOAT16, operation);                                  \
+        else                                                                                       \
+            compute(formula, data, whole, TL_BFLOAT16, operation);                                 \
+        break
 
 TL_AVX2 static void half_arithmetic_avx2(const tl_formula *formula, char *const *data,
                                          int64_t count) {
@@ -103,5 +109,27 @@ TL_AVX2 static void half_arithmetic_avx2(const tl_formula *formula, char *const 
     tl_half_arithmetic_portable(formula, rest, count - whole);
 }
 
-void tl_install_half_avx2(tl_kernel_table *table) { table->half_arithmetic = half_arithmetic_avx2; }
+/* Each line has a lane. The last line stands in for any that are missing. */
+TL_AVX2 static void scan_half_lines_avx2(const tl_scan_lines *lines) {
+    typedef uint16_t halves __attribute__((vector_size(16)));
+    const tl_scan_lines own = *lines; /* which no store can change */
+    int64_t line[TL_SCAN_LINES];
+    for (int l = 0; l < TL_SCAN_LINES; l++) line[l] = l < own.count ? l : own.count - 1;
+    halves totals = {0};
+    for (int64_t at = 0; at < own.length * own.step; at += own.step) {
+        halves x = {0};
+        for (int l = 0; l < TL_SCAN_LINES; l++) x[l] = *(const uint16_t *)(own.from[line[l]] + at);
+        if (at) {
+            const __m128 a = _mm_cvtph_ps((__m128i)totals), b = _mm_cvtph_ps((__m128i)x);
+            x = (halves)_mm_cvtps_ph(own.multiplies ? a * b : a + b, _MM_FROUND_TO_NEAREST_INT);
+        }
+        totals = x;
+        for (int l = 0; l < TL_SCAN_LINES; l++) *(uint16_t *)(own.to[line[l]] + at) = totals[l];
+    }
+}
+
+void tl_install_half_avx2(tl_kernel_table *table) {
+    table->half_arithmetic = half_arithmetic_avx2;
+    table->scan_half_lines = scan_half_lines_avx2;
+}
 #endif

@@ -13,7 +13,9 @@ float tl_half_scalar(const tl_formula *formula, char *const *data) {
     return tl_minifloat_widen(*(const uint16_t *)scalar, TL_FLOAT16_FORMAT);
 }
 
-#define EACH(result) for (int64_t i = 0; i < count; i++) x[i] = (result); return
+#define EACH(result)                                                                               \
+    for (int64_t i = 0; i < count; i++) x[i] = (result);                                           \
+    return
 
 static void compute(tl_operation operation, float *restrict x, const float *y, int64_t count) {
     switch (operation) {

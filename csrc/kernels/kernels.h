@@ -80,7 +80,8 @@ typedef struct {
 
 enum { TL_SCAN_LINES = 4 };
 
-/* `count` running sums or products of float32, float64 or uint64. A target may be its source. */
+/* `count` running sums or products of float16, float32, float64 or uint64. A target may be its
+ * source. */
 typedef struct {
     tl_dtype dtype;
     bool multiplies;
@@ -128,8 +129,9 @@ typedef struct {
     /* Counts aligned items of up to 8 bytes that are not zero, or with `has_sign` not +0 or -0. */
     int64_t (*count_true)(const char *data, int64_t count, int itemsize, bool has_sign);
 
-    /* Converts contiguous elements. If one dtype is a minifloat, the other must be float32.
-     * float8_e8m0fnu can also be made from float64 and complex128. */
+    /* Converts contiguous elements. If one dtype is a minifloat, the other must be float32. But
+     * bfloat16 also becomes any type of C's, and float8_e8m0fnu is also made from float64 and
+     * complex128. */
     void (*cast)(char *to, tl_dtype to_dtype, const char *from, tl_dtype from_dtype, int64_t count);
 
     /* Converts to float32 in such a way that a further cast to a minifloat rounds only once. */
@@ -140,8 +142,12 @@ typedef struct {
     void (*fold)(const tl_fold *fold);
     void (*fold_runs)(const tl_fold *fold);
 
-    /* The first takes up to TL_SCAN_LINES lines anywhere. The second takes any number that lie side
-     * by side, from the first address on. */
+    /* totals = (totals + errors) / divisor */
+    void (*finish_sums)(double *totals, const double *errors, int64_t count, double divisor);
+
+    /* The first two take up to TL_SCAN_LINES lines anywhere, of float16 or of the other dtypes. The
+     * last takes any number that lie side by side, from the first address on. */
+    void (*scan_half_lines)(const tl_scan_lines *lines);
     void (*scan_lines)(const tl_scan_lines *lines);
     void (*scan_band)(const tl_scan_lines *lines);
 

@@ -12,7 +12,7 @@ typedef __m256d vector;
 
 enum { STEP_BITS = 7, STEPS = 1 << STEP_BITS, MANTISSA_BITS = 52 };
 
-#define ROUNDER ALL(0x1.8p52) /* a sum with it has the whole part in its low bits */
+#define ROUNDER ALL(0x1.8p52)          /* a sum with it has the whole part in its low bits */
 #define LN2_REST 0x1.abc9e3b39803fp-56 /* what M_LN2 lacks */
 
 /* Set once, at start-up. The first has 2 ** (i / STEPS) and the relative error of its rounding. The

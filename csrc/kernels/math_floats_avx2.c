@@ -48,7 +48,8 @@ TL_FMA static int64_t logs(tl_operands o) {
                                         2.1126775431f, 1, 0);
         const vector below = POLYNOMIAL(rest, 5.8750954031e-3f, 1.5464763750e-1f, 9.8649429585e-1f,
                                         2.4530060718f, 2.6126775431f, 1);
-        V(storeu)((float *)o.to + i, V(fmadd)(_mm256_cvtepi32_ps(n), ALL(0.69314718056f), above / below));
+        V(storeu)((float *)o.to + i,
+                  V(fmadd)(_mm256_cvtepi32_ps(n), ALL(0.69314718056f), above / below));
     }
     return i;
 }

@@ -26,12 +26,12 @@ TL_FMA TL_ALWAYS_INLINE vector load(const char *data, int64_t i) {
 }
 
 TL_FMA TL_ALWAYS_INLINE vector magnitude(vector x) { return V(andnot)(ALL(-0.0), x); }
-TL_FMA TL_ALWAYS_INLINE vector sign_of(vector x) { return V(and)(ALL(-0.0), x); }
+TL_FMA TL_ALWAYS_INLINE vector sign_of(vector x) { return V (and)(ALL(-0.0), x); }
 TL_FMA TL_ALWAYS_INLINE vector is_zero(vector x) { return V(cmp)(x, ALL(0), _CMP_EQ_OQ); }
 TL_FMA TL_ALWAYS_INLINE bool all(vector mask) { return V(movemask)(mask) == (1 << WIDTH) - 1; }
 
 TL_FMA TL_ALWAYS_INLINE vector is_within(vector x, vector least, vector most) {
-    return V(and)(V(cmp)(x, least, _CMP_GE_OQ), V(cmp)(x, most, _CMP_LE_OQ));
+    return V (and)(V(cmp)(x, least, _CMP_GE_OQ), V(cmp)(x, most, _CMP_LE_OQ));
 }
 
 TL_FMA static int64_t square_roots(tl_operands o) {
@@ -42,7 +42,8 @@ TL_FMA static int64_t square_roots(tl_operands o) {
 
 /* The rounded quotient may be one too high, which shows in the sign of what is left. */
 TL_FMA TL_ALWAYS_INLINE int64_t divide(tl_operands o, bool wants_rest) {
-    const vector least = ALL(0x1p-40), most = ALL(0x1p40), most_times = ALL(IS_DOUBLE ? 0x1p50 : 0x1p21);
+    const vector least = ALL(0x1p-40), most = ALL(0x1p40),
+                 most_times = ALL(IS_DOUBLE ? 0x1p50 : 0x1p21);
     int64_t i = 0;
     for (; i + WIDTH <= o.count; i += WIDTH) {
         const vector x = load(o.x, i), y = o.is_y_single ? ALL(*(const real *)o.y) : load(o.y, i);
@@ -51,7 +52,7 @@ TL_FMA TL_ALWAYS_INLINE int64_t divide(tl_operands o, bool wants_rest) {
             break;
         vector times = V(floor)(x / y);
         const vector left = V(xor)(V(fnmadd)(times, y, x), sign_of(y));
-        times -= V(and)(V(cmp)(left, ALL(0), _CMP_LT_OQ), ALL(1));
+        times -= V (and)(V(cmp)(left, ALL(0), _CMP_LT_OQ), ALL(1));
         const vector rest = V(or)(magnitude(V(fnmadd)(times, y, x)), sign_of(y));
         V(storeu)((real *)o.to + i, wants_rest ? rest : times);
     }
@@ -146,12 +147,14 @@ static real ask_pow(real x, const void *plan) {
 TL_FMA static int64_t powers(tl_operands o) {
     const real y = *(const real *)o.y, size = signbit(y) ? -y : y;
     /* NumPy has short cuts for -1, 0, 0.5, 1 and 2. */
-    if (!o.is_y_single || !islessequal(size, 16) || y == -1 || y == 0 || y == 0.5 || y == 1 || y == 2)
+    if (!o.is_y_single || !islessequal(size, 16) || y == -1 || y == 0 || y == 0.5 || y == 1 ||
+        y == 2)
         return 0;
     const int halves = (int)(2 * size);
     if ((real)halves != 2 * size) return 0;
-    /* Results stay within 2**64 of 1, so nothing underflows. pow errs by 0.511 of the last place, and by up to 0.003
-     * more there. powf's error before it rounds is its exp2's and y times its log2's. */
+    /* Results stay within 2**64 of 1, so nothing underflows. pow errs by 0.511 of the last place,
+     * and by up to 0.003 more there. powf's error before it rounds is its exp2's and y times its
+     * log2's. */
     const real most = (real)((uint64_t)1 << (128 / (halves < 3 ? 3 : halves)));
     const real margin = (real)(IS_DOUBLE ? 0.015 * 0x1p-52 : (1 + 0.7 * size) * 0x1p-33);
     const power_plan plan = {y, 1 / most, most, margin, (halves - 1) / 2, halves % 2};

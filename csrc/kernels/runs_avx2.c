@@ -112,7 +112,7 @@ TL_AVX2 TL_ALWAYS_INLINE __m256i unordered(__m256i a, __m256i b, tl_dtype dtype)
 TL_AVX2 TL_ALWAYS_INLINE __m256i equal(__m256i a, __m256i b, tl_dtype dtype) {
     if (dtype == TL_FLOAT32) return (__m256i)_mm256_cmp_ps((__m256)a, (__m256)b, _CMP_EQ_UQ);
     if (dtype == TL_FLOAT64) return (__m256i)_mm256_cmp_pd((__m256d)a, (__m256d)b, _CMP_EQ_UQ);
-    return _mm256_cmpeq_epi64(a, b);
+    return dtype == TL_INT32 ? _mm256_cmpeq_epi32(a, b) : _mm256_cmpeq_epi64(a, b);
 }
 
 TL_AVX2 TL_ALWAYS_INLINE __m256i better(__m256i a, __m256i b, tl_dtype dtype, bool is_max) {
@@ -122,6 +122,7 @@ TL_AVX2 TL_ALWAYS_INLINE __m256i better(__m256i a, __m256i b, tl_dtype dtype, bo
     if (dtype == TL_FLOAT64)
         return (__m256i)(is_max ? _mm256_max_pd((__m256d)a, (__m256d)b)
                                 : _mm256_min_pd((__m256d)a, (__m256d)b));
+    if (dtype == TL_INT32) return is_max ? _mm256_max_epi32(a, b) : _mm256_min_epi32(a, b);
     return _mm256_blendv_epi8(a, b, is_max ? _mm256_cmpgt_epi64(b, a) : _mm256_cmpgt_epi64(a, b));
 }
 
@@ -145,7 +146,8 @@ TL_AVX2 TL_ALWAYS_INLINE __m256i extreme(const char *x, int64_t nbytes, bool *ha
                          better(best[2], best[3], dtype, is_max), dtype, is_max);
     all = better(all, _mm256_permute2x128_si256(all, all, 1), dtype, is_max);
     all = better(all, _mm256_shuffle_epi32(all, 0x4e), dtype, is_max);
-    return dtype == TL_FLOAT32 ? better(all, _mm256_shuffle_epi32(all, 0xb1), dtype, is_max) : all;
+    const bool is_narrow = dtype == TL_FLOAT32 || dtype == TL_INT32;
+    return is_narrow ? better(all, _mm256_shuffle_epi32(all, 0xb1), dtype, is_max) : all;
 }
 
 /* The offset of the first element that is `wanted` or NaN. */
@@ -212,6 +214,7 @@ TL_AVX2 bool tl_locate_in_runs_avx2(const tl_fold *fold) {
     switch (fold->dtype) {
     case TL_FLOAT32: LOCATE_IN_RUNS(float, TL_FLOAT32);
     case TL_FLOAT64: LOCATE_IN_RUNS(double, TL_FLOAT64);
+    case TL_INT32: LOCATE_IN_RUNS(int32_t, TL_INT32);
     case TL_INT64: LOCATE_IN_RUNS(int64_t, TL_INT64);
     default: return false;
     }

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "kernels/minifloat.h"
+
 #define PLUS(a, b) ((a) + (b))
 #define TIMES(a, b) ((a) * (b))
 
@@ -30,7 +32,20 @@
         TL_INDEPENDENT for (int64_t i = 0; i < count; i++) row[i] = combine(above[i], x[i]);       \
     }
 
+static void scan_half_band(const tl_scan_lines *lines) {
+    const tl_formula step = {lines->multiplies ? TL_OP_MULTIPLY : TL_OP_ADD, TL_FLOAT16, 0, {{0}}};
+    char *to = lines->to[0], *from = (char *)lines->from[0];
+    memmove(to, from, (size_t)lines->count * sizeof(uint16_t));
+    for (int64_t at = lines->step; at < lines->length * lines->step; at += lines->step)
+        tl_kernels.half_arithmetic(&step, (char *[]){to + at - lines->step, from + at, to + at},
+                                   lines->count);
+}
+
 static void scan_band(const tl_scan_lines *lines) {
+    if (lines->dtype == TL_FLOAT16) {
+        scan_half_band(lines);
+        return;
+    }
     char *to = lines->to[0];
     const char *from = lines->from[0];
     const int64_t count = lines->count, step = lines->step, end = lines->length * step;
@@ -68,7 +83,22 @@ static void scan_lines(const tl_scan_lines *lines) {
         scan_together(lines, TL_SCAN_LINES);
 }
 
+static void scan_half_lines(const tl_scan_lines *lines) {
+    for (int64_t l = 0; l < lines->count; l++) {
+        uint16_t total = *(uint16_t *)lines->to[l] = *(const uint16_t *)lines->from[l];
+        for (int64_t at = lines->step; at < lines->length * lines->step; at += lines->step) {
+            const float a = tl_minifloat_widen(total, TL_FLOAT16_FORMAT);
+            const float b =
+                tl_minifloat_widen(*(const uint16_t *)(lines->from[l] + at), TL_FLOAT16_FORMAT);
+            total =
+                (uint16_t)tl_minifloat_narrow(lines->multiplies ? a * b : a + b, TL_FLOAT16_FORMAT);
+            *(uint16_t *)(lines->to[l] + at) = total;
+        }
+    }
+}
+
 void tl_install_scan_portable(tl_kernel_table *table) {
+    table->scan_half_lines = scan_half_lines;
     table->scan_band = scan_band;
     table->scan_lines = scan_lines;
 }

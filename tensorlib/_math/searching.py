@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _Kind = Literal["quicksort", "mergesort", "heapsort", "stable"] | None
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _MISSING: Any = object()
+_FEW_TO_SEARCH = 4096
 
 
 def count_nonzero(x: Any, /, axis: _Shape | None = None, *, keepdims: bool = False) -> Tensor:
@@ -151,9 +152,7 @@ def middle_mean(x: Any, axis: _Shape | None, keepdims: bool) -> Tensor:
     middle = values.narrow(along, (extent - 1) // 2, 2 - extent % 2)
     last = values.narrow(along, extent - 1, 1)
     middle = _core.where(_core.isnan(last), last, middle)
-    result = _core.adopt(numbers(middle).mean(along, keepdims=keepdims))
-    if is_from_ml_dtypes(t.dtype):
-        result = result.astype(t.dtype)
+    result = middle.mean(along, keepdims=keepdims)
     return result.view((1,) * t.ndim).clone() if keepdims and axis is None else result
 
 
@@ -277,4 +276,11 @@ def unique_values(x: Any, /) -> Tensor:
 
 def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Tensor:
     """True where an element of ``x1`` is among those of ``x2``."""
-    return computed(np.isin, (x1, x2), assume_unique, invert)
+    t, among = _core.operand(x1), _core.operand(x2)
+    # NumPy's table is quicker than a search for many integers.
+    suits = t.dtype.kind == "f" or (t.dtype.kind in "iu" and t.size <= _FEW_TO_SEARCH)
+    if not suits or among.dtype != t.dtype or not among.size or not t.size:
+        return computed(np.isin, (t, among), assume_unique, invert)
+    values = sort(among, None)
+    nearest = values.take(searchsorted(values, t), mode="clip")
+    return nearest != t if invert else nearest == t

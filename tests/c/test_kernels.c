@@ -232,8 +232,9 @@ KERNEL_TEST(casts_agree_on_any_bits_and_raise_the_same_flags) {
             if (from == TL_FLOAT64 || from == TL_COMPLEX128)
                 check_cast(TL_FLOAT8_E8M0FNU, from, false, count);
             for (tl_dtype to = 0; to < TL_DTYPE_COUNT; to++)
-                if (to != from && (to == TL_FLOAT32 || from == TL_FLOAT32 ||
-                                   !(tl_is_minifloat(to) || tl_is_minifloat(from))))
+                if (to != from &&
+                    (to == TL_FLOAT32 || from == TL_FLOAT32 ||
+                     (!tl_is_minifloat(to) && (from == TL_BFLOAT16 || !tl_is_minifloat(from)))))
                     check_cast(to, from, false, count);
         }
     }
@@ -255,6 +256,39 @@ KERNEL_TEST(casts_agree_on_integers_around_the_largest_exact_float32) {
             variants[v].round_to_odd(floats[v][2], (char *)narrow, TL_INT32, COUNT);
         }
         CHECK(memcmp(floats[0], floats[1], sizeof floats[0]) == 0);
+    }
+}
+
+KERNEL_TEST(integers_around_two_to_the_51_become_the_nearest_float64) {
+    enum { COUNT = 11 };
+    for (int round = 0; round < 1000; round++) {
+        int64_t wide[COUNT];
+        double results[COUNT];
+        for (int i = 0; i < COUNT; i++) wide[i] = random_below(2000) - 1000;
+        wide[random_below(COUNT)] =
+            (round % 2 ? 1 : -1) * (INT64_C(1) << (50 + random_below(13))) + random_below(5) - 2;
+        variants[1].cast((char *)results, TL_FLOAT64, (char *)wide, TL_INT64, COUNT);
+        for (int i = 0; i < COUNT; i++) CHECK(results[i] == (double)wide[i]);
+    }
+}
+
+KERNEL_TEST(half_scans_agree) {
+    for (int round = 0; round < 300; round++) {
+        tl_scan_lines lines = {TL_FLOAT16, round % 2, .count = 1 + random_below(TL_SCAN_LINES),
+                               .length = 1 + random_below(50), .step = 2};
+        const int64_t line_bytes = lines.length * 2;
+        uint16_t *source = (uint16_t *)random_block(lines.count * line_bytes);
+        for (int64_t i = 0; i < lines.count * lines.length; i++)
+            source[i] = (source[i] & 0xbfff) | 1;
+        targets t = new_targets(lines.count * line_bytes);
+        for (int v = 0; v < 2; v++) {
+            for (int64_t l = 0; l < lines.count; l++) {
+                lines.to[l] = t.of[v] + l * line_bytes;
+                lines.from[l] = (char *)source + l * line_bytes;
+            }
+            variants[v].scan_half_lines(&lines);
+        }
+        check_same_and_free(t, (char *)source);
     }
 }
 
@@ -370,13 +404,17 @@ KERNEL_TEST(partial_kernels_stop_at_unusual_elements) {
         tl_partial_kernel *of_doubles = variants[1].of_doubles[operation];
         const int64_t taken = operation == TL_PARTIAL_SQRT ? COUNT : ORDINARY;
         if (of_floats)
-            CHECK(of_floats((tl_operands){(char *)results, (char *)x, (char *)&y, true, COUNT}) == taken);
+            CHECK(of_floats((tl_operands){(char *)results, (char *)x, (char *)&y, true, COUNT}) ==
+                  taken);
         if (of_doubles)
-            CHECK(of_doubles((tl_operands){(char *)wide_results, (char *)wide, (char *)&wide_y, true, COUNT}) == taken);
+            CHECK(of_doubles((tl_operands){(char *)wide_results, (char *)wide, (char *)&wide_y,
+                                           true, COUNT}) == taken);
         for (int i = 0; i < ORDINARY; i++) {
             const double at = wide[i];
-            const double expected[] = {exp(at), log(at), sqrt(at), pow(at, 3), fmod(at, 3), floor(at / 3)};
-            if (of_floats) CHECK(fabs(results[i] - expected[operation]) <= 4e-7 * fabs(expected[operation]));
+            const double expected[] = {exp(at),    log(at),     sqrt(at),
+                                       pow(at, 3), fmod(at, 3), floor(at / 3)};
+            if (of_floats)
+                CHECK(fabs(results[i] - expected[operation]) <= 4e-7 * fabs(expected[operation]));
             if (of_doubles) CHECK(wide_results[i] == expected[operation]);
         }
     }

@@ -79,14 +79,16 @@ static void borrow_loop(const PyUFuncObject *ufunc, tl_function *function) {
 static void use_formula(tl_py_dispatch *dispatch, tl_operation operation, unsigned scalars) {
     const tl_formula formula = {operation, dispatch->result, scalars, {{0}}};
     dispatch->function = tl_formula_function(&dispatch->context, formula);
-    if (!tl_is_half_arithmetic(operation)) dispatch->watched &= ~FE_INVALID; /* from comparing with NaN */
+    if (!tl_is_half_arithmetic(operation))
+        dispatch->watched &= ~FE_INVALID; /* from comparing with NaN */
 }
 
 static void use_partial_kernel(tl_py_dispatch *dispatch, tl_partial_operation operation) {
     const tl_function borrowed = dispatch->function;
-    tl_partial_kernel *kernel = borrowed.dtypes[0] == TL_FLOAT32   ? tl_kernels.of_floats[operation]
-                                : borrowed.dtypes[0] == TL_FLOAT64 ? tl_kernels.of_doubles[operation]
-                                                                   : NULL;
+    tl_partial_kernel *kernel = borrowed.dtypes[0] == TL_FLOAT32 ? tl_kernels.of_floats[operation]
+                                : borrowed.dtypes[0] == TL_FLOAT64
+                                    ? tl_kernels.of_doubles[operation]
+                                    : NULL;
     if (!kernel) return;
     const tl_function own = tl_partial_function(&dispatch->context, borrowed, kernel);
     if (tl_functions_agree(&own, &borrowed, 3)) dispatch->function = own;

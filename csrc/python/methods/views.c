@@ -329,7 +329,7 @@ static tl_tensor *diagonal(tl_tensor *self, TL_PY_ARGS) {
 static tl_tensor *complex_part(tl_tensor *self, int part) {
     tl_layout layout;
     tl_py_layout(self, &layout);
-    layout.dtype = self->dtype == TL_COMPLEX64 ? TL_FLOAT32 : TL_FLOAT64;
+    layout.dtype = tl_real_dtype(self->dtype);
     layout.offset += (int64_t)part * tl_itemsize(layout.dtype);
     return tl_py_view(self, &layout);
 }
