@@ -15,7 +15,7 @@ enum {
     SHORT_LINE = 64,       /* elements; fewer do not repay the planning of a grid */
     /* Packing an operand pays from this many elements on, and up to this row and stride. */
     LEAST_PACKED = 192,
-    MOST_PACKED_ROW = 64,
+    MOST_PACKED_ROW = 128,
     MOST_PACKED_STRIDE = 8,
     BYTES_AHEAD = 4096,
     STREAM_ROW_BYTES = 128,
@@ -242,9 +242,7 @@ static void transpose_in_bands(const tl_tile *tile, void *context) {
     }
 }
 
-/* In the cache, writing long rows counts for more than reading long columns. So a tile is
- * cut down to as few lines of each column as will fill it. */
-static void widen_tiles(tl_loop *loop, int size) {
+void tl_widen_tiles(tl_loop *loop, int size) {
     const int64_t columns = loop->axes[loop->ndim - 1].extent;
     if (columns <= loop->tile_columns || loop->tile_rows * size <= TL_CACHE_LINE) return;
     loop->tile_columns = tl_min(columns, TL_TILE_BYTES / TL_CACHE_LINE);
@@ -260,7 +258,7 @@ tl_tile_function *tl_copy_tiling(tl_loop *loop, tl_copy_plan *plan) {
     /* Narrow matrices are written as a few sequences, which the processor foresees. */
     const bool is_narrow = tl_min(rows->extent, columns->extent) * size < BAND_ROW_BYTES / 2;
     plan->stream |= plan->stream_across && !is_narrow;
-    if (!plan->stream) widen_tiles(loop, size);
+    if (!plan->stream) tl_widen_tiles(loop, size);
     if (!plan->stream || is_narrow) return tl_transpose_tile;
     loop->tile_columns = tl_min(tl_max(BAND_ROW_BYTES / size, BAND_COLUMNS), columns->extent);
     loop->tile_rows = TL_TASK_BYTES / 2 / tl_max(BAND_ROW_BYTES, BAND_COLUMNS * size);
@@ -298,10 +296,9 @@ bool tl_gains_from_packing(const tl_loop *loop, int operand, int size) {
     const int64_t stride = columns->strides[operand];
     if (rows->extent * columns->extent < LEAST_PACKED) return false;
     const bool is_shared = operand > 0 && !rows->strides[operand]; /* so it is packed only once */
-    const bool is_short =
-        columns->extent <= MOST_PACKED_ROW &&
-        columns->extent * size <= (is_shared ? 2 * SHORT_RUN_BYTES : SHORT_RUN_BYTES / 2) &&
-        (size < 8 || columns->extent >= 4);
+    const bool is_short = columns->extent <= MOST_PACKED_ROW &&
+                          columns->extent * size <= SHORT_RUN_BYTES * (is_shared ? 2 : 1) &&
+                          (size < 8 || columns->extent >= 4);
     if (is_short) return stride != size || rows->strides[operand] != columns->extent * size;
     return operand > 0 && stride != 0 && stride != size && llabs(stride) <= MOST_PACKED_STRIDE;
 }

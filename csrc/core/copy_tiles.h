@@ -50,6 +50,10 @@ enum { TL_MOST_INTERLEAVED = 128 };
 void tl_interleave(char *to, int64_t to_stride, const char *const *vectors, int64_t rows,
                    int64_t columns, int size);
 
+/* After tl_loop_tile_across(). In the cache, writing long rows counts for more than reading long
+ * columns. So a tile is cut down to as few lines of each column as will fill it. */
+void tl_widen_tiles(tl_loop *loop, int size);
+
 /* Cuts a loop into the tiles that suit its source, and returns the function for them. */
 tl_tile_function *tl_copy_tiling(tl_loop *loop, tl_copy_plan *plan);
 

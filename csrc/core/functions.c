@@ -64,7 +64,8 @@ static void formula_line(char **data, const int64_t *count, const int64_t *strid
 }
 
 tl_function tl_formula_function(tl_loop_context *context, tl_formula formula) {
-    tl_function inner = {formula_line, &context->formula, tl_inputs_of(formula.operation), 1, {0}};
+    tl_function inner = {formula_line, &context->formula, tl_inputs_of(formula.operation),
+                         .cost = 1};
     const bool has_wide_scalar = formula.operation <= TL_OP_DIVIDE && formula.dtype == TL_BFLOAT16;
     for (int i = 0; i <= inner.inputs; i++)
         inner.dtypes[i] = has_wide_scalar && formula.scalars >> i & 1 ? TL_FLOAT32 : formula.dtype;
@@ -149,7 +150,7 @@ static void table_line(char **data, const int64_t *count, const int64_t *strides
 tl_function tl_tabulated_function(tl_loop_context *context, tl_function inner, tl_dtype dtype,
                                   _Atomic uint32_t *table) {
     *context = (tl_loop_context){.formula.dtype = dtype, .inner = inner, .table = table};
-    return (tl_function){table_line, context, 1, TABLE_COST, {dtype, dtype}};
+    return (tl_function){table_line, context, 1, TABLE_COST, .dtypes = {dtype, dtype}};
 }
 
 bool tl_functions_agree(const tl_function *a, const tl_function *b, double other) {

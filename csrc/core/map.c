@@ -12,6 +12,7 @@ enum {
     BLOCK_BYTES = 8 << 10,
     STREAMED_BLOCK_BYTES = 2 << 10, /* so little that reading one overlaps with writing the last */
     SMALL_BYTES = 32 << 10,         /* less is not worth planning */
+    MOST_SHORT_ROW = 512,           /* elements; a longer one repays a call of the inner loop */
     LEAST_TRANSPOSED = 1024         /* elements */
 };
 
@@ -41,8 +42,25 @@ static void call_line(char **data, const int64_t *count, const int64_t *strides,
     function->loop(ordered, count, steps, function->context);
 }
 
+/* `along` has the strides of a row's elements, which are of the function's dtypes. */
+static bool suits_row_kernel(const tl_function *function, const tl_axis *along) {
+    const int64_t size = tl_itemsize(function->dtypes[0]), *strides = along->strides;
+    return function->has_row_kernel && along->extent * size >= TL_LEAST_ROW_BYTES &&
+           along->extent <= MOST_SHORT_ROW && strides[0] == size &&
+           ((strides[1] == size && (strides[2] == size || !strides[2])) ||
+            (strides[2] == size && !strides[1]));
+}
+
 static void map_tile(const tl_tile *tile, void *plan) {
-    tl_tile_run(tile, call_line, (void *)((const map_plan *)plan)->function);
+    const tl_function *function = ((const map_plan *)plan)->function;
+    const int64_t *down = tile->rows.strides, *along = tile->columns.strides;
+    if (suits_row_kernel(function, &tile->columns))
+        tl_kernels.row_arithmetic(&(tl_rows){function->operation, function->dtypes[0],
+                                             tile->rows.extent, tile->columns.extent * along[0],
+                                             tile->data[0], tile->data[1], tile->data[2], down[0],
+                                             down[1], down[2], !along[1], !along[2]});
+    else
+        tl_tile_run(tile, call_line, (void *)function);
 }
 
 static void copy_operand(const tl_tile *to, const tl_tile *from, int i, map_plan *plan) {
@@ -150,10 +168,13 @@ static tl_status map_apart(const tl_function *function, const tl_array *operands
             is_across = tl_loop_tile_across(&loop, i, TL_TILE_BYTES / widest);
 
     const tl_axis *rows = &loop.axes[loop.ndim - 2], *columns = rows + 1;
+    if (is_across && tl_array_nbytes(&operands[0]) < TL_STREAM_ACROSS_BYTES)
+        tl_widen_tiles(&loop, (int)widest);
+    const bool may_pack = !is_across && !suits_row_kernel(function, columns);
     for (int i = 0; i < count; i++) {
         const tl_copy_plan *copy = &plan.copy[i];
         if (copy->to != copy->from || copy->stream) plan.stage[i] = tl_copy_tile;
-        if (!is_across && tl_gains_from_packing(&loop, i, i ? copy->from_size : copy->to_size))
+        if (may_pack && tl_gains_from_packing(&loop, i, i ? copy->from_size : copy->to_size))
             plan.stage[i] = tl_copy_tile;
         if (i && is_across && rows->strides[i] == copy->from_size && columns->strides[i])
             plan.stage[i] = tl_transpose_tile;

@@ -3,6 +3,7 @@
 #define TL_CORE_MAP_H
 
 #include "core/loop.h"
+#include "kernels/formulas.h"
 
 typedef struct {
     tl_inner_loop *loop; /* takes its result last, as NumPy's do */
@@ -10,6 +11,8 @@ typedef struct {
     int inputs;
     int cost;                         /* of an element, in units of moving it; at least 1 */
     tl_dtype dtypes[TL_MAX_OPERANDS]; /* those of the loop: its inputs, then its result */
+    bool has_row_kernel; /* for `operation`, which takes short rows in place of the loop */
+    tl_operation operation;
 } tl_function;
 
 /* The inputs broadcast to `target`'s shape, and all operands are cast from and to the function's

@@ -96,11 +96,15 @@ static int64_t rolled_part(tl_array *to, tl_array *from, int axis, int64_t exten
     return wraps ? shift : extent - shift;
 }
 
+static uint64_t later_shifted_axes(const int64_t *shifts, int ndim) {
+    uint64_t shifted = 0;
+    for (int axis = 1; axis < ndim; axis++) shifted |= (uint64_t)(shifts[axis] != 0) << axis;
+    return shifted;
+}
+
 static tl_status roll_band(const banded *job, const tl_array *target, const tl_array *source,
                            const tl_move *move) {
-    uint64_t shifted = 0;
-    for (int axis = 1; axis < source->ndim; axis++)
-        shifted |= (uint64_t)(job->amounts[axis] != 0) << axis;
+    const uint64_t shifted = later_shifted_axes(job->amounts, source->ndim);
     /* There is one block for each subset of those axes: the ones along which it wraps round. */
     for (uint64_t wraps = shifted;; wraps = (wraps - 1) & shifted) {
         int64_t shape[TL_MAX_DIMS];
@@ -123,8 +127,9 @@ tl_status tl_move_rolled(const tl_move *move, const int64_t *shifts) {
         tl_array to = move->target, from = move->source;
         shape[0] = rolled_part(&to, &from, 0, move->source.shape[0], shifts[0], wraps);
         to.shape = from.shape = shape;
-        if (move_in_bands((banded){.whole = move, .move_band = roll_band, .amounts = shifts}, &to,
-                          &from))
+        const banded job = {.whole = move, .move_band = roll_band, .amounts = shifts};
+        if (later_shifted_axes(shifts, to.ndim) ? move_in_bands(job, &to, &from)
+                                                : copy_part(move, &to, &from))
             return move->error->status;
     }
     return TL_OK;

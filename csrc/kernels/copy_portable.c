@@ -86,6 +86,8 @@ static void copy_line(char *to, int64_t to_stride, const char *from, int64_t fro
         copy_in_two_parts(to, to_stride, from, from_stride, count, size, 16);
     else if (size <= 64)
         copy_in_two_parts(to, to_stride, from, from_stride, count, size, 32);
+    else if (size <= 128)
+        copy_in_two_parts(to, to_stride, from, from_stride, count, size, 64);
     else
         for (int64_t i = 0; i < count; i++)
             memcpy(to + i * to_stride, from + i * from_stride, (size_t)size);

@@ -58,6 +58,20 @@ typedef struct {
 
 typedef void tl_formula_kernel(const tl_formula *formula, char *const *data, int64_t count);
 
+enum { TL_LEAST_ROW_BYTES = 32 };
+
+/* Up to TL_OP_DIVIDE of float32 or float64, or up to TL_OP_MULTIPLY of integers of those sizes.
+ * Each row is contiguous, except that one input may have a single value for it. */
+typedef struct {
+    tl_operation operation;
+    tl_dtype dtype;
+    int64_t count, nbytes;
+    char *to;
+    const char *x, *y;
+    int64_t to_stride, x_stride, y_stride;
+    bool is_x_single, is_y_single;
+} tl_rows;
+
 /* Functions of floats for which NumPy's loop is the portable version. */
 typedef enum {
     TL_PARTIAL_EXP,

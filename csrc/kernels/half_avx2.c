@@ -61,7 +61,16 @@ TL_AVX2 TL_ALWAYS_INLINE __m256 result_of(tl_operation operation, __m256 x, __m2
     }
 }
 
-/* `count` is a multiple of the width. */
+TL_AVX2 TL_ALWAYS_INLINE floats computed_at(int64_t at, const char *a, const char *b,
+                                            unsigned scalars, __m256 number, tl_dtype dtype,
+                                            tl_operation operation) {
+    const floats x = scalars & 1 ? (floats){number, number} : widened(a + at, dtype);
+    const floats y = scalars & 2 ? (floats){number, number} : widened(b + at, dtype);
+    return (floats){result_of(operation, x.first, y.first),
+                    result_of(operation, x.second, y.second)};
+}
+
+/* The last vector overlaps its neighbour. It is made first, since the result may be an input. */
 TL_AVX2 TL_ALWAYS_INLINE void compute(const tl_formula *formula, char *const *data, int64_t count,
                                       tl_dtype dtype, tl_operation operation) {
     const int inputs = tl_inputs_of(operation);
@@ -69,26 +78,27 @@ TL_AVX2 TL_ALWAYS_INLINE void compute(const tl_formula *formula, char *const *da
     const char *a = data[0], *b = data[inputs - 1];
     char *to = data[inputs];
     const __m256 number = _mm256_set1_ps(tl_half_scalar(formula, data));
-    for (int64_t at = 0; at < 2 * count; at += 2 * WIDTH) {
-        const floats x = scalars & 1 ? (floats){number, number} : widened(a + at, dtype);
-        const floats y = scalars & 2 ? (floats){number, number} : widened(b + at, dtype);
-        const floats result = {result_of(operation, x.first, y.first),
-                               result_of(operation, x.second, y.second)};
-        store(to + at, result, dtype);
-    }
+    const int64_t last = 2 * (count - WIDTH);
+    const floats end = computed_at(last, a, b, scalars, number, dtype, operation);
+    for (int64_t at = 0; at < last; at += 2 * WIDTH)
+        store(to + at, computed_at(at, a, b, scalars, number, dtype, operation), dtype);
+    store(to + last, end, dtype);
 }
 
 #define COMPUTE(operation)                                                                         \
     case operation:                                                                                \
         if (formula->dtype == TL_FLOAT16)                                                          \
-            compute(formula, data, whole, TL_FLOAT16, operation);                                  \
+            compute(formula, data, count, TL_FLOAT16, operation);                                  \
         else                                                                                       \
-            compute(formula, data, whole, TL_BFLOAT16, operation);                                 \
+            compute(formula, data, count, TL_BFLOAT16, operation);                                 \
         break
 
 TL_AVX2 static void half_arithmetic_avx2(const tl_formula *formula, char *const *data,
                                          int64_t count) {
-    const int64_t whole = count / WIDTH * WIDTH;
+    if (count < WIDTH) {
+        tl_half_arithmetic_portable(formula, data, count);
+        return;
+    }
     switch (formula->operation) {
         COMPUTE(TL_OP_ADD);
         COMPUTE(TL_OP_SUBTRACT);
@@ -102,11 +112,6 @@ TL_AVX2 static void half_arithmetic_avx2(const tl_formula *formula, char *const 
         COMPUTE(TL_OP_RINT);
     default: return;
     }
-    if (whole == count) return;
-    char *rest[3];
-    for (int i = 0; i <= tl_inputs_of(formula->operation); i++)
-        rest[i] = data[i] + (formula->scalars >> i & 1 ? 0 : 2 * whole);
-    tl_half_arithmetic_portable(formula, rest, count - whole);
 }
 
 /* Each line has a lane. The last line stands in for any that are missing. */

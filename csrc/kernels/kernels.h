@@ -152,6 +152,7 @@ typedef struct {
     void (*scan_band)(const tl_scan_lines *lines);
 
     tl_formula_kernel *half_arithmetic, *formula; /* before TL_OP_MAXIMUM, and the rest */
+    void (*row_arithmetic)(const tl_rows *rows);
     tl_partial_kernel *of_floats[TL_PARTIAL_COUNT], *of_doubles[TL_PARTIAL_COUNT]; /* or NULL */
 
     /* Add whole rounds of a run into TL_SUM_LANES lanes. A round has four elements for each lane,

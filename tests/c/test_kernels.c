@@ -272,6 +272,26 @@ KERNEL_TEST(integers_around_two_to_the_51_become_the_nearest_float64) {
     }
 }
 
+KERNEL_TEST(row_arithmetic_agrees) {
+    static const tl_dtype DTYPES[] = {TL_FLOAT32, TL_FLOAT64, TL_INT32, TL_UINT64};
+    for (int round = 0; round < 1000; round++) {
+        const tl_dtype dtype = DTYPES[round % 4];
+        const int64_t size = tl_itemsize(dtype), rows = 1 + random_below(4),
+                      single = random_below(3);
+        const int64_t nbytes = TL_LEAST_ROW_BYTES + random_below(20) * size;
+        char *source = random_block(2 * rows * nbytes);
+        for (int64_t i = 0; i < 2 * rows * nbytes; i++)
+            source[i] = (char)((source[i] & 0xbf) | 1); /* finite, and not 0 */
+        const tl_operation operation = (tl_operation)random_below(tl_is_integer(dtype) ? 3 : 4);
+        targets t = new_targets(rows * nbytes);
+        for (int v = 0; v < 2; v++)
+            variants[v].row_arithmetic(&(tl_rows){operation, dtype, rows, nbytes, t.of[v], source,
+                                                  source + rows * nbytes, nbytes, nbytes, nbytes,
+                                                  single == 1, single == 2});
+        check_same_and_free(t, source);
+    }
+}
+
 KERNEL_TEST(half_scans_agree) {
     for (int round = 0; round < 300; round++) {
         tl_scan_lines lines = {TL_FLOAT16, round % 2, .count = 1 + random_below(TL_SCAN_LINES),

@@ -88,6 +88,20 @@ def test_every_half_beside_tensors_and_numbers(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", ORDERED, ids=str)
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum"])
+def test_short_rows_beside_a_row_a_column_and_each_other(rng, name, dtype):
+    ours, theirs = getattr(tl, name), getattr(np, name)
+    for columns in (3, 8, 9, 37, 512):
+        a = special_array(rng, (9000 // columns, columns + 1), dtype)
+        x, row, column = a[:, 1:], a[2, :-1], a[:, :1]
+        for operands in [(x, row), (x, column), (column, x), (column, row), (x, a[::-1, :-1])]:
+            assert_same_values(ours(*operands), by_numpy(theirs, *operands))
+        if name != "divide" or dtype in FLOATS:
+            t = tl.tensor(a)[:, 1:]
+            assert_same_values(ours(t, column, out=t), by_numpy(theirs, x, column))
+
+
+@pytest.mark.parametrize("dtype", ORDERED, ids=str)
 def test_bounds_that_are_numbers(rng, dtype):
     bounds = [(0, 5), (7, 2), (1, 1)]
     if dtype.kind not in "iu":
@@ -181,12 +195,12 @@ def test_float_division_at_and_beside_multiples(function, dtype):
             assert_same_with_reports(lambda x, number=number: function(x, number), x)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "i8"])
 def test_the_first_extreme_is_found_wherever_it_lies(rng, dtype):
     for length in (32, 33, 100, 1024, 1030, 2049, 2080, 5000):
         a = np.zeros((24, length), dtype)
         for row in a:
-            for value in (1, 1, -1, -1, rng.choice([0, 0, 0 if dtype == "i8" else np.nan])):
+            for value in (1, 1, -1, -1, rng.choice([0, 0, 0 if "i" in dtype else np.nan])):
                 row[rng.choice([rng.randrange(length), -rng.randint(1, 32)])] = value
         assert_same(tl.argmax(a, 1), a.argmax(1))
         assert_same(tl.argmin(a, 1), a.argmin(1))

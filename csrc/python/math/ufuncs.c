@@ -104,25 +104,18 @@ static void use_clip_formula(tl_py_dispatch *dispatch, unsigned scalars) {
 }
 
 /* Returns false if the function has no formula for float16 and bfloat16. */
-static bool use_half_formula(tl_py_dispatch *dispatch, tl_py_function function, unsigned scalars) {
-    static const struct {
-        tl_py_function function;
-        tl_operation operation;
-    } FORMULAS[] = {
-        {TL_FN_add, TL_OP_ADD},           {TL_FN_subtract, TL_OP_SUBTRACT},
-        {TL_FN_multiply, TL_OP_MULTIPLY}, {TL_FN_divide, TL_OP_DIVIDE},
-        {TL_FN_square, TL_OP_SQUARE},     {TL_FN_sqrt, TL_OP_SQRT},
-        {TL_FN_floor, TL_OP_FLOOR},       {TL_FN_ceil, TL_OP_CEIL},
-        {TL_FN_trunc, TL_OP_TRUNC},       {TL_FN_rint, TL_OP_RINT},
-        {TL_FN_maximum, TL_OP_MAXIMUM},   {TL_FN_minimum, TL_OP_MINIMUM},
-        {TL_FN_negative, TL_OP_NEGATIVE}, {TL_FN_abs, TL_OP_ABSOLUTE},
+static bool find_operation(tl_py_function function, tl_operation *operation) {
+    static const tl_py_function FUNCTIONS[] = {
+        [TL_OP_ADD] = TL_FN_add,           [TL_OP_SUBTRACT] = TL_FN_subtract,
+        [TL_OP_MULTIPLY] = TL_FN_multiply, [TL_OP_DIVIDE] = TL_FN_divide,
+        [TL_OP_SQUARE] = TL_FN_square,     [TL_OP_SQRT] = TL_FN_sqrt,
+        [TL_OP_FLOOR] = TL_FN_floor,       [TL_OP_CEIL] = TL_FN_ceil,
+        [TL_OP_TRUNC] = TL_FN_trunc,       [TL_OP_RINT] = TL_FN_rint,
+        [TL_OP_MAXIMUM] = TL_FN_maximum,   [TL_OP_MINIMUM] = TL_FN_minimum,
+        [TL_OP_NEGATIVE] = TL_FN_negative, [TL_OP_ABSOLUTE] = TL_FN_abs,
     };
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(FORMULAS); i++) {
-        if (FORMULAS[i].function != function) continue;
-        const tl_operation operation = FORMULAS[i].operation;
-        use_formula(dispatch, operation, tl_is_half_arithmetic(operation) ? scalars : 0);
-        return true;
-    }
+    for (*operation = 0; *operation < Py_ARRAY_LENGTH(FUNCTIONS); ++*operation)
+        if (FUNCTIONS[*operation] == function) return true;
     return false;
 }
 
@@ -132,8 +125,24 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
     const tl_dtype dtype = dispatch->result;
     const bool is_half = tl_is_minifloat(dtype), is_float = tl_dtypes[dtype].kind == 'f';
     const bool is_ordered = is_float || tl_is_integer(dtype);
-    if (is_half && use_half_formula(dispatch, function, scalars)) return;
+    tl_operation operation;
+    if (find_operation(function, &operation) && is_half) {
+        use_formula(dispatch, operation, tl_is_half_arithmetic(operation) ? scalars : 0);
+        return;
+    }
+    if (dispatch->function.inputs == 2 && dispatch->function.dtypes[0] == TL_BOOL) {
+        /* NumPy's loops for masks use no vectors beside a single value. */
+        dispatch->function = tl_contiguous_function(&dispatch->context, dispatch->function);
+        return;
+    }
     switch (function) {
+    case TL_FN_add:
+    case TL_FN_subtract:
+    case TL_FN_multiply:
+    case TL_FN_divide:
+        dispatch->function.has_row_kernel = is_ordered && tl_itemsize(dtype) >= 4;
+        dispatch->function.operation = operation;
+        break;
     case TL_FN_negative: /* NumPy's loop misreads some strides if its result has one too */
     case TL_FN_maximum:
     case TL_FN_minimum:
