@@ -88,21 +88,27 @@ TL_FMA TL_ALWAYS_INLINE bounds rounded_both_ways(vector high, vector low, vector
 TL_FMA TL_ALWAYS_INLINE int64_t as_libm(tl_operands o,
                                         bool (*estimate)(vector x, const void *plan, bounds *found),
                                         real (*ask)(real x, const void *plan), const void *plan) {
-    enum { BLOCK = 64 };
+    enum { BLOCK = 512 };
     int64_t done = 0;
     for (int64_t i = BLOCK; i == BLOCK; done += i) {
         real inputs[BLOCK], *results = (real *)o.to + done; /* which may overwrite the source */
-        uint64_t unsure = 0;
-        for (i = 0; i < BLOCK && done + i + WIDTH <= o.count; i += WIDTH) {
+        uint64_t unsure[BLOCK / WIDTH / 8] = {0};           /* a byte for each vector */
+        const int64_t end = o.count - done < BLOCK ? o.count - done : BLOCK;
+        for (i = 0; i + WIDTH <= end; i += WIDTH) {
             const vector x = load(o.x, done + i);
             bounds found;
             if (!estimate(x, plan, &found)) break;
             V(storeu)(inputs + i, x);
             V(storeu)(results + i, found.above);
-            unsure |= (uint64_t)V(movemask)(V(cmp)(found.above, found.below, _CMP_NEQ_OQ)) << i;
+            ((uint8_t *)unsure)[(uint64_t)i / WIDTH] = (uint8_t)V(movemask)(V(cmp)(found.above, found.below, _CMP_NEQ_OQ));
         }
-        for (; unsure; unsure &= unsure - 1)
-            results[__builtin_ctzll(unsure)] = ask(inputs[__builtin_ctzll(unsure)], plan);
+        for (int64_t first = 0; first < i; first += 8 * WIDTH) {
+            for (uint64_t bits = unsure[first / WIDTH / 8]; bits; bits &= bits - 1) {
+                const int bit = __builtin_ctzll(bits);
+                const int64_t at = first + bit / 8 * WIDTH + bit % 8;
+                results[at] = ask(inputs[at], plan);
+            }
+        }
     }
     return done;
 }
