@@ -11,10 +11,12 @@ static void fold_runs_portable(const tl_fold *fold) {
 }
 
 static void sum_floats_portable(double *restrict lanes, const char *data, int64_t count) {
-    for (int64_t done = 0; done < count; done += TL_SUM_ROUND) {
-        const float (*x)[TL_SUM_LANES] = (const void *)((const float *)data + done);
+    const tl_rounds r = tl_rounds_of(count, TL_SUM_LANES, sizeof(float));
+    for (int64_t round = 0; round < r.count; round++) {
+        const float *x = (const float *)data + round * r.step;
         TL_EACH_LANE(TL_SUM_LANES) {
-            lanes[l] += ((double)x[0][l] + x[1][l]) + ((double)x[2][l] + x[3][l]);
+            lanes[l] +=
+                ((double)x[l] + x[l + r.apart]) + ((double)x[l + 2 * r.apart] + x[l + 3 * r.apart]);
         }
     }
 }

@@ -25,9 +25,10 @@ TL_AVX512 static void cast_avx512(char *to, tl_dtype to_dtype, const char *from,
 
 TL_AVX512 static void sum_halves_avx512(double *lanes, const char *data, int64_t count) {
     __m512d low = _mm512_loadu_pd(lanes), high = _mm512_loadu_pd(lanes + WIDTH / 2);
-    for (int64_t i = 0; i < count; i += TL_SUM_ROUND) {
-        const __m512 four = (widened(data, i) + widened(data, i + WIDTH)) +
-                            (widened(data, i + 2 * WIDTH) + widened(data, i + 3 * WIDTH));
+    const tl_rounds r = tl_rounds_of(count, WIDTH, sizeof(uint16_t));
+    for (int64_t i = 0; i < r.count * r.step; i += r.step) {
+        const __m512 four = (widened(data, i) + widened(data, i + r.apart)) +
+                            (widened(data, i + 2 * r.apart) + widened(data, i + 3 * r.apart));
         low += _mm512_cvtps_pd(_mm512_castps512_ps256(four));
         high += _mm512_cvtps_pd(_mm512_extractf32x8_ps(four, 1));
     }

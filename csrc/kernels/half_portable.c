@@ -51,13 +51,18 @@ void tl_half_arithmetic_portable(const tl_formula *formula, char *const *data, i
 }
 
 static void sum_halves_portable(double *lanes, const char *data, int64_t count) {
-    float x[4 * BLOCK / TL_SUM_LANES][TL_SUM_LANES];
-    for (int64_t done = 0, block; done < count; done += block) {
-        block = count - done < 4 * BLOCK ? count - done : 4 * BLOCK;
-        tl_kernels.cast((char *)x, TL_FLOAT32, data + 2 * done, TL_FLOAT16, block);
-        for (int64_t i = 0; i < block / TL_SUM_LANES; i += 4)
+    const tl_rounds r = tl_rounds_of(count, TL_SUM_LANES, sizeof(uint16_t));
+    const int64_t at_once = r.are_neighbours ? 1 : BLOCK / TL_SUM_LANES;
+    float x[4][BLOCK];
+    for (int64_t round = 0; round < r.count; round += at_once) {
+        const int64_t block =
+            (r.count - round < at_once ? r.count - round : at_once) * TL_SUM_LANES;
+        for (int line = 0; line < 4; line++)
+            tl_kernels.cast((char *)x[line], TL_FLOAT32,
+                            data + 2 * (round * r.step + line * r.apart), TL_FLOAT16, block);
+        for (int64_t i = 0; i < block; i += TL_SUM_LANES)
             for (int l = 0; l < TL_SUM_LANES; l++)
-                lanes[l] += (x[i][l] + x[i + 1][l]) + (x[i + 2][l] + x[i + 3][l]);
+                lanes[l] += (x[0][i + l] + x[1][i + l]) + (x[2][i + l] + x[3][i + l]);
     }
 }
 

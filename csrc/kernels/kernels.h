@@ -92,6 +92,22 @@ typedef struct {
 
 enum { TL_SUM_LANES = 16, TL_SUM_ROUND = 4 * TL_SUM_LANES };
 
+/* A run is folded in rounds of four lines. Memory serves four streams faster than one, so they come
+ * one from each quarter, if those are long enough for the processor to foresee the reads. Otherwise
+ * they are neighbours. Both distances count elements. */
+enum { TL_LEAST_QUARTERED_BYTES = 64 << 10 };
+typedef struct {
+    int64_t count, step, apart;
+    bool are_neighbours;
+} tl_rounds;
+
+TL_ALWAYS_INLINE tl_rounds tl_rounds_of(int64_t elements, int64_t lanes, int64_t itemsize) {
+    const int64_t count = elements / (4 * lanes);
+    if (lanes > 1 && elements * itemsize < TL_LEAST_QUARTERED_BYTES)
+        return (tl_rounds){count, 4 * lanes, lanes, true};
+    return (tl_rounds){count, lanes, count * lanes, false};
+}
+
 typedef struct {
     const char *name;
 

@@ -100,7 +100,8 @@ TL_FMA TL_ALWAYS_INLINE int64_t as_libm(tl_operands o,
             if (!estimate(x, plan, &found)) break;
             V(storeu)(inputs + i, x);
             V(storeu)(results + i, found.above);
-            ((uint8_t *)unsure)[(uint64_t)i / WIDTH] = (uint8_t)V(movemask)(V(cmp)(found.above, found.below, _CMP_NEQ_OQ));
+            ((uint8_t *)unsure)[(uint64_t)i / WIDTH] =
+                (uint8_t)V(movemask)(V(cmp)(found.above, found.below, _CMP_NEQ_OQ));
         }
         for (int64_t first = 0; first < i; first += 8 * WIDTH) {
             for (uint64_t bits = unsure[first / WIDTH / 8]; bits; bits &= bits - 1) {

@@ -29,19 +29,18 @@ TL_ALWAYS_INLINE void tl_prefetch_ahead(const void *now, int64_t nbytes) {
         lost[l] += lost[l + (half)];                                                               \
     }
 
-/* Sets `result` from `count` elements at `x`, four lines at a time: neighbours, so that a short run
- * is still read in sequence, or for lanes of one element one from each quarter. An exact sum leaves
- * its rounding errors in `lost[0]`. */
+/* Sets `result` from `count` elements at `x`. An exact sum leaves its rounding errors in `lost[0]`.
+ */
 #define TL_FOLD_RUN(Total, In, start, term, combine, update)                                       \
     enum { L = TL_LANES(In) };                                                                     \
     Total lanes[L];                                                                                \
     double lost[L] __attribute__((unused)) = {0};                                                  \
     TL_EACH_LANE(L) lanes[l] = (start);                                                            \
-    const int64_t fours = count / (4 * L), apart = L > 1 ? L : fours;                              \
+    const tl_rounds rounds = tl_rounds_of(count, L, sizeof *x);                                    \
+    const int64_t apart = rounds.apart;                                                            \
     int64_t i;                                                                                     \
-    for (int64_t four = 0; four < fours; four++) {                                                 \
-        i = L > 1 ? four * 4 * L : four;                                                           \
-        if (L > 1) tl_prefetch_ahead(x + i, 4 * L * sizeof *x);                                    \
+    for (i = 0; i < rounds.count * rounds.step; i += rounds.step) {                                \
+        if (rounds.are_neighbours) tl_prefetch_ahead(x + i, 4 * L * sizeof *x);                    \
         TL_EACH_LANE(L) {                                                                          \
             const Total a = term((Total)x[i + l]), b = term((Total)x[i + l + apart]);              \
             const Total c = term((Total)x[i + l + 2 * apart]);                                     \
@@ -50,7 +49,7 @@ TL_ALWAYS_INLINE void tl_prefetch_ahead(const void *now, int64_t nbytes) {
             update(combine, all);                                                                  \
         }                                                                                          \
     }                                                                                              \
-    for (i = fours * 4 * L; i + L <= count; i += L) {                                              \
+    for (i = rounds.count * 4 * L; i + L <= count; i += L) {                                       \
         TL_EACH_LANE(L) {                                                                          \
             const Total a = term((Total)x[i + l]);                                                 \
             update(combine, a);                                                                    \
@@ -103,14 +102,13 @@ TL_ALWAYS_INLINE void tl_prefetch_ahead(const void *now, int64_t nbytes) {
     }                                                                                              \
     if (i >= count) i = count - 1 /* another thread has changed the element */
 
-/* A block that is read by quarters must be long, for the processor to foresee the reads. */
-enum { TL_SEARCH_BYTES = 8 << 10, TL_QUARTERED_SEARCH_BYTES = 64 << 10 };
+enum { TL_SEARCH_BYTES = 8 << 10 };
 
 /* Finds each block's extreme at full speed, and then its position in the best block alone. */
 #define TL_POSITION_RUNS(In, combine, replaces)                                                    \
     TL_EACH_RUN(In, {                                                                              \
         const int64_t block =                                                                      \
-            (TL_LANES(In) > 1 ? TL_SEARCH_BYTES : TL_QUARTERED_SEARCH_BYTES) / sizeof(In);         \
+            (TL_LANES(In) > 1 ? TL_SEARCH_BYTES : TL_LEAST_QUARTERED_BYTES) / sizeof(In);          \
         const In *const run = x;                                                                   \
         In best = ((In *)totals)[j];                                                               \
         int64_t best_start = -1;                                                                   \

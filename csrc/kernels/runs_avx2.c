@@ -31,12 +31,14 @@ enum { L = TL_SUM_LANES, VECTORS = L / 4 };
 TL_FMA TL_ALWAYS_INLINE void add_rounds(__m256d *totals, const float *run, int64_t count,
                                         const double *center) {
     const __m256d one = hidden_one();
-    for (int64_t done = 0; done < count; done += TL_SUM_ROUND) {
-        tl_prefetch_ahead(run + done, TL_SUM_ROUND * sizeof(float));
+    const tl_rounds r = tl_rounds_of(count, L, sizeof *run);
+    for (int64_t done = 0; done < r.count * r.step; done += r.step) {
+        if (r.are_neighbours) tl_prefetch_ahead(run + done, TL_SUM_ROUND * sizeof(float));
         for (int64_t i = 0; i < VECTORS; i++) {
             const float *x = run + done + 4 * i;
-            const __m256d ab = plus(terms(x, center), terms(&x[L], center), one);
-            const __m256d cd = plus(terms(&x[2 * L], center), terms(&x[3 * L], center), one);
+            const __m256d ab = plus(terms(x, center), terms(&x[r.apart], center), one);
+            const __m256d cd =
+                plus(terms(&x[2 * r.apart], center), terms(&x[3 * r.apart], center), one);
             totals[i] = plus(plus(ab, cd, one), totals[i], one);
         }
     }
@@ -58,13 +60,15 @@ TL_FMA static void sum_halves_avx2(double *lanes, const char *data, int64_t coun
     const __m256 narrow_one = _mm256_broadcastss_ps(_mm256_cvtpd_ps(one));
     __m256d totals[VECTORS];
     memcpy(totals, lanes, sizeof totals);
-    for (int64_t done = 0; done < count; done += TL_SUM_ROUND) {
-        tl_prefetch_ahead(data + 2 * done, INT64_C(2) * TL_SUM_ROUND);
+    const tl_rounds r = tl_rounds_of(count, L, sizeof(uint16_t));
+    for (int64_t done = 0; done < r.count * r.step; done += r.step) {
+        if (r.are_neighbours) tl_prefetch_ahead(data + 2 * done, INT64_C(2) * TL_SUM_ROUND);
         for (int64_t i = 0; i < VECTORS; i += 2) {
             const uint16_t *x = (const uint16_t *)data + done + 4 * i;
-            const __m256 ab = _mm256_fmadd_ps(eight_halves(x), narrow_one, eight_halves(&x[L]));
-            const __m256 cd =
-                _mm256_fmadd_ps(eight_halves(&x[2 * L]), narrow_one, eight_halves(&x[3 * L]));
+            const __m256 ab =
+                _mm256_fmadd_ps(eight_halves(x), narrow_one, eight_halves(&x[r.apart]));
+            const __m256 cd = _mm256_fmadd_ps(eight_halves(&x[2 * r.apart]), narrow_one,
+                                              eight_halves(&x[3 * r.apart]));
             const __m256 four = _mm256_fmadd_ps(ab, narrow_one, cd);
             totals[i] = plus(_mm256_cvtps_pd(_mm256_castps256_ps128(four)), totals[i], one);
             totals[i + 1] =

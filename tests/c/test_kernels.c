@@ -354,7 +354,7 @@ KERNEL_TEST(folds_agree) {
         fold.dtype = ORDERED[random_below(DTYPES_OF[fold.operation])];
         fold.in_runs = round % 2;
         fold.width = 1 + random_below(fold.in_runs ? 4 : 80);
-        fold.rows = 1 + random_below(fold.in_runs ? 300 : 11);
+        fold.rows = 1 + random_below(!fold.in_runs ? 11 : round % 50 ? 300 : 40000);
         fold.stride = (fold.in_runs ? 1 : fold.width) * tl_itemsize(fold.dtype);
         fold.run_stride = fold.rows * fold.stride;
         char *source = foldable_block(fold.dtype, fold.rows * fold.width);
@@ -373,7 +373,7 @@ KERNEL_TEST(folds_agree) {
 
 KERNEL_TEST(float_sums_agree) {
     for (int round = 0; round < 200; round++) {
-        const int64_t count = (int64_t)TL_SUM_ROUND * random_below(30);
+        const int64_t count = (int64_t)TL_SUM_ROUND * random_below(round % 20 ? 30 : 1000);
         uint32_t *bits = (uint32_t *)random_block(4 * count);
         for (int64_t i = 0; i < count; i++) bits[i] &= 0xbfffffff; /* finite */
         double lanes[2][TL_SUM_LANES] = {{0.1}, {0.1}};
@@ -442,7 +442,7 @@ KERNEL_TEST(partial_kernels_stop_at_unusual_elements) {
 
 KERNEL_TEST(half_sums_and_arithmetic_agree) {
     for (int round = 0; round < 400; round++) {
-        const int64_t count = (int64_t)TL_SUM_ROUND * (1 + random_below(30)),
+        const int64_t count = (int64_t)TL_SUM_ROUND * (1 + random_below(round % 19 ? 30 : 1500)),
                       odd = random_below(count + 1);
         uint16_t *a = (uint16_t *)random_block(4 * count), *b = a + count;
         for (int64_t i = 0; i < 2 * count; i++) a[i] = (a[i] & 0xbfff) | 1; /* finite, and not 0 */

@@ -167,6 +167,21 @@ def test_a_large_result_is_contiguous_and_has_memory_of_its_own(code):
     assert result.resize_(result.size + 100).ndim == 1
 
 
+@pytest.mark.parametrize("shape", [(40_000, 5), (3, 900, 3), (5, 40_000)])
+def test_triangles_of_long_matrices(shape, threads):
+    a = np.arange(1, np.prod(shape) + 1, dtype="f4").reshape(shape)
+    for k in (-39_998, -700, -1, 0, 2, 5, 39_999):
+        assert_same(tl.tril(a, k=k), np.tril(a, k))
+        assert_same(tl.triu(a, k=k), np.triu(a, k))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16"])
+def test_a_few_planes_are_picked_as_channels(dtype, threads):
+    planes = random_array(random.Random(0), (33, 9001), dtype)
+    for picks in ([4], [2, 1, 0], [5, 5, 0, -1], [*range(31)]):
+        assert_same(tl.from_numpy(planes).T[:, picks], planes.T[:, picks])
+
+
 def test_moves_take_64_axes():
     t = tl.arange(2).view((1,) * 63 + (2,))
     assert tl.tile(t, 2).ravel().tolist() == [0, 1, 0, 1]

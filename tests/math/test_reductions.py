@@ -244,7 +244,7 @@ def test_a_failed_reduction_says_why_and_changes_nothing(statement, error, words
     assert state_of(out) == before
 
 
-@pytest.mark.parametrize("place", [None, 0, 300_000, -1])
+@pytest.mark.parametrize("place", [None, 0, 1023, 1024, 300_000, -1])
 def test_any_and_all_find_the_one_element_that_decides(place, threads):
     flags = tl.zeros(3_000_000, tl.uint8)
     if place is not None:

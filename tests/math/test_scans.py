@@ -26,9 +26,11 @@ def test_any_axis_layout_and_dtype(rng, name, dtype):
 @pytest.mark.parametrize("shape", [(301, 1003), (40, 5000), (70_001, 3), (3, 150, 401)])
 def test_large_tensors_on_any_thread_count(threads, shape):
     a = np.random.default_rng(0).standard_normal(shape, np.float32)
+    halves = a.astype("f2")
     for axis in (None, *range(a.ndim)):
         assert_same(tl.cumsum(a, axis), a.cumsum(axis))
         assert_same(tl.cumsum(a > 0, axis), (a > 0).cumsum(axis))
+        assert_same(tl.cumsum(halves, axis), halves.cumsum(axis))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i1", "c16"])

@@ -103,6 +103,16 @@ def test_unique_gives_first_positions_inverse_and_counts(dtype, equal_nan):
     assert ours[2].shape == a.shape
 
 
+@pytest.mark.parametrize("dtype", REAL_DTYPES, ids=str)
+@pytest.mark.parametrize("invert", [False, True])
+def test_isin_finds_no_nan_and_both_zeros(dtype, invert):
+    for shape, count in [((), 1), ((0, 3), 5), ((7, 9), 0), ((7, 9), 40), ((5000,), 300)]:
+        a, among = awkward(shape or 1, dtype).reshape(shape), awkward((count, 2), dtype, seed=1)
+        with np.errstate(invalid="ignore"):
+            expected = np.isin(comparable(a), comparable(among), invert=invert)
+            assert_same(tl.isin(a, among, invert=invert), expected)
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_a_median_is_nan_only_where_an_element_is(axis):
     a = np.random.default_rng(0).random((31, 40), "f4")

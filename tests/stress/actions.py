@@ -44,7 +44,9 @@ class Step:
 
     def rows(self, length):
         generator = np.random.default_rng(self.rng.getrandbits(32))
-        return generator.integers(max(length, 1), size=self.rng.choice([3, length + 1]))
+        # Once another thread has resized the tensor, each position may stand for all of it.
+        most = 16 if self.member and self.member.is_resized else length + 1
+        return generator.integers(max(length, 1), size=self.rng.choice([3, most]))
 
     def path(self):
         """One of the few files that all threads replace and read."""

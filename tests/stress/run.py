@@ -31,7 +31,7 @@ import tensorlib as tl
 from tensorlib._ragged import container
 
 # What a call may raise because its tensor is not as it was. FormatError is never among them.
-REFUSALS = (ValueError, IndexError, BufferError, RuntimeWarning, MemoryError)
+REFUSALS = (ValueError, IndexError, BufferError, RuntimeWarning)
 
 
 def give_up(message):

@@ -1,4 +1,4 @@
-"""Loops of 100,000 calls, failing ones too, leak neither memory nor references."""
+"""Long loops of calls, failing ones too, leak neither memory nor references."""
 
 import copy
 import gc
@@ -14,6 +14,7 @@ from support import MIB, resident_bytes
 import tensorlib as tl
 
 CALLS = 50_000
+clear_type_cache = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 SUCCEEDING = [
     "t[1:, ::2, None].T.reshape(-1).unsqueeze(0).expand(2, -1).diagonal()",
@@ -89,13 +90,14 @@ def test_nothing_leaks(statement):
                 failures += 1
         assert failures == (calls if statement in FAILING else 0)
         gc.collect()
+        clear_type_cache()  # which keeps up to 4,096 names that were looked up
         exact = [sys.getrefcount(x) for x in watched], tl.memory_stats()["allocated"]
         return exact, sys.getallocatedblocks(), resident_bytes()
 
     exact, blocks, resident = measure_after(1000)
     exact_after, blocks_after, resident_after = measure_after(CALLS)
     assert exact_after == exact
-    assert blocks_after - blocks < 500
+    assert blocks_after - blocks < 100
     for _ in range(4):  # a leak grows in every round, and the interpreter's heap only in some
         if resident_after - resident >= MIB:
             resident, resident_after = resident_after, measure_after(CALLS)[2]
