@@ -1,8 +1,8 @@
-/* tril and triu. */
+#include "core/diagonals.h"
+
 #include <string.h>
 
 #include "core/copy.h"
-#include "core/moves.h"
 #include "core/pool.h"
 #include "kernels/kernels.h"
 

@@ -42,7 +42,6 @@ static void call_line(char **data, const int64_t *count, const int64_t *strides,
     function->loop(ordered, count, steps, function->context);
 }
 
-/* `along` has the strides of a row's elements, which are of the function's dtypes. */
 static bool suits_row_kernel(const tl_function *function, const tl_axis *along) {
     const int64_t size = tl_itemsize(function->dtypes[0]), *strides = along->strides;
     return function->has_row_kernel && along->extent * size >= TL_LEAST_ROW_BYTES &&

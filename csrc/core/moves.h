@@ -1,4 +1,4 @@
-/* Copies that put elements in new places: tile, repeat, roll, pad, tril and triu.
+/* Copies that put elements in new places: tile, repeat, roll and pad.
  *
  * In all of them the target is new, contiguous and not empty, and has the source's dtype and number
  * of dimensions. They fail only if interrupted, or as the pool does. */
@@ -19,9 +19,6 @@ tl_status tl_move_repeated(const tl_move *move, bool each_element);
 
 /* There is a shift for each axis, within [0, extent). */
 tl_status tl_move_rolled(const tl_move *move, const int64_t *shifts);
-
-/* Keeps the elements whose column minus row is within [lowest, highest], and zeroes the others. */
-tl_status tl_move_diagonals(const tl_move *move, int64_t lowest, int64_t highest);
 
 /* NumPy's modes. Only the first two take an empty source. */
 typedef enum {

@@ -9,8 +9,8 @@
 #include "kernels/elements.h"
 
 typedef enum {
-    /* Of float16 or bfloat16, computed in float32. One input may be a scalar, which beside bfloat16
-     * is a float32. */
+    /* Of float16 or bfloat16, computed in float32. One of two inputs may be a scalar, which beside
+     * bfloat16 is a float32. The first four also serve tl_rows. */
     TL_OP_ADD,
     TL_OP_SUBTRACT,
     TL_OP_MULTIPLY,

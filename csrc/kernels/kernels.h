@@ -93,8 +93,8 @@ typedef struct {
 enum { TL_SUM_LANES = 16, TL_SUM_ROUND = 4 * TL_SUM_LANES };
 
 /* A run is folded in rounds of four lines. Memory serves four streams faster than one, so they come
- * one from each quarter, if those are long enough for the processor to foresee the reads. Otherwise
- * they are neighbours. Both distances count elements. */
+ * one from each quarter. But in a run too short for the processor to foresee those reads they are
+ * neighbours, unless a line is one element. Both distances count elements. */
 enum { TL_LEAST_QUARTERED_BYTES = 64 << 10 };
 typedef struct {
     int64_t count, step, apart;

@@ -7,6 +7,11 @@
 
 #include "kernels/variants.h"
 
+#ifdef __clang__
+#pragma clang fp exceptions(maytrap) /* or it would compare in ways that make a NaN raise a flag   \
+                                      */
+#endif
+
 enum { WIDTH = sizeof(vector) / sizeof(real), IS_DOUBLE = WIDTH == 4 };
 
 #define ALL(value) V(set1)((real)(value))

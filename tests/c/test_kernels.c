@@ -412,31 +412,35 @@ KERNEL_TEST(formulas_agree) {
     }
 }
 
-/* NumPy is the oracle for their bits. Here they must be near the C library, and know their limits.
- */
-KERNEL_TEST(partial_kernels_stop_at_unusual_elements) {
-    enum { COUNT = 200, ORDINARY = 160 };
-    float x[COUNT], y = 3, results[COUNT];
-    double wide[COUNT], wide_y = 3, wide_results[COUNT];
-    for (int i = 0; i < COUNT; i++) wide[i] = x[i] = i == ORDINARY ? INFINITY : (float)(i + 1) / 7;
-    for (int operation = 0; operation < TL_PARTIAL_COUNT; operation++) {
-        tl_partial_kernel *of_floats = variants[1].of_floats[operation];
-        tl_partial_kernel *of_doubles = variants[1].of_doubles[operation];
-        const int64_t taken = operation == TL_PARTIAL_SQRT ? COUNT : ORDINARY;
-        if (of_floats)
-            CHECK(of_floats((tl_operands){(char *)results, (char *)x, (char *)&y, true, COUNT}) ==
-                  taken);
-        if (of_doubles)
-            CHECK(of_doubles((tl_operands){(char *)wide_results, (char *)wide, (char *)&wide_y,
-                                           true, COUNT}) == taken);
-        for (int i = 0; i < ORDINARY; i++) {
-            const double at = wide[i];
-            const double expected[] = {exp(at),    log(at),     sqrt(at),
-                                       pow(at, 3), fmod(at, 3), floor(at / 3)};
-            if (of_floats)
-                CHECK(fabs(results[i] - expected[operation]) <= 4e-7 * fabs(expected[operation]));
-            if (of_doubles) CHECK(wide_results[i] == expected[operation]);
-        }
+/* The C library is the oracle, but for exp and log of float32, whose bits are NumPy's own. */
+#define CHECK_PARTIAL_KERNEL(Real, kernel, suffix)                                                 \
+    if (kernel) {                                                                                  \
+        Real x[COUNT], results[COUNT], y = (Real)other;                                            \
+        for (int i = 0; i < COUNT; i++) x[i] = i == ORDINARY ? (Real)NAN : (Real)(i + 1) / 117;    \
+        feclearexcept(FE_ALL_EXCEPT);                                                              \
+        const int64_t taken =                                                                      \
+            (kernel)((tl_operands){(char *)results, (char *)x, (char *)&y, true, COUNT});          \
+        CHECK(taken == (operation == TL_PARTIAL_SQRT ? COUNT : ORDINARY));                         \
+        CHECK(!fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT));                                         \
+        const double slack = sizeof y == 4 && operation <= TL_PARTIAL_LOG ? 4e-7 : 0;              \
+        for (int i = 0; i < ORDINARY; i++) {                                                       \
+            const Real rest = fmod##suffix(x[i], y), wraps = rest && y < 0;                        \
+            const Real expected[] = {exp##suffix(x[i]),  log##suffix(x[i]),                        \
+                                     sqrt##suffix(x[i]), pow##suffix(x[i], y),                     \
+                                     rest + wraps * y,   rint##suffix((x[i] - rest) / y) - wraps}; \
+            CHECK(fabs((double)results[i] - expected[operation]) <=                                \
+                  slack * fabs((double)expected[operation]));                                      \
+        }                                                                                          \
+    }
+
+KERNEL_TEST(partial_kernels_are_exact_and_stop_quietly_at_a_nan) {
+    enum { COUNT = 1600, ORDINARY = 1560 };
+    static const double OTHERS[] = {3, 7, 1.5, -0.5, -2};
+    for (int round = 0; round < 5 * TL_PARTIAL_COUNT; round++) {
+        const int operation = round / 5;
+        const double other = OTHERS[round % 5];
+        CHECK_PARTIAL_KERNEL(float, variants[1].of_floats[operation], f)
+        CHECK_PARTIAL_KERNEL(double, variants[1].of_doubles[operation], )
     }
 }
 

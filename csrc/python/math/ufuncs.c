@@ -103,8 +103,8 @@ static void use_clip_formula(tl_py_dispatch *dispatch, unsigned scalars) {
         dispatch->function = borrowed;
 }
 
-/* Returns false if the function has no formula for float16 and bfloat16. */
-static bool find_operation(tl_py_function function, tl_operation *operation) {
+/* -1 if the function has no formula for float16 and bfloat16. */
+static int operation_of(tl_py_function function) {
     static const tl_py_function FUNCTIONS[] = {
         [TL_OP_ADD] = TL_FN_add,           [TL_OP_SUBTRACT] = TL_FN_subtract,
         [TL_OP_MULTIPLY] = TL_FN_multiply, [TL_OP_DIVIDE] = TL_FN_divide,
@@ -114,9 +114,9 @@ static bool find_operation(tl_py_function function, tl_operation *operation) {
         [TL_OP_MAXIMUM] = TL_FN_maximum,   [TL_OP_MINIMUM] = TL_FN_minimum,
         [TL_OP_NEGATIVE] = TL_FN_negative, [TL_OP_ABSOLUTE] = TL_FN_abs,
     };
-    for (*operation = 0; *operation < Py_ARRAY_LENGTH(FUNCTIONS); ++*operation)
-        if (FUNCTIONS[*operation] == function) return true;
-    return false;
+    int operation = Py_ARRAY_LENGTH(FUNCTIONS) - 1;
+    while (operation >= 0 && FUNCTIONS[operation] != function) operation--;
+    return operation;
 }
 
 /* Replaces NumPy's loop where one of ours gives the same bits faster. `scalars` has a bit for each
@@ -125,8 +125,8 @@ static void speed_up(tl_py_dispatch *dispatch, tl_py_function function, unsigned
     const tl_dtype dtype = dispatch->result;
     const bool is_half = tl_is_minifloat(dtype), is_float = tl_dtypes[dtype].kind == 'f';
     const bool is_ordered = is_float || tl_is_integer(dtype);
-    tl_operation operation;
-    if (find_operation(function, &operation) && is_half) {
+    const int operation = operation_of(function);
+    if (is_half && operation >= 0) {
         use_formula(dispatch, operation, tl_is_half_arithmetic(operation) ? scalars : 0);
         return;
     }

@@ -1,6 +1,7 @@
 /* The work of tile(), repeat(), roll(), pad(), tril() and triu(). tensorlib/_math/ has their
  * signatures, and brings their rarer arguments into the forms that these take. */
 #include "core/moves.h"
+#include "core/diagonals.h"
 
 #include <stdlib.h>
 
