@@ -12,7 +12,7 @@
 #include "core/totals.h"
 #include "kernels/kernels.h"
 
-enum { SLOT = 8, LONG_HALF_RUN = 256, GLANCE = 1024, POLL_ELEMENTS = TL_MOST_RUN };
+enum { SLOT = 8, LONG_HALF_RUN = 256, FEW = 128, GLANCE = 1024, POLL_ELEMENTS = TL_MOST_RUN };
 
 /* One pass over the source. var and std take two. */
 typedef struct {
@@ -284,12 +284,40 @@ static bool has_long_half_runs(const pass *p) {
            r.stride == tl_itemsize(TL_FLOAT16) && r.count >= LONG_HALF_RUN;
 }
 
+static const tl_fold_operation OPERATIONS[TL_REDUCTION_COUNT] = {
+    [TL_PROD] = TL_FOLD_PRODUCT,  [TL_MIN] = TL_FOLD_MIN,       [TL_MAX] = TL_FOLD_MAX,
+    [TL_ARGMIN] = TL_FOLD_ARGMIN, [TL_ARGMAX] = TL_FOLD_ARGMAX, [TL_ANY] = TL_FOLD_MAX,
+    [TL_ALL] = TL_FOLD_MIN,       [TL_NORM] = TL_FOLD_SQUARES}; /* and the rest are sums */
+
+/* The extremes of a few contiguous rows take one call of a kernel, with no plan. */
+static bool search_at_once(char *result, const tl_array *source, tl_reduce_request request) {
+    const int64_t count = tl_count(source->ndim, source->shape), size = tl_itemsize(source->dtype);
+    if (request.reduction < TL_MIN || request.reduction > TL_ARGMAX || count > FEW ||
+        !request.axes || source->dtype == TL_BOOL || tl_is_minifloat(source->dtype) ||
+        !tl_array_is_contiguous(source))
+        return false;
+    const int kept = __builtin_ctzll(request.axes);
+    if (request.axes >> kept != UINT64_MAX >> (64 - source->ndim + kept)) return false;
+    const int64_t run = tl_count(source->ndim - kept, source->shape + kept);
+    double extremes[FEW];
+    const tl_fold_operation operation = OPERATIONS[request.reduction];
+    const tl_fold fold = {operation,
+                          source->dtype,
+                          tl_fold_finds_position(operation) ? (void *)extremes : result,
+                          result,
+                          .width = tl_count(kept, source->shape),
+                          .data = source->data,
+                          .rows = run,
+                          .stride = size,
+                          .in_runs = true,
+                          .run_stride = run * size};
+    tl_totals_start(&fold);
+    tl_kernels.fold_runs(&fold);
+    return true;
+}
+
 static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *source,
                              tl_reduce_request request, tl_interrupt *interrupt, tl_error *error) {
-    static const tl_fold_operation OPERATIONS[TL_REDUCTION_COUNT] = {
-        [TL_PROD] = TL_FOLD_PRODUCT,  [TL_MIN] = TL_FOLD_MIN,       [TL_MAX] = TL_FOLD_MAX,
-        [TL_ARGMIN] = TL_FOLD_ARGMIN, [TL_ARGMAX] = TL_FOLD_ARGMAX, [TL_ANY] = TL_FOLD_MAX,
-        [TL_ALL] = TL_FOLD_MIN,       [TL_NORM] = TL_FOLD_SQUARES}; /* and the rest are sums */
     const bool is_spread = request.reduction == TL_VAR || request.reduction == TL_STD;
     pass p;
     p.source = source;
@@ -314,6 +342,7 @@ static tl_status reduce_real(char *result, tl_dtype dtype, const tl_array *sourc
 
 tl_status tl_reduce(char *result, tl_dtype dtype, const tl_array *source, tl_reduce_request request,
                     tl_interrupt *interrupt, tl_error *error) {
+    if (search_at_once(result, source, request)) return TL_OK;
     if (tl_dtypes[dtype].kind != 'c')
         return reduce_real(result, dtype, source, request, interrupt, error);
     /* The real and imaginary parts are one more kept axis. */

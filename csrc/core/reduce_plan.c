@@ -10,7 +10,6 @@ enum {
     LEAST_PART = 256, /* elements of each result; fewer would be outweighed by their totals */
     NARROW = 8,       /* results; fewer do not fill a vector */
     SHORT_RUN = 64,
-    FEW = 128,             /* elements; a search of no more does not repay a transpose */
     LEAST_RUN_BYTES = 128, /* enough to pay for folding the lanes of one result */
     STAGED_WIDTH = 512,
     TRANSPOSED_WIDTH = 64
@@ -75,8 +74,7 @@ static void choose_groups(tl_reduce_plan *plan, tl_dtype dtype, tl_dtype folded,
 
     const tl_axis *axis = &plan->kept[plan->group_axis];
     const bool is_closer = distance(axis->strides[TL_IN_SOURCE]) < distance(run_stride);
-    const bool is_short =
-        run * tl_itemsize(folded) < LEAST_RUN_BYTES && (!keep_order || axis->extent * run > FEW);
+    const bool is_short = run * tl_itemsize(folded) < LEAST_RUN_BYTES;
     int64_t width = TL_MOST_GROUP_WIDTH;
     plan->staging_capacity = TL_TILE_BYTES / tl_max(size, tl_itemsize(folded));
     if (axis->extent >= NARROW ? is_closer || is_short

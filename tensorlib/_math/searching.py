@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 _Kind = Literal["quicksort", "mergesort", "heapsort", "stable"] | None
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _MISSING: Any = object()
-_FEW_TO_SEARCH = 4096
 
 
 def count_nonzero(x: Any, /, axis: _Shape | None = None, *, keepdims: bool = False) -> Tensor:
@@ -277,9 +276,9 @@ def unique_values(x: Any, /) -> Tensor:
 def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Tensor:
     """True where an element of ``x1`` is among those of ``x2``."""
     t, among = _core.operand(x1), _core.operand(x2)
-    # NumPy's table is quicker than a search for many integers.
-    suits = t.dtype.kind == "f" or (t.dtype.kind in "iu" and t.size <= _FEW_TO_SEARCH)
-    if not suits or among.dtype != t.dtype or not among.size or not t.size:
+    # For many elements NumPy is quicker if it can use a table, or one pass for each of few values.
+    pays = t.size <= 4096 or (t.dtype.kind == "f" and among.size > 128)
+    if not (pays and t.size and among.size and among.dtype == t.dtype and t.dtype.kind in "iuf"):
         return computed(np.isin, (t, among), assume_unique, invert)
     values = sort(among, None)
     nearest = values.take(searchsorted(values, t), mode="clip")

@@ -170,14 +170,9 @@ static PyObject *add_along(PyObject *module, PyObject *const *args, Py_ssize_t n
 
 /* The number of bins, or 0 if there can be none. */
 static int64_t count_bins(const tl_array *index, int64_t minlength, tl_py_work *work) {
-    enum { FEW = 64 }; /* are not worth a reduction's plan */
-    int64_t highest = -1;
+    int64_t highest;
     const tl_reduce_request request = {.reduction = TL_MAX, .axes = 1};
-    if (index->shape[0] <= FEW)
-        for (int64_t i = 0; i < index->shape[0]; i++)
-            highest = tl_max(highest, ((const int64_t *)index->data)[i]);
-    else if (tl_reduce((char *)&highest, TL_INT64, index, request, NULL, &work->error))
-        return 0;
+    if (tl_reduce((char *)&highest, TL_INT64, index, request, NULL, &work->error)) return 0;
     return highest < 0 || highest == INT64_MAX ? 0 : tl_max(highest + 1, minlength);
 }
 
