@@ -29,7 +29,7 @@ COMPILE := -m compileall -q tensorlib tests
 .PHONY: test-musl check-macos lint-python lint-c lint-workflows c-programs
 .PHONY: test-free-threaded stress-free-threaded package-free-asan package-free-tsan docs
 .DELETE_ON_ERROR:
-.PRECIOUS: build/fuzz/%.o
+.PRECIOUS: build/fuzz/%.o build/fuzz/csrc/kernels/fold_%.o
 
 demo: .venv/built
 	$(BIN)/python examples/tour.py
@@ -291,6 +291,11 @@ build/fuzz/%.o: %.c $(HEADERS)
 	@mkdir -p $(@D)
 	@clang $(C_FLAGS) $(WARNINGS) -O1 -g -fsanitize=fuzzer-no-link,address,undefined \
 		-fno-sanitize-recover=all -c $< -o $@
+
+# No parser reduces, and instrumenting these would take as long as all the rest.
+build/fuzz/csrc/kernels/fold_%.o: csrc/kernels/fold_%.c $(HEADERS)
+	@mkdir -p $(@D)
+	@clang $(C_FLAGS) $(WARNINGS) -c $< -o $@
 
 build/fuzz/fuzz_%: build/fuzz/tests/fuzz/fuzz_%.o $(CORE:%.c=build/fuzz/%.o)
 	@clang -fsanitize=fuzzer,address,undefined $^ -o $@ -pthread -lm

@@ -47,6 +47,11 @@ def run_tests(names, *options):
     run("env/bin/pytest", "-q", "-n", "auto", "-p", "no:cacheprovider", *options, *files)
 
 
+def optimize_only(monkeypatch, level):
+    """To save time. The wheel is built in full."""
+    monkeypatch.setenv("CC", f"""sh -c 'exec cc "$@" -O{level} -g0' cc""")
+
+
 def version_of(name):
     return run("env/bin/python", "-c", f"import {name}; print({name}.__version__)").strip()
 
@@ -75,13 +80,13 @@ def test_one_wheel_works_with_the_oldest_numpy_and_the_newest(dist):
 
 def test_the_sdist_installs_on_the_newest_python(dist, monkeypatch):
     """NEWEST_PYTHON names it."""
-    monkeypatch.setenv("CFLAGS", "-g0")  # which saves a quarter of the time
+    optimize_only(monkeypatch, level=1)
     install(dist[0], "array-api-strict", python=os.environ.get("NEWEST_PYTHON", sys.executable))
     run_tests([*SENSITIVE_TESTS, "array_api", "batches", "dlpack", "save_load", "writer"])
 
 
 def test_a_git_url_installs_with_the_extras(dist, monkeypatch):
-    monkeypatch.setenv("CC", """sh -c 'exec cc "$@" -O0 -g0' cc""")  # the others build it in full
+    optimize_only(monkeypatch, level=0)
     with tarfile.open(dist[0]) as archive:
         archive.extractall("unpacked", filter="data")
     (repository,) = Path("unpacked").resolve().iterdir()
