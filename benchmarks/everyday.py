@@ -41,6 +41,7 @@ INPUTS = {
     "perm": "wrap(rng.permutation(n))",
     "t": "wrap(rng.random((4, 6), 'f4'))",
     "pair": "wrap(rng.random((2, 6), 'f4'))",
+    "five": "wrap(rng.random(5, 'f4'))",
     "few": "wrap(np.array([2, 0]))",
     "generator": "np.random.default_rng(0)",
 }
@@ -161,7 +162,6 @@ OPERATIONS = [
     ("rows", "tiny", "t[few]", SAME, SAME),
     ("assign rows", "tiny", "t.__setitem__(few, pair) or t", SAME, SAME),
     ("argmax", "tiny", "t.argmax(1)", SAME, SAME),
-    ("median", "tiny", "lib.median(t[0, :5])", SAME, SAME),
     ("bincount", "tiny", "lib.bincount(few)", SAME, SAME),
     ("clone", "after PyTorch", "x.clone()", "x.copy()", SAME),
     ("rows", "after PyTorch", "x[rows]", "x.take(rows, 0)", "x.index_select(0, rows)"),
@@ -180,6 +180,7 @@ LOSSES = [
     ("mean of channels", "math", "chw.mean(0)", SAME, SAME),
     ("bfloat16 sum", "dtypes", "bf16.sum(1)", None, SAME),
     ("t[1, 2] + 1", "tiny", "t[1, 2] + 1", SAME, SAME),
+    ("median", "tiny", "lib.median(five)", SAME, SAME),
     ("np.asarray(t)", "tiny", "np.asarray(t)", SAME, SAME),
 ]
 # fmt: on
