@@ -27,7 +27,9 @@ def run(*command, **options):
 def dist(tmp_path_factory):
     """The wheel is built from the sdist."""
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        optimize_only(monkeypatch, level=1)
+        run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
     (sdist,), (wheel,) = folder.glob("*.tar.gz"), folder.glob("*.whl")
     return sdist, wheel
 
@@ -48,7 +50,7 @@ def run_tests(names, *options):
 
 
 def optimize_only(monkeypatch, level):
-    """To save time. The wheel is built in full."""
+    """To save time. All other tests run on a full build."""
     monkeypatch.setenv("CC", f"""sh -c 'exec cc "$@" -O{level} -g0' cc""")
 
 
