@@ -52,17 +52,18 @@ void tl_half_arithmetic_portable(const tl_formula *formula, char *const *data, i
 
 static void sum_halves_portable(double *lanes, const char *data, int64_t count) {
     const tl_rounds r = tl_rounds_of(count, TL_SUM_LANES, sizeof(uint16_t));
-    const int64_t at_once = r.are_neighbours ? 1 : BLOCK / TL_SUM_LANES;
-    float x[4][BLOCK];
-    for (int64_t round = 0; round < r.count; round += at_once) {
-        const int64_t block =
-            (r.count - round < at_once ? r.count - round : at_once) * TL_SUM_LANES;
-        for (int line = 0; line < 4; line++)
-            tl_kernels.cast((char *)x[line], TL_FLOAT32,
-                            data + 2 * (round * r.step + line * r.apart), TL_FLOAT16, block);
-        for (int64_t i = 0; i < block; i += TL_SUM_LANES)
+    enum { AT_ONCE = BLOCK / TL_SUM_LANES };
+    const int pieces = r.are_neighbours ? 1 : 4; /* of the source, which are widened one by one */
+    const int64_t apart = r.are_neighbours ? r.apart : BLOCK;
+    float x[4 * BLOCK];
+    for (int64_t round = 0; round < r.count; round += AT_ONCE) {
+        const int64_t length = (r.count - round < AT_ONCE ? r.count - round : AT_ONCE) * r.step;
+        for (int piece = 0; piece < pieces; piece++)
+            tl_kernels.cast((char *)(x + piece * apart), TL_FLOAT32,
+                            data + 2 * (round * r.step + piece * r.apart), TL_FLOAT16, length);
+        for (const float *at = x; at < x + length; at += r.step)
             for (int l = 0; l < TL_SUM_LANES; l++)
-                lanes[l] += (x[0][i + l] + x[1][i + l]) + (x[2][i + l] + x[3][i + l]);
+                lanes[l] += (at[l] + at[l + apart]) + (at[l + 2 * apart] + at[l + 3 * apart]);
     }
 }
 

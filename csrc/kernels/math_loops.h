@@ -7,9 +7,9 @@
 
 #include "kernels/variants.h"
 
+/* Or clang would compare in ways that make a NaN raise a flag. */
 #ifdef __clang__
-#pragma clang fp exceptions(maytrap) /* or it would compare in ways that make a NaN raise a flag   \
-                                      */
+#pragma clang fp exceptions(maytrap)
 #endif
 
 enum { WIDTH = sizeof(vector) / sizeof(real), IS_DOUBLE = WIDTH == 4 };

@@ -416,7 +416,8 @@ KERNEL_TEST(formulas_agree) {
 #define CHECK_PARTIAL_KERNEL(Real, kernel, suffix)                                                 \
     if (kernel) {                                                                                  \
         Real x[COUNT], results[COUNT], y = (Real)other;                                            \
-        for (int i = 0; i < COUNT; i++) x[i] = i == ORDINARY ? (Real)NAN : (Real)(i + 1) / 117;    \
+        for (int i = 0; i < COUNT; i++)                                                            \
+            x[i] = i == ORDINARY ? (Real)unusual : (Real)(i + 1) / 117;                            \
         feclearexcept(FE_ALL_EXCEPT);                                                              \
         const int64_t taken =                                                                      \
             (kernel)((tl_operands){(char *)results, (char *)x, (char *)&y, true, COUNT});          \
@@ -433,12 +434,12 @@ KERNEL_TEST(formulas_agree) {
         }                                                                                          \
     }
 
-KERNEL_TEST(partial_kernels_are_exact_and_stop_quietly_at_a_nan) {
+KERNEL_TEST(partial_kernels_are_exact_and_stop_quietly_at_unusual_elements) {
     enum { COUNT = 1600, ORDINARY = 1560 };
     static const double OTHERS[] = {3, 7, 1.5, -0.5, -2};
     for (int round = 0; round < 5 * TL_PARTIAL_COUNT; round++) {
         const int operation = round / 5;
-        const double other = OTHERS[round % 5];
+        const double other = OTHERS[round % 5], unusual = round % 2 ? NAN : INFINITY;
         CHECK_PARTIAL_KERNEL(float, variants[1].of_floats[operation], f)
         CHECK_PARTIAL_KERNEL(double, variants[1].of_doubles[operation], )
     }

@@ -1,11 +1,11 @@
 /* The work of tile(), repeat(), roll(), pad(), tril() and triu(). tensorlib/_math/ has their
  * signatures, and brings their rarer arguments into the forms that these take. */
 #include "core/moves.h"
-#include "core/diagonals.h"
 
 #include <stdlib.h>
 
 #include "core/copy.h"
+#include "core/diagonals.h"
 #include "core/repeat.h"
 #include "core/views.h"
 #include "python/base/copying.h"
