@@ -12,7 +12,7 @@
 #include "core/totals.h"
 #include "kernels/kernels.h"
 
-enum { SLOT = 8, LONG_HALF_RUN = 256, FEW = 128, GLANCE = 1024, POLL_ELEMENTS = TL_MOST_RUN };
+enum { SLOT = 8, LONG_HALF_RUN = 1024, FEW = 128, GLANCE = 1024, POLL_ELEMENTS = TL_MOST_RUN };
 
 /* One pass over the source. var and std take two. */
 typedef struct {

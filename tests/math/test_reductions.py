@@ -122,6 +122,13 @@ def test_narrow_floats_are_summed_widely():
     assert tl.full(70_000, 60_000, tl.float16).mean() == 60_000
 
 
+@pytest.mark.parametrize("count", [256, 1023])
+def test_a_small_float16_survives_large_neighbours_in_a_short_run(count):
+    t = tl.zeros(count, tl.float16)
+    t[0], t[16], t[32] = 60000, 2**-10, -60000
+    assert float(t.sum()) == 2**-10
+
+
 def test_a_mean_is_accurate_on_every_axis_and_layout():
     t = tl.full((1_000_000, 2), 255, tl.float32)
     for x, axis in [(t, 0), (t.T, 1), (t.T.contiguous(), 1), (t.T.contiguous().T, 0), (t[::-1], 0)]:
